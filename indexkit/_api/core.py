@@ -1,0 +1,142 @@
+"""`getitem`, `setitem` and `accumulate`."""
+
+from typing import Any
+
+from .._ops import calls
+
+
+def getitem(
+    x: Any,
+    index: Any,
+    *,
+    out: Any = None,
+    fill_value: Any = 0,
+    mode: str = "raise",
+    wrap_negative_indices: bool = True,
+) -> Any:
+    """Return ``x[index]``, as NumPy means it.
+
+    Parameters
+    ----------
+    x : array
+        A NumPy array, a torch tensor or a CUDA array, of any fixed-size dtype and any strides.
+    index : index
+        Anything that NumPy accepts between brackets, or a `Selection`.
+    out : array, optional
+        Where to put the result. It must have the result's shape and dtype.
+    fill_value : scalar
+        What a dropped index reads.
+    mode : {"raise", "wrap", "clip", "drop"}
+        What an out-of-range entry of an index array does: raise `IndexError`, wrap around,
+        take the nearest end, or read `fill_value`. A plain integer out of range always raises.
+    wrap_negative_indices : bool
+        Whether ``-n <= i < 0`` counts from the end. Otherwise any negative entry is out of range.
+
+    Returns
+    -------
+    array
+        Of `x`'s kind, on its device: a view for a basic index, else a C-contiguous copy. An
+        all-scalar index gives a 0-d copy.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> x = np.arange(12).reshape(3, 4)
+    >>> ik.getitem(x, np.s_[[2, 0], 1:3])
+    array([[ 9, 10],
+           [ 1,  2]])
+    >>> ik.getitem(x[0], [1, 9], mode="drop", fill_value=-1)
+    array([ 1, -1])
+    """
+    return calls.get(x, index, out, fill_value, mode, wrap_negative_indices)
+
+
+def setitem(
+    x: Any,
+    index: Any,
+    value: Any,
+    *,
+    deterministic: bool = True,
+    mode: str = "raise",
+    wrap_negative_indices: bool = True,
+) -> Any:
+    """Do ``x[index] = value``, as NumPy means it. An error leaves `x` unchanged.
+
+    Parameters
+    ----------
+    x : array
+        Changed in place.
+    index : index
+        Anything that NumPy accepts between brackets, or a `Selection`.
+    value : array_like
+        Broadcast to the selection and cast to `x`'s dtype. It may overlap `x`.
+    deterministic : bool
+        Whether the last duplicate must win. Otherwise any may.
+    mode, wrap_negative_indices
+        As in `getitem`. A dropped write is skipped.
+
+    Returns
+    -------
+    array
+        `x` itself.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> ik.setitem(np.zeros(4, int), [1, 3, 1], [5, 6, 7])
+    array([0, 7, 0, 6])
+    """
+    return calls.put(x, index, value, "set", deterministic, None, mode, wrap_negative_indices)
+
+
+def accumulate(
+    x: Any,
+    index: Any,
+    value: Any,
+    op: str = "add",
+    *,
+    deterministic: bool = True,
+    acc_dtype: Any = None,
+    mode: str = "raise",
+    wrap_negative_indices: bool = True,
+) -> Any:
+    """Do ``ufunc.at(x, index, value)``, with NumPy's bits. An error leaves `x` unchanged.
+
+    Parameters
+    ----------
+    x : array
+        Changed in place. Bool, integer, float16, bfloat16, float32, float64 or complex.
+    index : index
+        Anything that NumPy accepts between brackets, or a `Selection`.
+    value : array_like
+        Broadcast to the selection. Each step is computed in the promoted dtype and cast back.
+    op : {"add", "mul", "min", "max"}
+        NaN propagates through min and max.
+    deterministic : bool
+        Whether updates to one element must apply in the C order of the index. Otherwise any
+        order may be taken where it is faster.
+    acc_dtype : dtype, optional
+        Accumulate in this wider dtype, and round to `x`'s once.
+    mode, wrap_negative_indices
+        As in `getitem`. A dropped update is skipped.
+
+    Returns
+    -------
+    array
+        `x` itself.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> ik.accumulate(np.zeros(3), [0, 2, 0], [1.0, 2.0, 4.0])
+    array([5., 0., 2.])
+    >>> ones = np.ones(5000, np.float16)
+    >>> x = np.zeros(1, np.float16)
+    >>> float(ik.accumulate(x, np.zeros(5000, int), ones, acc_dtype=np.float32)[0])
+    5000.0
+    """
+    calls.check_op(op)
+    return calls.put(x, index, value, op, deterministic, acc_dtype, mode, wrap_negative_indices)

@@ -1,0 +1,1 @@
+"""Array libraries behind one description of memory, the `Buffer`."""

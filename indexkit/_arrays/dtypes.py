@@ -1,0 +1,71 @@
+"""Element types. Every one is a NumPy dtype; those that NumPy lacks get a placeholder."""
+
+from functools import lru_cache
+
+import numpy as np
+
+NUMBERS = frozenset(
+    ["bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
+    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+)
+HALVES = ("float16", "bfloat16")
+
+_PLACEHOLDER = "torch."
+
+
+def placeholder(name: str, itemsize: int) -> np.dtype:
+    """An opaque dtype that stands for torch's dtype of that name."""
+    return np.dtype([(_PLACEHOLDER + name, f"V{itemsize}")])
+
+
+BFLOAT16 = placeholder("bfloat16", 2)
+
+
+def is_placeholder(dtype: np.dtype) -> bool:
+    return bool(dtype.names and dtype.names[0].startswith(_PLACEHOLDER))
+
+
+@lru_cache(maxsize=256)
+def name_of(dtype: np.dtype) -> str:
+    """A name without byte order, the same for torch's bfloat16 and that of ml_dtypes."""
+    if dtype.names and is_placeholder(dtype):
+        return dtype.names[0].removeprefix(_PLACEHOLDER)
+    return dtype.name
+
+
+def same_bytes(a: np.dtype, b: np.dtype) -> bool:
+    """Whether copying bytes converts `a` to `b`."""
+    if a is b or a == b:
+        return True
+    return is_placeholder(a) != is_placeholder(b) and name_of(a) == name_of(b)
+
+
+@lru_cache(maxsize=256)
+def promote(a: np.dtype, b: np.dtype) -> np.dtype:
+    """The native dtype in which a ufunc combines two numbers."""
+    names = {name_of(a), name_of(b)}
+    if "bfloat16" in names and names <= {"bfloat16", "bool", "int8", "uint8"}:
+        return BFLOAT16
+    return np.result_type(*["float32" if name == "bfloat16" else name for name in names])
+
+
+@lru_cache(maxsize=256)
+def field_runs(dtype: np.dtype) -> tuple[tuple[int, int], ...]:
+    """The (offset, size) runs of an element that hold data.
+
+    A view of some fields of a record has gaps, where the other fields live.
+    """
+    if dtype.subdtype:
+        base = dtype.subdtype[0]
+        parts = [(base, start) for start in range(0, dtype.itemsize, base.itemsize or 1)]
+    elif dtype.fields is not None:
+        parts = [(field[0], field[1]) for field in dtype.fields.values()]
+    else:
+        return ((0, dtype.itemsize),)
+    runs: list[tuple[int, int]] = []
+    for start, size in sorted((at + o, n) for part, at in parts for o, n in field_runs(part)):
+        if runs and start <= sum(runs[-1]):
+            previous, length = runs.pop()
+            start, size = previous, max(length, start + size - previous)
+        runs.append((start, size))
+    return tuple(runs)

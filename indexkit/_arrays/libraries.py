@@ -1,0 +1,58 @@
+"""Find the library that an array belongs to. Imports none that the user has not."""
+
+import sys
+from importlib import import_module
+from typing import Any, cast
+
+import numpy as np
+
+from . import numpy as host
+from .buffer import Buffer, Library
+
+# (module that defines the class, the class, our module for it)
+_KNOWN = (("torch", "Tensor", "torch"),)
+
+_libraries: dict[type, Library] = {np.ndarray: cast(Library, host)}
+
+
+def describe(array: Any) -> Buffer | None:
+    """Describe an array of any library, or give `None` for a list, a scalar or anything else."""
+    library = _libraries.get(type(array))
+    if library is not None:
+        return library.describe(array)
+    if isinstance(array, np.ndarray):
+        if isinstance(array, np.ma.MaskedArray):
+            raise TypeError("masked arrays are not supported; pass `.data` or `.filled()`")
+        return host.describe(np.asarray(array))
+    for module, name, ours in _KNOWN:
+        if isinstance(array, getattr(sys.modules.get(module), name, ())):
+            _libraries[type(array)] = cast(Library, import_module(f".{ours}", __package__))
+            return describe(array)
+    if hasattr(array, "__dlpack__"):
+        return _borrow(array)
+    return None
+
+
+def describe_array(array: Any, role: str) -> Buffer:
+    """Describe an argument that must be an array of fixed-size elements."""
+    buffer = describe(array)
+    if buffer is None:
+        if not isinstance(array, np.generic):
+            raise TypeError(
+                f"{role} must be a NumPy array, a torch tensor or a CUDA array, "
+                f"not {type(array).__name__}"
+            )
+        buffer = host.describe(np.broadcast_to(array, ()))
+    if buffer.dtype.hasobject:
+        raise TypeError(
+            f"{role} has dtype {buffer.dtype}; object and variable-width string arrays "
+            "are not supported"
+        )
+    return buffer
+
+
+def _borrow(array: Any) -> Buffer:
+    """A read-only look at a DLPack producer's memory."""
+    # `__array__` comes first because DLPack cannot hand bfloat16 to NumPy.
+    borrowed = np.asarray(array) if hasattr(array, "__array__") else np.from_dlpack(array)
+    return host.describe(np.broadcast_to(borrowed, borrowed.shape))

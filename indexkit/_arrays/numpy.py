@@ -1,0 +1,61 @@
+"""NumPy arrays."""
+
+import ctypes
+import sys
+from types import SimpleNamespace
+from typing import Any, cast
+
+import numpy as np
+
+from .buffer import HOST, Buffer, Ints, Library
+
+_LIBRARY = cast(Library, sys.modules[__name__])
+
+# The data pointer follows the object header in NumPy's C ABI. Reading it there takes a tenth
+# of the time of `array.ctypes.data`, which would be most of a small call.
+_DATA_FIELD = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
+
+
+def address_of(array: np.ndarray) -> int:
+    return _word_at(id(array) + _DATA_FIELD).value
+
+
+def describe(array: np.ndarray) -> Buffer:
+    return Buffer(address_of(array), array.shape, array.strides, array.dtype, HOST, array, _LIBRARY)
+
+
+def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
+    return describe(np.empty(shape, dtype))
+
+
+def view(array: Any, buffer: Buffer, index: tuple[Any, ...]) -> np.ndarray:
+    return buffer.owner[index]
+
+
+def check_writable(array: np.ndarray) -> None:
+    if not array.flags.writeable:
+        raise ValueError("assignment destination is read-only")
+
+
+def mark_written(array: Any, buffer: Buffer) -> None:
+    """NumPy keeps no record of writes."""
+
+
+def upload(array: np.ndarray, like: Buffer) -> Buffer:
+    return describe(array)
+
+
+def download(buffer: Buffer) -> np.ndarray:
+    """A read-only view of any host buffer."""
+    if 0 in buffer.shape or not buffer.dtype.itemsize:
+        return np.empty(buffer.shape, buffer.dtype)
+    interface = {
+        "version": 3,
+        "data": (buffer.address, True),
+        "shape": buffer.shape,
+        "strides": buffer.strides,
+        "typestr": f"V{buffer.dtype.itemsize}",
+    }
+    memory = SimpleNamespace(__array_interface__=interface, owner=buffer.owner)
+    return np.asarray(memory).view(buffer.dtype)

@@ -1,0 +1,128 @@
+"""Torch tensors, on the CPU or on a CUDA device."""
+
+import ctypes
+import math
+import mmap
+import sys
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from . import numpy as host
+from .buffer import HOST, Buffer, Ints, Library
+from .dtypes import is_placeholder, name_of, placeholder
+
+_LIBRARY = cast(Library, sys.modules[__name__])
+
+# From this size NumPy asks for huge pages too. Faulting in small ones costs more than the gather.
+_HUGE_PAGES_FROM = 4 << 20
+
+
+@cache
+def _dtype_of(dtype: torch.dtype) -> np.dtype:
+    name = str(dtype).removeprefix("torch.")
+    if name.startswith("q"):
+        raise TypeError(f"quantized tensors are not supported, got {dtype}")
+    return np.dtype(name) if hasattr(np, name) else placeholder(name, dtype.itemsize)
+
+
+@cache
+def torch_dtype(dtype: np.dtype) -> torch.dtype:
+    found = getattr(torch, name_of(dtype), None)
+    if not isinstance(found, torch.dtype):
+        raise TypeError(f"torch has no dtype that holds {dtype}")
+    return found
+
+
+def is_lazy(tensor: torch.Tensor) -> bool:
+    """Whether memory holds the conjugates or the negatives of the tensor's values."""
+    return tensor.is_conj() or tensor.is_neg()
+
+
+def describe(tensor: torch.Tensor) -> Buffer:
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError("sparse and nested tensors are not supported; make the tensor dense first")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise TypeError(f"tensors on device '{tensor.device}' are not supported")
+    if is_lazy(tensor):
+        tensor = tensor.resolve_conj().resolve_neg()
+    dtype = _dtype_of(tensor.dtype)
+    size = dtype.itemsize
+    address, shape = tensor.data_ptr(), tuple(tensor.shape)
+    if address == tensor.storage_offset() * size and 0 not in shape:
+        raise TypeError("this tensor has no memory behind it")
+    device = HOST if tensor.is_cpu else f"cuda:{tensor.get_device()}"
+    strides = tuple([step * size for step in tensor.stride()])
+    return Buffer(address, shape, strides, dtype, device, tensor, _LIBRARY)
+
+
+def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        tensor = torch.empty(shape, dtype=torch_dtype(dtype), device=like.device)
+    except RuntimeError as error:
+        raise MemoryError(f"unable to allocate {size} bytes for shape {shape}") from error
+    if size >= _HUGE_PAGES_FROM and like.device == HOST and sys.platform == "linux":
+        first_page = tensor.data_ptr() & -mmap.PAGESIZE
+        _libc().madvise(ctypes.c_void_p(first_page), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+    return describe(tensor)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+def view(tensor: torch.Tensor, buffer: Buffer, index: tuple[Any, ...]) -> torch.Tensor | None:
+    if any(isinstance(item, slice) and item.step < 0 for item in index):
+        return None
+    return tensor[index]
+
+
+def check_writable(tensor: torch.Tensor) -> None:
+    if tensor.is_inference() and not torch.is_inference_mode_enabled():
+        raise ValueError("an inference tensor is read-only outside torch.inference_mode()")
+
+
+def mark_written(tensor: torch.Tensor, buffer: Buffer) -> None:
+    if buffer.owner is not tensor:  # a lazy tensor, whose values were written in a copy
+        tensor.copy_(buffer.owner)
+    torch.autograd.graph.increment_version(tensor)
+
+
+def upload(array: np.ndarray, like: Buffer) -> Buffer:
+    return describe(_from_host(array).to(like.device))
+
+
+def download(buffer: Buffer) -> np.ndarray:
+    if buffer.device == HOST:
+        return host.download(buffer)
+    tensor = _as_tensor(buffer)
+    return host.download(describe(tensor.cpu()))
+
+
+def convert(buffer: Buffer, dtype: np.dtype) -> Buffer:
+    """Cast to or from a dtype that only torch knows."""
+    if buffer.library is _LIBRARY:
+        tensor = _as_tensor(buffer)
+    else:
+        tensor = _from_host(buffer.library.download(buffer))
+    if is_placeholder(dtype) or dtype.isnative:
+        return describe(tensor.to(torch_dtype(dtype)))
+    return host.describe(download(convert(buffer, dtype.newbyteorder())).astype(dtype))
+
+
+def _as_tensor(buffer: Buffer) -> torch.Tensor:
+    owner, size = buffer.owner.detach(), buffer.dtype.itemsize
+    offset = owner.storage_offset() + (buffer.address - owner.data_ptr()) // size
+    return owner.as_strided(buffer.shape, [step // size for step in buffer.strides], offset)
+
+
+def _from_host(array: np.ndarray) -> torch.Tensor:
+    # The copy is native, aligned and writable, and goes as bytes for the sake of bfloat16.
+    clean = np.array(array, array.dtype.newbyteorder("="), order="C")
+    tensor = torch.empty(clean.shape, dtype=torch_dtype(array.dtype), device=HOST)
+    ctypes.memmove(tensor.data_ptr(), host.address_of(clean), clean.nbytes)
+    return tensor

@@ -1,0 +1,1 @@
+"""The CPU engine: serial `nogil` Numba kernels that threads share."""

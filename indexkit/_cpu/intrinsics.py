@@ -1,0 +1,135 @@
+"""Machine-level operations for kernels. An address is an int64; nothing needs alignment."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from .vectors import I8, I32, I64, Vector, call_llvm
+
+WORD = 8  # bytes in an int64
+
+
+def emits(result: Any = types.int64) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic of `emit(builder, *args)`, whose arguments are all int64."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value = emit(builder, *cgutils.unpack_tuple(builder, args[0]))
+            return context.get_dummy_value() if result is types.void else value
+
+        def typer(typingctx: Any, *args: Any) -> Any:
+            return result(types.StarArgTuple([types.int64] * len(args))), codegen
+
+        typer.__name__ = emit.__name__
+        return intrinsic(typer)
+
+    return decorate
+
+
+@emits(types.CPointer(types.int64))
+def words(builder: Any, address: Any) -> Any:
+    """The int64 array at an aligned address."""
+    return builder.inttoptr(address, I64.as_pointer())
+
+
+@functools.cache
+def pointer_to(name: str) -> Any:
+    """As `words`, for the integer type of that name."""
+    element = getattr(types, name)
+    pointer = ir.IntType(element.bitwidth).as_pointer()
+    return emits(types.CPointer(element))(lambda builder, at: builder.inttoptr(at, pointer))
+
+
+@functools.cache
+def stack_words(count: int) -> Any:
+    """An intrinsic that gives the address of uninitialised words in the caller's frame."""
+
+    @emits()
+    def reserve(builder: Any) -> Any:
+        slot = cgutils.alloca_once(builder, I64, size=count, zfill=False)
+        slot.align = 64
+        return builder.ptrtoint(slot, I64)
+
+    return reserve
+
+
+def reader(record: type) -> Any:
+    """An intrinsic that reads a named tuple of int64 from an address."""
+    count = len(record._fields)  # type: ignore[attr-defined]
+
+    @emits(types.NamedUniTuple(types.int64, count, record))
+    def read(builder: Any, address: Any) -> Any:
+        pointer = builder.inttoptr(address, I64.as_pointer())
+        fields = [builder.load(builder.gep(pointer, [I32(k)])) for k in range(count)]
+        return cgutils.pack_array(builder, fields)
+
+    return read
+
+
+@intrinsic
+def call(typingctx: Any, *args: Any) -> Any:
+    """`call(address, *args)` runs the stage at that address."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, *rest = cgutils.unpack_tuple(builder, values[0])
+        kinds = [types.int64] * len(rest)
+        function_type = context.call_conv.get_function_type(types.int64, kinds)
+        function = builder.inttoptr(address, function_type.as_pointer())
+        return context.call_conv.call_function(builder, function, types.int64, kinds, rest)[1]
+
+    return types.int64(types.StarArgTuple([types.int64] * len(args))), codegen
+
+
+@emits(types.UniTuple(types.int64, 2))
+def split(builder: Any, a: Any, b: Any) -> Any:
+    """`divmod` of numbers that are not negative."""
+    return cgutils.pack_array(builder, [builder.udiv(a, b), builder.urem(a, b)])
+
+
+@emits(types.boolean)
+def below(builder: Any, a: Any, b: Any) -> Any:
+    """`0 <= a < b` in one comparison."""
+    return builder.icmp_unsigned("<", a, b)
+
+
+@emits()
+def fetch_add(builder: Any, address: Any, amount: Any) -> Any:
+    return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), amount, "seq_cst")
+
+
+def emit_prefetch(builder: Any, address: Any, write: bool = False) -> None:
+    pointer = builder.inttoptr(address, I8.as_pointer())
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(write)), I32(3), I32(1))
+
+
+# A prefetch is a hint: it cannot fault, whatever the address.
+prefetch = emits(types.void)(lambda builder, address: emit_prefetch(builder, address))
+
+
+def emit_popcount(builder: Any, bits: Any) -> Any:
+    return builder.ctpop(bits)
+
+
+popcount = emits()(emit_popcount)
+
+
+@emits()
+def lowest_bit(builder: Any, bits: Any) -> Any:
+    """The position of the lowest set bit. There must be one."""
+    return builder.cttz(bits, cgutils.true_bit)
+
+
+@emits()
+def load_byte(builder: Any, address: Any) -> Any:
+    return builder.zext(builder.load(builder.inttoptr(address, I8.as_pointer())), I64)
+
+
+@emits()
+def nonzero_bits(builder: Any, address: Any) -> Any:
+    """One bit for each of 64 bytes."""
+    return Vector.load(builder, address, I8, 64).compare("!=", 0).bits()

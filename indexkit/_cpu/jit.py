@@ -1,0 +1,103 @@
+"""How every CPU kernel is compiled and cached."""
+
+import functools
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import llvmlite
+import numba
+from numba.core import caching, compiler, serialize
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher, cpu_target
+from numba.extending import register_jitable
+
+from .. import _cache
+
+# Kernels allocate nothing and raise nothing. No fastmath: bits are promised.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False, "no_cfunc_wrapper": True}
+
+# A plain function that kernels call; LLVM inlines it.
+helper = register_jitable(forceinline=True, **_OPTIONS)
+
+
+class Kernel(NamedTuple):
+    """A compiled function of int64 arguments that returns an int64."""
+
+    dispatcher: Any
+    # For `intrinsics.call`.
+    address: int
+    # For Python, if this is an entry. It skips the dispatcher's search for a signature.
+    call: Callable[..., int]
+
+
+Factory = Callable[..., Callable[..., Any]]
+
+
+def stage(factory: Factory) -> Callable[..., Kernel]:
+    """Decorate a function that closes a kernel over constants. Other kernels call it by address."""
+    return _builder(factory, {"no_cpython_wrapper": True})
+
+
+def entry(factory: Factory) -> Callable[..., Kernel]:
+    """As `stage`, for a kernel that Python calls too. It runs without the GIL."""
+    return _builder(factory, {"nogil": True})
+
+
+def _builder(factory: Factory, options: dict[str, bool]) -> Callable[..., Kernel]:
+    @functools.cache
+    def compiled(*constants: Any) -> Kernel:
+        function = factory(*constants)
+        # Symbols are named after this. Two cached kernels must never share one.
+        name = function.__qualname__ = f"{factory.__name__}{constants}"
+        dispatcher = CPUDispatcher(
+            function, targetoptions={"nopython": True, **_OPTIONS, **options}
+        )
+        dispatcher._cache = _DiskCache(f"{factory.__module__}.{name}")
+        signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
+        call = dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        result = dispatcher.overloads[signature.args]
+        address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+        return Kernel(dispatcher, address, call)
+
+    @functools.cache
+    @functools.wraps(factory)
+    def build(*constants: Any) -> Kernel:
+        with global_compiler_lock:  # so that two threads never build the same kernel
+            return compiled(*constants)
+
+    return build
+
+
+class _DiskCache(caching.NullCache):
+    """One checked file for each kernel.
+
+    Numba's own cache misses changes to helpers in other files, raises on a damaged file or a
+    read-only folder, and lets two processes give different kernels the same file.
+    """
+
+    def __init__(self, name: str) -> None:
+        versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
+        self._key = repr((name, versions, _target()))
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        payload = _cache.load("_cpu", self._key)
+        if payload is None:
+            return None
+        return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        _cache.store("_cpu", self._key, serialize.dumps(cres._reduce()))
+
+
+@functools.cache
+def _target() -> tuple[str, str, str]:
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
+@functools.cache
+def has_feature(name: str) -> bool:
+    """Whether code may use a CPU feature, by LLVM's name. `NUMBA_CPU_NAME=generic` allows none."""
+    return f"+{name}" in _target()[2].split(",")

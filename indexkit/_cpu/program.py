@@ -1,0 +1,89 @@
+"""The words in memory that tell a walk what to do. Python writes them; kernels read them.
+
+A walk splits its problem into tasks, which threads claim from a counter. For each *tile* of a
+task's entries it works out two lists of byte offsets, then has a *stage* apply the op at them,
+once for each point of the outer loops. Stages are called by address, so the walk is compiled once
+and each stage once for its own types.
+"""
+
+from typing import NamedTuple
+
+from .intrinsics import WORD, reader, split, stack_words, words
+from .jit import helper
+
+# Offsets in the largest tile. A walk keeps three such lists on its stack.
+MAX_TILE = 4096
+# Words after a tile, which prefetching and whole-vector stores may reach.
+TILE_SLACK = 128
+# The offset of an entry that mode "drop" skips. No array reaches so far.
+DROPPED = -(2**62)
+
+
+class Program(NamedTuple):
+    """Followed by three tables: the axes, the entry loops and the outer loops."""
+
+    # A task is one outer part, one entry part, one run part and one owner. A claim takes a batch.
+    tasks: int
+    batch: int
+    outer: int
+    outer_chunk: int
+    entries: int
+    entry_parts: int
+    entry_chunk: int
+    # A run is what a stage does for one entry: `run` steps, each of `width` adjacent elements.
+    # The last part takes the remainder.
+    run: int
+    run_parts: int
+    run_chunk: int
+    indexed_step: int
+    dense_step: int
+    width: int
+    # Each owner keeps the entries whose destination, in blocks of 2**owner_shift, hashes to it.
+    owners: int
+    owner_shift: int
+    tile: int
+    # A stage prefetches for the entry `distance` later, at `ahead` bytes beyond its offset.
+    distance: int
+    ahead: int
+    selected_stride: int
+    # Addresses of stages, or 0.
+    apply: int
+    keep: int
+    sweep: int
+    axes: int
+    entry_loops: int  # at least two
+    outer_loops: int
+
+
+class Axis(NamedTuple):
+    resolve: int
+    size: int
+    stride: int
+    # What a negative index gains: the size, or 0.
+    wrap: int
+
+
+# Columns of a loop table. The strides of the index arrays, or of the mask, come last.
+EXTENT, INDEXED, DENSE, INDEX = range(4)
+# The frame holds one call's addresses, and the two words that its threads share.
+NEXT_TASK, FAILED, INDEXED_AT, DENSE_AT, TALLY_AT, INDEX_AT = range(6)
+
+PROGRAM_BYTES = len(Program._fields) * WORD
+AXIS_BYTES = len(Axis._fields) * WORD
+
+read_program = reader(Program)
+read_axis = reader(Axis)
+new_tile = stack_words(MAX_TILE + TILE_SLACK)
+
+
+@helper
+def offset_at(table: int, loops: int, columns: int, column: int, position: int) -> int:
+    """The offset, by one column of strides, of a C-order position in a nest of loops."""
+    rows = words(table)
+    offset = 0
+    row = (loops - 1) * columns
+    while row > 0:
+        position, coordinate = split(position, rows[row + EXTENT])
+        offset += coordinate * rows[row + column]
+        row -= columns
+    return offset + position * rows[column]

@@ -1,0 +1,149 @@
+"""The stage that applies an op at a tile of offsets: gather, scatter, copy, fill, accumulate."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numba import types
+from numba.core import cgutils
+
+from .._lowering.problem import GATHER, LOCATE, READS, SCATTER, WRITES_BOTH
+from . import numbers
+from .intrinsics import emit_prefetch, emits, words
+from .jit import stage
+from .numbers import Number
+from .program import read_program
+from .vectors import I64, VECTOR_BYTES, Vector
+
+# Of a long row, only this much is prefetched; the hardware has noticed the stream by then.
+PREFETCHED_BYTES = 1024
+
+
+class Row(NamedTuple):
+    """An op on adjacent elements. A move sees its elements as unsigned integers, mostly bytes."""
+
+    op: str
+    indexed: Number
+    dense: Number
+    compute: Number
+    # The number of elements if it is compiled in, else 0.
+    width: int
+    # One dense element serves the whole row.
+    splat: bool
+
+
+def _emit_step(builder: Any, row: Row, indexed: Any, dense: Any, lanes: int) -> None:
+    """Apply the op to one vector."""
+    op, x_type, v_type, compute = row[:4]
+    if op == LOCATE:
+        Vector.splat(builder, indexed, 1).cast("trunc", v_type.register).store(dense)
+        return
+    x = numbers.load(builder, indexed, x_type, lanes) if op not in (SCATTER, "convert") else ()
+    if op == GATHER:
+        numbers.store(x, dense, v_type)
+        return
+    v = numbers.load(builder, dense, v_type, 1 if row.splat else lanes)
+    if row.splat:
+        v = tuple(part.pick([0] * lanes) for part in v)
+    if op in (SCATTER, "convert", "swap"):
+        result = numbers.convert(v, v_type, x_type)
+    else:
+        operands = numbers.convert(x, x_type, compute), numbers.convert(v, v_type, compute)
+        result = numbers.combine(op.removeprefix("fetch_"), *operands, compute)
+        if compute.name != x_type.name:
+            result = numbers.convert(numbers.rounded(result, compute), compute, x_type)
+    numbers.store(result, indexed, x_type)
+    if op in WRITES_BOTH:
+        numbers.store(numbers.convert(x, x_type, v_type), dense, v_type)
+
+
+def for_each_vector(builder: Any, width: Any, lanes: int, body: Callable[[Any, int], None]) -> None:
+    """Emit `body(first element, lanes)` for whole vectors, then for one of each smaller size.
+
+    Nothing beyond `width` is touched. With a constant width only straight code remains.
+    """
+    whole = builder.and_(width, I64(-lanes))
+    with cgutils.for_range_slice(builder, I64(0), whole, I64(lanes)) as (first, _):
+        body(first, lanes)
+    with builder.if_then(builder.icmp_unsigned("!=", whole, width)):
+        while lanes := lanes // 2:
+            with builder.if_then(cgutils.is_not_null(builder, builder.and_(width, I64(lanes)))):
+                body(builder.and_(width, I64(-2 * lanes)), lanes)
+
+
+def _applier(row: Row) -> Any:
+    @emits(types.void)
+    def apply_row(builder: Any, indexed: Any, dense: Any, width: Any) -> None:
+        def step(first: Any, lanes: int) -> None:
+            x = builder.add(indexed, builder.mul(first, I64(row.indexed.itemsize)))
+            v = builder.add(dense, builder.mul(first, I64(0 if row.splat else row.dense.itemsize)))
+            _emit_step(builder, row, x, v, lanes)
+
+        lanes = VECTOR_BYTES // max(row.indexed.itemsize, row.dense.itemsize, row.compute.itemsize)
+        if not row.width:
+            for_each_vector(builder, width, lanes, step)
+            return
+        first = 0
+        while first < row.width:
+            while first + lanes > row.width:
+                lanes //= 2
+            step(I64(first), lanes)
+            first += lanes
+
+    return apply_row
+
+
+def _prefetcher(row: Row) -> Any:
+    write = row.op not in READS
+
+    @emits(types.void)
+    def prefetch_row(builder: Any, address: Any, width: Any) -> None:
+        size = row.width * row.indexed.itemsize
+        if row.width:
+            emit_prefetch(builder, address, write)
+            if size > 16 or size & (size - 1):  # it may well straddle two lines
+                emit_prefetch(builder, builder.add(address, I64(size - 1)), write)
+            return
+        length = builder.mul(width, I64(row.indexed.itemsize))
+        long = builder.icmp_unsigned(">", length, I64(PREFETCHED_BYTES))
+        end = builder.add(address, builder.select(long, I64(PREFETCHED_BYTES), length))
+        first = builder.and_(address, I64(-VECTOR_BYTES))
+        with cgutils.for_range_slice(builder, first, end, I64(VECTOR_BYTES)) as (line, _):
+            emit_prefetch(builder, line, write)
+
+    return prefetch_row
+
+
+@stage
+def rows(row: Row, strided: bool, prefetches: bool) -> Callable[..., int]:
+    """For each entry, one row of `run` elements; or, if `strided`, `run` rows of `width`."""
+    apply_row, prefetch_row = _applier(row), _prefetcher(row)
+
+    def apply(
+        indexed: int, dense: int, tile: int, dense_tile: int, count: int, run: int, program_at: int
+    ) -> int:
+        program = read_program(program_at)
+        offsets, places = words(tile), words(dense_tile)
+        ahead, distance = indexed + program.ahead, program.distance
+        width = program.width if strided else run
+        k = 0
+        if prefetches and not strided:
+            while k < distance and k < count:
+                prefetch_row(ahead + offsets[k], width)
+                k += 1
+            k = 0
+        while k < count:
+            x, v = indexed + offsets[k], dense + places[k]
+            later = ahead + offsets[k + distance]
+            left = run if strided else 1
+            while left:
+                if prefetches:
+                    prefetch_row(later, width)
+                apply_row(x, v, width)
+                x += program.indexed_step
+                later += program.indexed_step
+                v += program.dense_step
+                left -= 1
+            k += 1
+        return 0
+
+    return apply

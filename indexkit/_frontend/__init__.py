@@ -1,0 +1,1 @@
+"""Index syntax and shapes. Pure Python; knows nothing of memory."""

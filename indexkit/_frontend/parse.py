@@ -1,0 +1,102 @@
+"""Turn anything that NumPy accepts between brackets into terms."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from .terms import INTEGER, WHOLE_AXIS, Along, BoolArray, Indices, IntArray, Mask, Slice, Term
+
+
+class Shaped(Protocol):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+Array = TypeVar("Array", bound=Shaped)
+
+_VALID = (
+    "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) "
+    "and integer or boolean arrays are valid indices"
+)
+
+
+def parse(
+    index: object, describe: Callable[[Any], Array | None]
+) -> tuple[tuple[Term, ...], list[int], list[Array]]:
+    """Split an index into its terms, its plain integers and its arrays, each in order.
+
+    `describe` gives the shape and dtype of an array of any library, and `None` for other things.
+    A stand-in gives a term and no array.
+    """
+    terms: list[Term] = []
+    integers: list[int] = []
+    arrays: list[Array] = []
+    for item in index if isinstance(index, tuple) else (index,):
+        kind = type(item)
+        if kind is not np.ndarray:
+            if kind is slice:
+                terms.append(_slice(item))
+                continue
+            if item is None or item is ... or kind is bool or kind is Along:
+                terms.append(item)
+                continue
+            if kind is np.bool_:
+                terms.append(bool(item))
+                continue
+            if kind is int or _is_integer(item):
+                terms.append(INTEGER)
+                integers.append(operator.index(item))
+                continue
+            if kind is IntArray or kind is BoolArray:
+                terms.append(Indices(item.shape) if kind is IntArray else Mask(item.shape, None))
+                continue
+        array = describe(item) or describe(_sequence(item, index))
+        assert array is not None
+        if array.dtype.kind in "iu":
+            terms.append(Indices(array.shape))
+        elif array.dtype.kind == "b":
+            terms.append(Mask(array.shape, None))
+        else:
+            raise IndexError(
+                f"arrays used as indices must be of integer (or boolean) type, not {array.dtype}"
+            )
+        arrays.append(array)
+    return tuple(terms), integers, arrays
+
+
+def _is_integer(item: object) -> bool:
+    # Arrays have __index__ too; they are told apart by having a shape.
+    return hasattr(item, "__index__") and (
+        isinstance(item, np.integer) or not hasattr(item, "shape")
+    )
+
+
+def _slice(item: slice) -> Slice:
+    parts = item.start, item.stop, item.step
+    if parts[0] is parts[1] is parts[2] is None:
+        return WHOLE_AXIS
+    try:
+        return Slice(*[None if part is None else operator.index(part) for part in parts])
+    except TypeError:
+        raise TypeError(
+            f"slice indices must be integers or None or have an __index__ method, got {item}"
+        ) from None
+
+
+def _sequence(item: object, index: object) -> np.ndarray:
+    array = np.asarray(item)
+    if array.size == 0:
+        return array if array.dtype == bool else array.astype(np.intp)
+    if array.dtype.kind in "iub":
+        return array
+    if array.dtype.kind == "U" and item is index:
+        raise FieldNameError(f"field names are not supported as indices, got {item!r}; {_VALID}")
+    if array.dtype == object and all(isinstance(entry, int) for entry in array.flat):
+        raise IndexError(f"index {max(array.flat, key=abs)} is out of bounds for any axis")
+    raise IndexError(f"{_VALID}, got {type(item).__name__} holding {array.dtype}")
+
+
+class FieldNameError(TypeError, IndexError):
+    """A string index: unsupported on a structured array, and NumPy's IndexError on any other."""

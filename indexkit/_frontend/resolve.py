@@ -1,0 +1,149 @@
+"""Match terms to the axes of a shape: the result's shape and the fancy position."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .broadcast import broadcast_shapes
+from .terms import WHOLE_AXIS, Along, Extent, Indices, Integer, Mask, Shape, Slice, Term
+
+MAX_DIMS = 64  # NumPy's limit
+
+
+class Kept(NamedTuple):
+    """A result axis that comes from a slice, or from `None` (then it has no `axis`)."""
+
+    axis: int | None
+    start: int
+    step: int
+    extent: Extent
+
+
+class Resolved(NamedTuple):
+    kept: tuple[Kept, ...]
+    integer_axes: tuple[int, ...]
+    # Each array term, with the first axis that it indexes.
+    advanced: tuple[tuple[Indices | Mask | Along, int], ...]
+    broadcast_shape: Shape
+    fancy_position: int
+    final_shape: Shape
+    # No arrays and no booleans.
+    is_basic: bool
+    is_view: bool
+
+
+def resolve(shape: Shape, terms: Sequence[Term]) -> Resolved:
+    kept: list[Kept] = []
+    integer_axes: list[int] = []
+    advanced: list[tuple[Indices | Mask | Along, int]] = []
+    shapes: list[Shape] = []
+    # Runs of neighbouring advanced terms. Integers count; an Ellipsis of no width separates.
+    runs = position = axis = 0
+    in_run = False
+
+    spare = _spare_axes(shape, terms)
+    has_ellipsis = ... in terms
+    for term in terms if has_ellipsis or not spare else (*terms, ...):
+        was_in_run, in_run = in_run, False
+        if term is None:
+            kept.append(Kept(None, 0, 1, 1))
+        elif term is ...:
+            kept += [Kept(a, 0, 1, shape[a]) for a in range(axis, axis + spare)]
+            axis += spare
+        elif isinstance(term, Slice):
+            kept.append(_sliced(term, axis, shape[axis]))
+            axis += 1
+        else:
+            in_run = True
+            if not was_in_run:
+                runs += 1
+                position = len(kept)
+            if isinstance(term, Integer):
+                integer_axes.append(axis)
+                axis += 1
+            elif isinstance(term, bool):
+                shapes.append((int(term),))
+            else:
+                advanced.append((term, axis))
+                if isinstance(term, Mask):
+                    _check_mask(term, shape, axis)
+                    shapes.append((term.selected,))
+                    axis += len(term.shape)
+                else:
+                    shapes.append(term.shape)
+                    axis += 1
+
+    block = broadcast_shapes(shapes)
+    if runs > 1 or not block:
+        position = 0
+    extents = tuple([k.extent for k in kept])
+    final_shape = extents[:position] + block + extents[position:]
+    if len(final_shape) > MAX_DIMS:
+        raise IndexError(
+            f"number of dimensions must be within [0, {MAX_DIMS}], "
+            f"indexing result would have {len(final_shape)}"
+        )
+    is_view = not shapes and (has_ellipsis or bool(kept))
+    return Resolved(
+        tuple(kept),
+        tuple(integer_axes),
+        tuple(advanced),
+        block,
+        position,
+        final_shape,
+        not shapes,
+        is_view,
+    )
+
+
+def out_of_bounds(value: int, axis: int, size: int) -> IndexError:
+    return IndexError(f"index {value} is out of bounds for axis {axis} with size {size}")
+
+
+def checked_integer(value: int, axis: int, size: int) -> int:
+    """The position that a plain integer names."""
+    if not -size <= value < size:
+        raise out_of_bounds(value, axis, size)
+    return value + size if value < 0 else value
+
+
+def _spare_axes(shape: Shape, terms: Sequence[Term]) -> int:
+    """How many axes no term names."""
+    used = 0
+    for term in terms:
+        if isinstance(term, Mask):
+            used += len(term.shape)
+        elif not (term is None or term is ... or isinstance(term, bool)):
+            used += 1
+    if terms.count(...) > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if used > len(shape):
+        raise IndexError(
+            f"too many indices for array: array is {len(shape)}-dimensional, "
+            f"but {used} were indexed"
+        )
+    return len(shape) - used
+
+
+def _sliced(term: Slice, axis: int, size: Extent) -> Kept:
+    if term is WHOLE_AXIS:
+        return Kept(axis, 0, 1, size)
+    if size is None:
+        # A slice that is empty at every size where its bounds could matter is always empty.
+        bounds = [abs(bound or 0) for bound in term[:2]]
+        sizes = {n + 1 for n in (0, min(bounds), max(bounds), 2 * sum(bounds) + 1)}
+        empty = all(_sliced(term, axis, n).extent == 0 for n in sizes)
+        return Kept(axis, 0, 1, 0 if empty else None)
+    start, stop, step = slice(*term).indices(size)
+    extent = max(0, -((start - stop) // step))
+    # Unused starts and steps are reset, so that no offset or stride can overflow.
+    return Kept(axis, start if extent else 0, step if extent > 1 else 1, extent)
+
+
+def _check_mask(mask: Mask, shape: Shape, first_axis: int) -> None:
+    for axis, extent in enumerate(mask.shape, first_axis):
+        size = shape[axis]
+        if extent != size and extent is not None and size is not None:
+            raise IndexError(
+                f"boolean index did not match indexed array along axis {axis}; size of axis is "
+                f"{size} but size of corresponding boolean axis is {extent}"
+            )

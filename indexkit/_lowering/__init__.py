@@ -1,0 +1,1 @@
+"""From shapes to strides: builds the `Problem` that an engine runs. Launches nothing."""

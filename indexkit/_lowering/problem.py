@@ -1,0 +1,138 @@
+"""What an engine is handed. This module and `_arrays` are all that an engine imports from above.
+
+A problem is a loop nest over two arrays. The *indexed* array is `x`. The *dense* array has the
+shape of the selection: it is the result of a read, or the value of a write. For each point of
+the nest::
+
+    indexed address = Operands.address + Σ position * Loop.indexed + Σ index * IndexAxis.stride
+    dense address   = Operands.dense.address + Σ position * Loop.dense
+    index k is read at Operands.indices[k].address + Σ position * Loop.index[k]
+
+and the op is applied to that pair of elements. All strides are in bytes, of any sign.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .._arrays.buffer import Buffer
+
+# Ops, with `x` the indexed element and `v` the dense one. These four have no type:
+GATHER = "gather"  # v = x
+SCATTER = "scatter"  # x = v
+LOCATE = "locate"  # v = x's offset from Operands.address, as an int32 or int64; x is not read
+CHECK = "check"  # nothing but the bounds check
+# The rest convert x and v to `Problem.compute`, round to that, and convert back as C does.
+REDUCTIONS = ("add", "mul", "min", "max")  # x = x op v, as NumPy's ufuncs
+HELPERS = (
+    "convert",  # x = v
+    "div",  # x = x / v, for real floats
+    "equal",  # x = 1 if x == v or both are NaN, else 0
+    "swap",  # x, v = v, x
+    "fetch_mul",  # x, v = x * v, x
+)
+READS = (GATHER, LOCATE, CHECK)
+WRITES_BOTH = ("swap", "fetch_mul")
+
+
+class Bounds(NamedTuple):
+    """What becomes of an index outside its axis. With "drop", its entry is skipped."""
+
+    mode: str
+    wrap_negative: bool
+
+
+class Loop(NamedTuple):
+    extent: int
+    indexed: int
+    dense: int
+    # One stride for each index array, or for the mask. Empty in a slice loop.
+    index: tuple[int, ...] = ()  # type: ignore[assignment]
+
+
+class IndexAxis(NamedTuple):
+    """An index array's dtype (any integer type, either byte order) and the axis it indexes."""
+
+    dtype: np.dtype
+    size: int
+    stride: int
+
+
+@dataclass(eq=False, slots=True)
+class Problem:
+    """Everything about a launch but its addresses. Cached, and hashed by identity.
+
+    No loop has extent 0 or 1, so either tuple of loops may be empty. No axis has size 0.
+    """
+
+    op: str
+    # Loops whose points never share an indexed element: any order is right. Widest stride first.
+    slices: tuple[Loop, ...]
+    # Loops whose points may collide. Writes to one element must apply in this C order.
+    entries: tuple[Loop, ...]
+    axes: tuple[IndexAxis, ...]
+    bounds: Bounds
+    indexed_dtype: np.dtype
+    dense_dtype: np.dtype
+    compute: np.dtype | None
+    # The entries are the positions of a mask, and only those with a non-zero byte take part.
+    # There are no axes, and the entries' dense strides are 0: instead the dense address moves
+    # on by `selected_stride` after each entry that takes part.
+    masked: bool
+    selected_stride: int
+    # Elements of x share memory, so entries with different indices or positions may collide.
+    # Otherwise two entries collide only if they agree in every index, and in the position of
+    # every loop with a non-zero indexed stride.
+    aliased: bool
+    # Writes may take any order.
+    unordered: bool
+    # One CHECK problem for each index array, which is the only one that it reads. If there are
+    # any, a bad index must leave both arrays as they were.
+    checks: tuple["Problem", ...]
+
+
+class Tally(NamedTuple):
+    """A counted mask. `starts` is the engine's own record of where each chunk's output begins."""
+
+    selected: int
+    starts: Any
+
+
+class Operands(NamedTuple):
+    # The array whose library, device and stream the launch uses.
+    x: Buffer
+    address: int
+    # On x's device, unless it holds one element: that may be on the host.
+    dense: Buffer
+    indices: list[Buffer]
+    # For a masked problem whose `selected_stride` is not 0.
+    tally: Tally | None
+    # For a prepared index: here an engine may keep what it learns about these indices.
+    memo: dict[Any, Any] | None
+
+
+class Groups(NamedTuple):
+    """Entries in stable order of their keys. All four arrays share one integer dtype."""
+
+    # The number of distinct keys. The arrays may be longer than their used parts.
+    length: int
+    # keys[g] is the g-th smallest; its entries are order[starts[g]:starts[g + 1]], ascending.
+    keys: Buffer
+    starts: Buffer
+    order: Buffer
+    # For each entry, its g, or -1 if it was left out. Only on request.
+    ranks: Buffer | None
+
+
+class Engine(Protocol):
+    """A back end. Each is a module."""
+
+    def run(self, problem: Problem, operands: Operands) -> bool:
+        """Run a problem. False means that mode "raise" met a bad index."""
+
+    def count(self, problem: Problem, operands: Operands) -> Tally:
+        """Count the mask of a masked problem. The tally serves any problem with that mask."""
+
+    def group(self, keys: Buffer, size: int, ranks: bool = False) -> Groups:
+        """Group contiguous int32 or int64 keys below `size`, leaving out the negative ones."""

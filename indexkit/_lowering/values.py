@@ -1,0 +1,141 @@
+"""The dense side of a write: conversion of host values, and broadcasting."""
+
+import math
+import warnings
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from .._arrays import numpy as host
+from .._arrays.buffer import HOST, Buffer, Ints
+from .._arrays.dtypes import NUMBERS, is_placeholder, name_of, promote, same_bytes
+from .._arrays.libraries import describe
+from .region import CACHE_SIZE, broadcast_strides
+
+_PYTHON_SCALARS = (bool, int, float, complex)
+
+
+def assigned_value(value: Any, dtype: np.dtype) -> Buffer:
+    """The value of an assignment. An array keeps its dtype; anything else is checked into x's."""
+    buffer = describe(value)
+    if buffer is not None:
+        return buffer
+    if is_placeholder(dtype):
+        return host.describe(_numbers(value))
+    return host.describe(np.asarray(value, dtype))
+
+
+def operand_value(value: Any, dtype: np.dtype) -> Buffer:
+    """The value of an accumulation, in its own dtype: `ufunc.at` promotes, it does not cast."""
+    if type(value) in _PYTHON_SCALARS:
+        return _scalar(value, dtype)
+    buffer = describe(value)
+    if buffer is None or buffer.dtype == object:
+        return host.describe(_numbers(value))
+    return buffer
+
+
+def _scalar(value: complex, dtype: np.dtype) -> Buffer:
+    """A Python scalar, in x's dtype if that holds it exactly."""
+    name = name_of(dtype)
+    if name == "bfloat16":
+        single = _scalar(value, np.dtype(np.float32))
+        bits = single.owner.view(np.uint32) if single.dtype == np.float32 else 1
+        if bits % 2**16:
+            return host.describe(_numbers(value))
+        return host.describe(np.array(bits >> 16, np.uint16).view(dtype))
+    real = value.real
+    if dtype.kind == "c":
+        holds = max(abs(real), abs(value.imag)) <= _largest(name)
+    elif dtype.kind == "f":
+        holds = abs(real) <= _largest(name) or real in (math.inf, -math.inf)
+    else:
+        holds = (-_largest(name) - 1 if dtype.kind == "i" else 0) <= real <= _largest(name)
+    if holds:
+        narrow = np.array(value if dtype.kind == "c" else real, name)
+        if narrow.item() == value:
+            return host.describe(narrow)
+    if isinstance(value, int) and not -(2**63) <= value < 2**64 and dtype.kind in "iu":
+        raise OverflowError(f"Python integer {value} is out of bounds for {name}")
+    return host.describe(_numbers(value))
+
+
+@lru_cache
+def _largest(name: str) -> float:
+    if name == "bool":
+        return 1
+    return int(np.iinfo(name).max) if "int" in name else float(np.finfo(name).max)
+
+
+def _numbers(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    if array.dtype == object:
+        array = np.array(array.tolist())
+    # Integers too large for 64 bits are the only numbers that stay objects.
+    if array.dtype == object and all(type(item) in _PYTHON_SCALARS for item in array.flat):
+        return array.astype(np.float64)
+    return array
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def compute_dtype(op: str, indexed: np.dtype, dense: np.dtype) -> np.dtype:
+    """The dtype in which each step is computed."""
+    for role, dtype in (("x", indexed), ("the value", dense)):
+        if name_of(dtype) not in NUMBERS:
+            raise TypeError(
+                f"cannot {op}: {role} has dtype {dtype}; arithmetic takes bool, integers, "
+                "float16, bfloat16, float32, float64, complex64 and complex128"
+            )
+    compute = promote(indexed, dense)
+    if compute.kind == "c" and op in ("min", "max"):
+        raise TypeError(f"complex numbers have no order, so {op!r} is not supported")
+    return compute
+
+
+def warn_if_imaginary_lost(source: np.dtype, target: np.dtype) -> None:
+    if source.kind == "c" and target.kind not in "cb":
+        message = "Casting complex values to real discards the imaginary part"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
+
+
+def cast_on_host(value: Buffer, dtype: np.dtype) -> Buffer:
+    """NumPy's unsafe cast, or torch's for the dtypes that only it has. Broadcast axes stay so."""
+    if same_bytes(value.dtype, dtype):
+        return value
+    compact = value.compact()
+    if is_placeholder(dtype) or is_placeholder(value.dtype):
+        from .._arrays import torch
+
+        cast = torch.convert(compact, dtype)
+    elif value.dtype.hasobject:
+        cast = host.describe(value.owner.astype(dtype))
+    else:
+        assert value.device == HOST
+        cast = host.describe(host.download(compact).astype(dtype))
+    return expanded(cast, value.shape)
+
+
+def expanded(compact: Buffer, shape: Ints) -> Buffer:
+    """Broadcast a buffer to a shape that it is known to fit."""
+    return compact.restride(shape, broadcast_strides(compact.shape, compact.strides, len(shape)))
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def value_strides(shape: Ints, strides: Ints, target: Ints, leading: str) -> Ints:
+    """The strides of a value once broadcast to the selection.
+
+    `leading` says which extra leading axes may go: "none" (`ufunc.at`), "ones" (a basic
+    assignment), or "reshape" (an advanced assignment, which also lets an empty value through).
+    """
+    extra = max(0, len(shape) - len(target))
+    fits = all(n in (1, m) for n, m in zip(shape[::-1], target[::-1], strict=False))
+    if extra:
+        ones = all(n == 1 for n in shape[:extra])
+        fits &= leading != "none" and (ones or (leading == "reshape" and 0 in shape[extra:]))
+    if not fits:
+        raise ValueError(
+            f"shape mismatch: value array of shape {shape} could not be broadcast to "
+            f"indexing result of shape {target}"
+        )
+    return broadcast_strides(shape[extra:], strides[extra:], len(target))

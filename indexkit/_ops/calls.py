@@ -1,0 +1,68 @@
+"""The core calls on users' own arrays: describe them, run the operation, hand back an array."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays.buffer import Buffer
+from .._arrays.dtypes import BFLOAT16
+from .._arrays.libraries import describe_array
+from .._lowering.problem import REDUCTIONS
+from .._lowering.values import assigned_value, compute_dtype, operand_value
+from .index import as_index
+from .move import read, read_into, view, write
+from .target import Target
+from .update import update, update_wide
+
+
+def check_op(op: str, choices: Sequence[str] = REDUCTIONS) -> None:
+    if not isinstance(op, str) or op not in choices:
+        raise ValueError(f"op must be one of {', '.join(map(repr, choices))}; got {op!r}")
+
+
+def get(x: Any, index: Any, out: Any, fill_value: Any, mode: str, wrap: bool) -> Any:
+    source = describe_array(x, "x")
+    target = Target(source, as_index(index, source.shape, source.device, mode, wrap))
+    if out is not None:
+        destination = _writable(out, "out")
+        read_into(target, destination, fill_value)
+        destination.library.mark_written(out, destination)
+        return out
+    if target.region.resolved.is_view and (shared := view(target, x)) is not None:
+        return shared
+    return read(target, fill_value).owner
+
+
+def put(
+    x: Any, index: Any, value: Any, op: str, ordered: bool, acc_dtype: Any, mode: str, wrap: bool
+) -> Any:
+    """`op` is "set", or an arithmetic op."""
+    destination = _writable(x, "x")
+    dtype = destination.dtype
+    target = Target(destination, as_index(index, destination.shape, destination.device, mode, wrap))
+    if op == "set":
+        write(target, assigned_value(value, dtype), not ordered)
+    else:
+        compute_dtype(op, dtype, dtype)  # refuses an x that holds no numbers
+        if acc_dtype is None:
+            update(target, operand_value(value, dtype), op, not ordered)
+        else:
+            wide = _as_dtype(acc_dtype)
+            compute_dtype(op, wide, wide)
+            update_wide(target, operand_value(value, wide), op, wide, not ordered)
+    destination.library.mark_written(x, destination)
+    return x
+
+
+def _writable(array: Any, role: str) -> Buffer:
+    buffer = describe_array(array, role)
+    buffer.library.check_writable(buffer.owner)
+    return buffer
+
+
+def _as_dtype(dtype: Any) -> np.dtype:
+    if isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ())):
+        dtype = str(dtype).removeprefix("torch.")
+    return BFLOAT16 if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)

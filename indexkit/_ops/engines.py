@@ -1,0 +1,14 @@
+"""The engine for each device, imported on first use."""
+
+from functools import cache
+from importlib import import_module
+from typing import cast
+
+from .._arrays.buffer import HOST
+from .._lowering.problem import Engine
+
+
+@cache
+def engine_for(device: str) -> Engine:
+    package = "_cpu" if device == HOST else "_cuda"
+    return cast(Engine, import_module(f"...{package}.engine", __name__))

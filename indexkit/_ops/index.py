@@ -1,0 +1,86 @@
+"""A parsed index with its data, and the prepared form of one."""
+
+from typing import Any
+
+from .._arrays.buffer import Buffer, Ints
+from .._arrays.libraries import describe
+from .._frontend.parse import parse
+from .._frontend.terms import Term
+from .._lowering.bounds import DEFAULT, as_bounds
+from .._lowering.problem import Bounds
+
+
+class Index:
+    __slots__ = ("arrays", "bounds", "integers", "memo", "terms")
+
+    def __init__(
+        self,
+        terms: tuple[Term, ...],
+        integers: list[int],
+        arrays: list[Buffer],
+        bounds: Bounds,
+        memo: dict[Any, Any] | None = None,
+    ) -> None:
+        self.terms = terms
+        self.integers = integers
+        self.arrays = arrays
+        self.bounds = bounds
+        # Only a prepared index has one: its arrays never change, so work on them can be kept.
+        self.memo = memo
+
+
+class Selection:
+    """An index that has been checked and copied once, for arrays of one shape. Made by `prepare`.
+
+    Pass it as `index` or `segment_ids` to any call. Threads may share it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> rows = ik.prepare((4, 3), [3, 0, 3])
+    >>> rows
+    Selection(shape=(4, 3), device='cpu')
+    >>> ik.accumulate(np.zeros((4, 3), int), rows, 1)[:, 0]
+    array([1, 0, 0, 2])
+    """
+
+    __slots__ = ("_bounds", "_device", "_index", "_shape")
+
+    def __init__(self, shape: Ints, device: str | None, index: Index, bounds: Bounds) -> None:
+        self._shape = shape
+        self._device = device  # None if the index has no arrays
+        self._index = index
+        self._bounds = bounds  # as given to `prepare`; the copy has them applied
+
+    def __repr__(self) -> str:
+        return f"Selection(shape={self._shape}, device={self._device!r})"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Selection points into this process's memory; call `prepare` again")
+
+    def __copy__(self) -> "Selection":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Selection":
+        return self
+
+
+def as_index(
+    index: Any,
+    shape: Ints,
+    device: str | None,
+    mode: str = "raise",
+    wrap_negative_indices: bool = True,
+) -> Index:
+    """Parse a user's index for an array of this shape and device (`None` for any device)."""
+    bounds = as_bounds(mode, wrap_negative_indices)
+    if type(index) is not Selection:
+        return Index(*parse(index, describe), bounds)
+    if shape != index._shape:
+        raise ValueError(f"this Selection was prepared for shape {index._shape}, not {shape}")
+    if device != index._device and device is not None and index._device is not None:
+        raise ValueError(f"this Selection is on {index._device}, but the array is on {device}")
+    if bounds is not DEFAULT and bounds != index._bounds:
+        raise ValueError("a Selection keeps its own bounds arguments; give them to `prepare`")
+    return index._index
