@@ -5,15 +5,9 @@ import indexkit as ik
 
 from .libraries import libraries_for
 
-# Seeded, and with no deadline, since a first call compiles.
-settings.register_profile(
-    "indexkit",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("indexkit")
+pytest.register_assert_rewrite("tests.oracle")
+
+EXAMPLES = {"cpu": 150, "cuda": 150, "simulator": 12}
 
 
 def pytest_addoption(parser):
@@ -23,6 +17,25 @@ def pytest_addoption(parser):
         default="cpu",
         help="where the tests that take `library` run",
     )
+    parser.addoption(
+        "--examples",
+        type=int,
+        help="hunt for faults with this many fresh examples in each Hypothesis test",
+    )
+
+
+def pytest_configure(config):
+    examples = config.getoption("--examples")
+    # Seeded unless hunting, and with no deadline, since a first call compiles.
+    settings.register_profile(
+        "indexkit",
+        max_examples=examples or EXAMPLES[config.getoption("--device")],
+        derandomize=not examples,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("indexkit")
 
 
 def pytest_generate_tests(metafunc):
