@@ -1,7 +1,18 @@
 """NumPy's indexing, faster, with the same bits on any thread count or device."""
 
+from . import aten
+from ._api.at import at
 from ._api.core import accumulate, getitem, setitem
+from ._api.grad import accumulate_grad, getitem_grad, index_select_grad, setitem_grad
 from ._api.shapes import plan, prepare
+from ._api.spellings import (
+    gather_nd,
+    index_select,
+    put_along_axis,
+    scatter_nd,
+    take,
+    take_along_axis,
+)
 from ._frontend.plan import Plan
 from ._frontend.terms import BoolArray, IntArray
 from ._ops.index import Selection
@@ -13,10 +24,22 @@ __all__ = [
     "Plan",
     "Selection",
     "accumulate",
+    "accumulate_grad",
+    "at",
+    "aten",
+    "gather_nd",
     "get_num_threads",
     "getitem",
+    "getitem_grad",
+    "index_select",
+    "index_select_grad",
     "plan",
     "prepare",
+    "put_along_axis",
+    "scatter_nd",
     "set_num_threads",
     "setitem",
+    "setitem_grad",
+    "take",
+    "take_along_axis",
 ]

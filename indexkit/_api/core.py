@@ -1,8 +1,12 @@
 """`getitem`, `setitem` and `accumulate`."""
 
+from sys import modules
 from typing import Any
 
+from numpy import ndarray
+
 from .._ops import calls
+from .tracking import TRACER, needs_grad, untraced
 
 
 def getitem(
@@ -49,7 +53,8 @@ def getitem(
     >>> ik.getitem(x[0], [1, 9], mode="drop", fill_value=-1)
     array([ 1, -1])
     """
-    return calls.get(x, index, out, fill_value, mode, wrap_negative_indices)
+    plain = TRACER not in modules and type(x) is ndarray and (out is None or type(out) is ndarray)
+    return (calls.get if plain else _get)(x, index, out, fill_value, mode, wrap_negative_indices)
 
 
 def setitem(
@@ -88,7 +93,9 @@ def setitem(
     >>> ik.setitem(np.zeros(4, int), [1, 3, 1], [5, 6, 7])
     array([0, 7, 0, 6])
     """
-    return calls.put(x, index, value, "set", deterministic, None, mode, wrap_negative_indices)
+    plain = TRACER not in modules and type(x) is ndarray and not hasattr(value, "requires_grad")
+    put = calls.put if plain else _put
+    return put(x, index, value, "set", deterministic, None, mode, wrap_negative_indices)
 
 
 def accumulate(
@@ -139,4 +146,28 @@ def accumulate(
     5000.0
     """
     calls.check_op(op)
-    return calls.put(x, index, value, op, deterministic, acc_dtype, mode, wrap_negative_indices)
+    plain = TRACER not in modules and type(x) is ndarray and not hasattr(value, "requires_grad")
+    put = calls.put if plain else _put
+    return put(x, index, value, op, deterministic, acc_dtype, mode, wrap_negative_indices)
+
+
+# The public calls test for plain NumPy arrays inline, since one more frame would show in a
+# small call. Everything else comes through these two.
+
+
+@untraced
+def _get(x: Any, index: Any, out: Any, fill_value: Any, mode: str, wrap: bool) -> Any:
+    if needs_grad(x, out, fill_value):
+        from . import autograd
+
+        return autograd.get(x, index, out, fill_value, mode, wrap)
+    return calls.get(x, index, out, fill_value, mode, wrap)
+
+
+@untraced
+def _put(x: Any, index: Any, value: Any, *options: Any) -> Any:
+    if needs_grad(x, value):
+        from . import autograd
+
+        return autograd.put(x, index, value, *options)
+    return calls.put(x, index, value, *options)

@@ -1,0 +1,38 @@
+"""Copies and flat views of any library's arrays, which autograd can follow."""
+
+from typing import Any
+
+from .._arrays.buffer import Buffer, Ints, c_strides
+from .._arrays.libraries import describe_array
+from .core import getitem, setitem
+
+
+def filled(like: Buffer, shape: Ints, value: Any) -> Any:
+    """A new array of `like`'s kind and dtype that holds the value, broadcast and cast."""
+    return setitem(like.empty(shape).owner, ..., value)
+
+
+def copied(x: Any) -> Any:
+    """A C-contiguous copy."""
+    source = describe_array(x, "x")
+    return filled(source, source.shape, x)
+
+
+def contiguous(x: Any) -> Any:
+    """`x` itself if it is C-contiguous, else a copy that is."""
+    if hasattr(x, "is_contiguous"):  # the buffer of a lazily conjugated tensor is not its own
+        return x if x.is_contiguous() else copied(x)
+    source = describe_array(x, "x")
+    steps = zip(
+        source.shape, source.strides, c_strides(source.shape, source.dtype.itemsize), strict=True
+    )
+    return x if all(n == 1 or own == packed for n, own, packed in steps) else copied(x)
+
+
+def flattened(x: Any) -> Any:
+    """The elements in C order: a view if `x` is 1-d or C-contiguous."""
+    rank = len(describe_array(x, "x").shape)
+    if rank <= 1:
+        return x if rank else getitem(x, None)
+    # The view is of a kind that has `ravel`, whatever library lent us `x`.
+    return getitem(contiguous(x), ...).ravel()

@@ -1,0 +1,190 @@
+"""The gradients of the core calls. Autograd goes through these too."""
+
+from typing import Any
+
+from .._arrays.libraries import describe_array
+from .._lowering.values import operand_value
+from .._ops import calls, gradients
+from .._ops.index import as_index
+from .indices import AxisIndex
+from .shapes import known_shape
+from .tracking import needs_grad, untraced
+
+
+@untraced
+def getitem_grad(
+    grad: Any,
+    index: Any,
+    shape: Any,
+    *,
+    deterministic: bool = True,
+    mode: str = "raise",
+    wrap_negative_indices: bool = True,
+) -> Any:
+    """The gradient of ``x[index]`` with respect to `x`. Duplicates sum.
+
+    Parameters
+    ----------
+    grad : array
+        The gradient of the result, in the result's shape. Half types sum in float32.
+    index : index
+        As given to `getitem`.
+    shape : tuple of int
+        The shape of `x`.
+    deterministic : bool
+        Whether duplicates must sum in the C order of the index.
+    mode, wrap_negative_indices
+        As given to `getitem`. A dropped entry adds nothing.
+
+    Returns
+    -------
+    array
+        Of `grad`'s kind and dtype, on its device.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> ik.getitem_grad(np.array([1.0, 2.0, 4.0]), [3, 0, 3], (4,))
+    array([2., 0., 0., 5.])
+    """
+    source, shape = describe_array(grad, "grad"), known_shape(shape)
+    parsed = as_index(index, shape, source.device, mode, wrap_negative_indices)
+    if needs_grad(grad):
+        from . import autograd
+
+        return autograd.get_grad(grad, parsed, shape, deterministic)
+    return gradients.read_grad(source, parsed, shape, not deterministic).owner
+
+
+@untraced
+def setitem_grad(
+    grad: Any,
+    index: Any,
+    value_shape: Any,
+    *,
+    mode: str = "raise",
+    wrap_negative_indices: bool = True,
+) -> tuple[Any, Any]:
+    """The gradients of ``x[index] = value``. An overwritten duplicate gets zero.
+
+    Parameters
+    ----------
+    grad : array
+        The gradient of `x` after the assignment.
+    index : index
+        As given to `setitem`.
+    value_shape : tuple of int
+        The shape of the value. The gradient of a broadcast value sums back to it.
+    mode, wrap_negative_indices
+        As given to `setitem`. A dropped entry gets zero.
+
+    Returns
+    -------
+    grad_x, grad_value : array
+        New arrays of `grad`'s kind and dtype, on its device.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> ik.setitem_grad(np.array([1.0, 2.0, 4.0]), [0, 0, 1], (3,))
+    (array([0., 0., 4.]), array([0., 1., 2.]))
+    """
+    source, value_shape = describe_array(grad, "grad"), known_shape(value_shape)
+    parsed = as_index(index, source.shape, source.device, mode, wrap_negative_indices)
+    if needs_grad(grad):
+        from . import higher_order
+
+        return higher_order.write_grad(grad, parsed, value_shape)
+    grad_x, grad_value = gradients.write_grad(source, parsed, value_shape)
+    return grad_x.owner, grad_value.owner
+
+
+@untraced
+def accumulate_grad(
+    grad: Any,
+    x: Any,
+    index: Any,
+    value: Any,
+    op: str = "add",
+    *,
+    mode: str = "raise",
+    wrap_negative_indices: bool = True,
+) -> tuple[Any, Any]:
+    """The gradients of ``accumulate(x, index, value, op)``.
+
+    Parameters
+    ----------
+    grad : array
+        The gradient of `x` after the update.
+    x : array
+        As it was before the update.
+    index, value
+        As given to `accumulate`. The gradient of a broadcast value sums back to its shape.
+    op : {"add", "mul", "min", "max"}
+        "mul" divides by nothing, so it is right at zeros; complex factors are conjugated, as in
+        torch. In "min" and "max" ties share equally, and `x`'s own element counts as one.
+    mode, wrap_negative_indices
+        As given to `accumulate`. A dropped entry gets zero.
+
+    Returns
+    -------
+    grad_x, grad_value : array
+        New arrays of `grad`'s kind, on its device. They have its dtype, unless that cannot hold
+        a fraction or an imaginary part that the op may give.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> grad, x = np.ones(2), np.array([3.0, 7.0])
+    >>> ik.accumulate_grad(grad, x, [0, 0], [0.0, 2.0], "mul")
+    (array([0., 1.]), array([6., 0.]))
+    >>> ik.accumulate_grad(grad, x, [0, 1], [3.0, 2.0], "max")
+    (array([0.5, 1. ]), array([0.5, 0. ]))
+    """
+    calls.check_op(op)
+    source, before = describe_array(grad, "grad"), describe_array(x, "x")
+    parsed = as_index(index, before.shape, source.device, mode, wrap_negative_indices)
+    if needs_grad(grad, x, value):
+        from . import higher_order
+
+        return higher_order.update_grad(grad, x, parsed, value, op)
+    operand = operand_value(value, before.dtype)
+    grad_x, grad_value = gradients.update_grad(source, before, parsed, operand, op)
+    return grad_x.owner, grad_value.owner
+
+
+@untraced
+def index_select_grad(grad: Any, index: Any, shape: Any, axis: int = 0) -> Any:
+    """The gradient of ``index_select(x, index, axis)`` with respect to `x`. Duplicates sum.
+
+    Parameters
+    ----------
+    grad : array
+        The gradient of the result, in the result's shape. Half types sum in float32.
+    index : array_like of int
+        0-d or 1-d. Negative entries count from the end.
+    shape : tuple of int
+        The shape of `x`.
+    axis : int
+
+    Returns
+    -------
+    array
+        Of `grad`'s kind and dtype, on its device.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> ik.index_select_grad(np.ones((2, 3)), [1, -1, 1], (2, 3), axis=1)
+    array([[0., 2., 1.],
+           [0., 2., 1.]])
+    """
+    shape = known_shape(shape)
+    stand_in = describe_array(grad, "grad").restride(shape, (0,) * len(shape))
+    chosen = AxisIndex(stand_in, axis, index)
+    chosen.check_at_most_1d()
+    return getitem_grad(grad, chosen.slices(), shape)

@@ -1,0 +1,130 @@
+"""Build the indices that the familiar spellings hand to the core."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from .._arrays.buffer import Buffer, Ints
+from .._arrays.libraries import describe
+from .._frontend.parse import parse
+from .._frontend.resolve import resolve
+from .._frontend.terms import WHOLE_AXIS, Along, Indices, Mask, Term
+from .._lowering.bounds import DEFAULT
+from .._lowering.problem import Bounds
+from .._lowering.values import expanded
+from .._ops.index import Index, Selection, as_index
+
+
+def selection_of(shape: Ints, index: Index) -> Selection:
+    """Wrap an index that is already parsed. Unlike `prepare`, this checks and copies nothing."""
+    return Selection(shape, None, index, index.bounds)
+
+
+def checked_axis(axis: Any, rank: int) -> int:
+    try:
+        axis = operator.index(axis)
+    except TypeError:
+        raise TypeError(f"an axis must be an integer, got {axis!r}") from None
+    return normalize_axis_index(axis, rank)
+
+
+def index_array(index: Any) -> Buffer:
+    """An index that stands for one array, even if it is a tuple or a number."""
+    array = index if type(index) is Buffer else describe(index)
+    if array is not None:
+        return array
+    if index is None or index is ... or isinstance(index, slice):
+        raise IndexError(f"the index must be an array, got {index!r}")
+    _, _, (array,) = parse([index], describe)
+    return array.restride(array.shape[1:], array.strides[1:])
+
+
+def integer_array(index: Any) -> Buffer:
+    array = index_array(index)
+    if array.dtype.kind not in "iu":
+        raise IndexError(f"the index must be an array of integers, not of {array.dtype}")
+    return array
+
+
+class AxisIndex:
+    """One integer array for one axis of `x`. A `Selection` of just that may stand for it."""
+
+    __slots__ = ("array", "axis", "bounds", "prepared", "shape")
+
+    def __init__(self, x: Buffer, axis: Any, index: Any, bounds: Bounds = DEFAULT) -> None:
+        self.shape = x.shape
+        self.axis = checked_axis(axis, len(x.shape))
+        self.prepared = index if type(index) is Selection else None
+        if self.prepared is None:
+            self.array, self.bounds = integer_array(index), bounds
+            return
+        own = as_index(index, x.shape, x.device, *bounds)
+        if len(own.arrays) == 1:
+            self.array, self.bounds = own.arrays[0], own.bounds
+            if resolve(x.shape, own.terms) == resolve(x.shape, self._terms()):
+                return
+        raise ValueError(f"this Selection is not one integer array on axis {self.axis}")
+
+    def check_at_most_1d(self) -> None:
+        if len(self.array.shape) > 1:
+            raise ValueError(f"the index must be 0-d or 1-d, got shape {self.array.shape}")
+
+    def ensure_1d(self) -> None:
+        """Read a 0-d index as one of length one, as torch does."""
+        if not self.array.shape:
+            self.array, self.prepared = expanded(self.array, (1,)), None
+
+    def slices(self) -> Selection:
+        """``x[:, ..., :, index]``."""
+        return self.prepared or self._selection(self._terms())
+
+    def elements(self, extents: Ints) -> Selection:
+        """The index on its axis, and a count up to each of `extents` on every other."""
+        rank = len(self.shape)
+        if len(self.array.shape) != rank:
+            raise ValueError(
+                "the index and the array must have the same number of dimensions, "
+                f"got shapes {self.array.shape} and {self.shape}"
+            )
+        terms: list[Term] = [Along(n, rank - 1 - axis) for axis, n in enumerate(extents)]
+        terms[self.axis] = Indices(self.array.shape)
+        return self._selection(tuple(terms))
+
+    def _terms(self) -> tuple[Term, ...]:
+        return (WHOLE_AXIS,) * self.axis + (Indices(self.array.shape),)
+
+    def _selection(self, terms: tuple[Term, ...]) -> Selection:
+        return selection_of(self.shape, Index(terms, [], [self.array], self.bounds))
+
+
+def coordinates(shape: Ints, indices: Buffer) -> Selection:
+    """One index array for each place along the last axis of `indices`."""
+    *points, depth = indices.shape
+    columns = [
+        indices.restride(tuple(points), indices.strides[:-1], k * indices.strides[-1])
+        for k in range(depth)
+    ]
+    return selection_of(shape, Index((Indices(tuple(points)),) * depth, [], columns, DEFAULT))
+
+
+def mask_array(mask: Any, x: Buffer) -> Buffer:
+    """A boolean array. A `Selection` of one mask of `x`'s shape may stand for it."""
+    if type(mask) is Selection:
+        own = as_index(mask, x.shape, x.device)
+        if own.terms != (Mask(x.shape, None),):
+            raise ValueError(f"this Selection is not one mask of shape {x.shape}")
+        return own.arrays[0]
+    array = index_array(mask)
+    if array.dtype != bool:
+        raise TypeError(f"the mask must be boolean, not {array.dtype}")
+    return array
+
+
+def broadcast_mask(shape: Ints, mask: Buffer) -> Selection:
+    if mask.shape != shape:
+        if np.broadcast_shapes(mask.shape, shape) != shape:
+            raise ValueError(f"a mask of shape {mask.shape} does not broadcast to shape {shape}")
+        mask = expanded(mask, shape)
+    return selection_of(shape, Index((Mask(shape, None),), [], [mask], DEFAULT))

@@ -1,0 +1,245 @@
+"""NumPy's, Paddle's and TensorFlow's names for common indices."""
+
+from typing import Any
+
+import numpy as np
+
+from .._arrays.libraries import describe_array
+from .._lowering.bounds import as_bounds
+from .._lowering.problem import REDUCTIONS
+from .._ops import calls
+from .._ops.index import Selection
+from .._ops.move import copy_of
+from .copies import contiguous, flattened
+from .core import accumulate, getitem, setitem
+from .indices import AxisIndex, coordinates, index_array, integer_array
+from .tracking import untraced
+
+_TAKE_MODES = ("raise", "wrap", "clip")
+
+
+@untraced
+def index_select(x: Any, index: Any, axis: int = 0) -> Any:
+    """Pick slices of `x` along one axis.
+
+    Parameters
+    ----------
+    x : array
+    index : array_like of int
+        1-d, or 0-d to drop the axis. Negative entries count from the end.
+    axis : int
+
+    Returns
+    -------
+    array
+        A copy, of `x`'s kind.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> ik.index_select(np.arange(6).reshape(2, 3), [-1, 0], axis=1)
+    array([[2, 0],
+           [5, 3]])
+    """
+    chosen = AxisIndex(describe_array(x, "x"), axis, index)
+    chosen.check_at_most_1d()
+    return getitem(x, chosen.slices())
+
+
+@untraced
+def take(
+    x: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise"
+) -> Any:
+    """Pick elements, or slices along one axis, as `numpy.take` does.
+
+    Parameters
+    ----------
+    x : array
+    indices : array_like of int
+        Of any shape. Booleans count as 0 and 1.
+    axis : int, optional
+        By default `x` is flattened in C order, which copies it if it is not contiguous.
+    out : array, optional
+        Where to put the result.
+    mode : {"raise", "wrap", "clip"}
+        What an out-of-range index does. "clip" sends every negative index to 0.
+
+    Returns
+    -------
+    array
+        A copy, of `x`'s kind; or `out`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> ik.take(np.array([[10, 11], [12, 13]]), [-1, 2, 9], mode="clip")
+    array([10, 12, 13])
+    """
+    if mode not in _TAKE_MODES:
+        raise ValueError(f"mode must be one of {', '.join(map(repr, _TAKE_MODES))}; got {mode!r}")
+    source = describe_array(x, "x")
+    if axis is None or not source.shape:
+        x, axis = flattened(x), 0 if axis is None else axis
+        source = describe_array(x, "x")
+    bounds = as_bounds(mode, mode != "clip")
+    selection = AxisIndex(source, axis, _as_integers(indices), bounds).slices()
+    if out is not None:
+        destination = describe_array(out, "out")
+        # NumPy casts the result into an `out` of a narrower dtype, and into no other.
+        if destination.dtype != source.dtype and np.can_cast(destination.dtype, source.dtype):
+            result = getitem(x, selection, out=source.empty(destination.shape).owner)
+            return setitem(out, ..., result)
+    return getitem(x, selection, out=out)
+
+
+def _as_integers(indices: Any) -> Any:
+    if type(indices) is Selection:
+        return indices
+    array = index_array(indices)
+    if array.dtype.kind not in "iub":
+        raise TypeError(f"indices must be integers, not {array.dtype}")
+    return copy_of(array, np.dtype("u1")) if array.dtype == bool else array
+
+
+@untraced
+def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Any:
+    """Pick from each line of `x` along an axis, as `numpy.take_along_axis` does.
+
+    Parameters
+    ----------
+    x : array
+    indices : array_like of int
+        With as many dimensions as `x`. Off the axis, the two broadcast against each other.
+    axis : int or None
+        `None` flattens `x` in C order.
+
+    Returns
+    -------
+    array
+        A copy, of `x`'s kind.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> x = np.array([[3, 1, 2], [9, 8, 7]])
+    >>> ik.take_along_axis(x, np.argsort(x))
+    array([[1, 2, 3],
+           [7, 8, 9]])
+    """
+    if axis is None:
+        x, axis = flattened(x), 0
+    source = describe_array(x, "x")
+    return getitem(x, AxisIndex(source, axis, indices).elements(source.shape))
+
+
+@untraced
+def put_along_axis(x: Any, indices: Any, values: Any, axis: int | None) -> None:
+    """Write into each line of `x` along an axis, as `numpy.put_along_axis` does.
+
+    Parameters
+    ----------
+    x : array
+        Changed in place.
+    indices : array_like of int
+        With as many dimensions as `x`. Off the axis, the two broadcast against each other.
+        The last duplicate wins.
+    values : array_like
+        Broadcast to the selection.
+    axis : int or None
+        `None` counts the elements of `x` in C order.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> x = np.array([[3, 1, 2], [7, 8, 9]])
+    >>> ik.put_along_axis(x, x.argmax(axis=1, keepdims=True), 0, axis=1)
+    >>> x
+    array([[0, 1, 2],
+           [7, 8, 0]])
+    """
+    source = describe_array(x, "x")
+    if axis is not None or len(source.shape) == 1:
+        chosen = AxisIndex(source, 0 if axis is None else axis, indices)
+        setitem(x, chosen.elements(source.shape), values)
+        return
+    packed = contiguous(x)
+    put_along_axis(flattened(packed), indices, values, 0)
+    if packed is not x:
+        setitem(x, ..., packed)
+
+
+@untraced
+def gather_nd(x: Any, indices: Any) -> Any:
+    """Pick elements or slices by their coordinates.
+
+    Parameters
+    ----------
+    x : array
+    indices : array_like of int
+        Its last axis holds coordinates on the leading axes of `x`.
+
+    Returns
+    -------
+    array
+        A copy of shape ``indices.shape[:-1] + x.shape[indices.shape[-1]:]``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> ik.gather_nd(np.arange(6).reshape(2, 3), [[1, 2], [0, 1]])
+    array([5, 1])
+    """
+    return getitem(*_by_coordinates(x, indices))
+
+
+@untraced
+def scatter_nd(x: Any, indices: Any, value: Any, op: str = "set") -> Any:
+    """Write to elements or slices by their coordinates.
+
+    Parameters
+    ----------
+    x : array
+        Changed in place.
+    indices : array_like of int
+        Its last axis holds coordinates on the leading axes of `x`.
+    value : array_like
+        Broadcast to the shape that `gather_nd` would give.
+    op : {"set", "add", "mul", "min", "max"}
+        As `setitem`, or as `accumulate` with that op.
+
+    Returns
+    -------
+    array
+        `x` itself.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import indexkit as ik
+    >>> ik.scatter_nd(np.zeros((2, 2), int), [[0, 1], [1, 0], [0, 1]], [1, 2, 4], "add")
+    array([[0, 5],
+           [2, 0]])
+    """
+    calls.check_op(op, ("set", *REDUCTIONS))
+    if op == "set":
+        setitem(*_by_coordinates(x, indices), value)
+    else:
+        accumulate(*_by_coordinates(x, indices), value, op)
+    return x
+
+
+def _by_coordinates(x: Any, indices: Any) -> tuple[Any, Any]:
+    """An array and an index for it."""
+    if type(indices) is Selection:
+        return x, indices
+    points = integer_array(indices)
+    if not points.shape:
+        raise ValueError("indices must have a last axis that holds the coordinates, but it is 0-d")
+    if not points.shape[-1]:  # with no coordinates, each point names all of x
+        return getitem(x, None), np.broadcast_to(0, points.shape[:-1])
+    return x, coordinates(describe_array(x, "x").shape, points)
