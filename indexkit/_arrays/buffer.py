@@ -34,6 +34,16 @@ class Library(Protocol):
         """The buffer's elements on the host. For errors and plans, never for a fast path."""
 
 
+class DeviceLibrary(Library, Protocol):
+    """What a library with CUDA arrays provides as well."""
+
+    # Whether two of its arrays on one device can have different streams.
+    STREAM_PER_ARRAY: bool
+
+    def stream(self, buffer: "Buffer") -> int | None:
+        """The handle of the stream that work on this array goes to; `None` if it has none."""
+
+
 class Buffer:
     """An address, a shape and byte strides. `owner` is the array that keeps the memory alive.
 

@@ -6,11 +6,19 @@ from typing import Any, cast
 
 import numpy as np
 
+from . import borrowed, driver
 from . import numpy as host
 from .buffer import Buffer, Library
 
 # (module that defines the class, the class, our module for it)
-_KNOWN = (("torch", "Tensor", "torch"),)
+_KNOWN = (
+    ("torch", "Tensor", "torch"),
+    ("cupy", "ndarray", "cupy"),
+    ("numba.cuda.cudadrv.devicearray", "DeviceNDArray", "numba"),
+    ("numba.cuda.cudadrv.devicearray", "FakeCUDAArray", "simulator"),
+)
+# Common arguments that need no search.
+_NOT_ARRAYS = frozenset([bool, int, float, complex, list, tuple])
 
 _libraries: dict[type, Library] = {np.ndarray: cast(Library, host)}
 
@@ -20,14 +28,20 @@ def describe(array: Any) -> Buffer | None:
     library = _libraries.get(type(array))
     if library is not None:
         return library.describe(array)
+    if type(array) in _NOT_ARRAYS:
+        return None
     if isinstance(array, np.ndarray):
         if isinstance(array, np.ma.MaskedArray):
             raise TypeError("masked arrays are not supported; pass `.data` or `.filled()`")
         return host.describe(np.asarray(array))
     for module, name, ours in _KNOWN:
         if isinstance(array, getattr(sys.modules.get(module), name, ())):
+            if ours != "torch":
+                driver.require_extra()
             _libraries[type(array)] = cast(Library, import_module(f".{ours}", __package__))
             return describe(array)
+    if borrowed.lends(array):
+        return borrowed.describe(array)
     if hasattr(array, "__dlpack__"):
         return _borrow(array)
     return None

@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 
+from . import driver
 from . import numpy as host
 from .buffer import HOST, Buffer, Ints, Library
 from .dtypes import is_placeholder, name_of, placeholder
@@ -18,6 +19,8 @@ _LIBRARY = cast(Library, sys.modules[__name__])
 
 # From this size NumPy asks for huge pages too. Faulting in small ones costs more than the gather.
 _HUGE_PAGES_FROM = 4 << 20
+
+STREAM_PER_ARRAY = False
 
 
 @cache
@@ -61,13 +64,18 @@ def describe(tensor: torch.Tensor) -> Buffer:
 def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
     size = math.prod(shape) * dtype.itemsize
     try:
-        tensor = torch.empty(shape, dtype=torch_dtype(dtype), device=like.device)
+        tensor = torch.empty(shape, dtype=torch_dtype(dtype), device=_device(like.device))
     except RuntimeError as error:
         raise MemoryError(f"unable to allocate {size} bytes for shape {shape}") from error
     if size >= _HUGE_PAGES_FROM and like.device == HOST and sys.platform == "linux":
         first_page = tensor.data_ptr() & -mmap.PAGESIZE
         _libc().madvise(ctypes.c_void_p(first_page), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
     return describe(tensor)
+
+
+@cache
+def _device(name: str) -> torch.device:
+    return torch.device(name)
 
 
 @cache
@@ -93,14 +101,18 @@ def mark_written(tensor: torch.Tensor, buffer: Buffer) -> None:
 
 
 def upload(array: np.ndarray, like: Buffer) -> Buffer:
-    return describe(_from_host(array).to(like.device))
+    if like.device == HOST:
+        return describe(_from_host(array))
+    return driver.upload(array.astype(array.dtype.newbyteorder("="), copy=False), like)
 
 
 def download(buffer: Buffer) -> np.ndarray:
-    if buffer.device == HOST:
-        return host.download(buffer)
-    tensor = _as_tensor(buffer)
-    return host.download(describe(tensor.cpu()))
+    return host.download(buffer) if buffer.device == HOST else driver.download(buffer)
+
+
+def stream(buffer: Buffer) -> int:
+    # `torch.cuda.current_stream` builds an object, and takes as long as a launch.
+    return torch._C._cuda_getCurrentRawStream(_device(buffer.device).index) or driver.LEGACY_STREAM
 
 
 def convert(buffer: Buffer, dtype: np.dtype) -> Buffer:

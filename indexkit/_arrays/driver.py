@@ -1,0 +1,161 @@
+"""The few CUDA driver calls that array libraries and the engine share."""
+
+import contextlib
+import functools
+import importlib.util
+import threading
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, cast
+
+import numpy as np
+
+from . import numpy as host
+from .buffer import Buffer, DeviceLibrary, byte_span
+
+# The handles of the default streams, as the driver and the CUDA array interface number them.
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+OUT_OF_MEMORY = 2  # an error code
+
+# (event, arrays that kernels use until it has happened)
+_kept: deque[tuple[Any, object]] = deque()
+_keeping = threading.Lock()
+
+
+def require_extra() -> None:
+    if importlib.util.find_spec("numba_cuda") is None:
+        raise ImportError(
+            'CUDA arrays need numba-cuda: run `pip install "indexkit[cu12]"` for CUDA 12, '
+            'or `pip install "indexkit[cu13]"` for CUDA 13'
+        )
+
+
+@functools.cache
+def _api() -> Any:
+    require_extra()
+    from cuda.bindings import driver
+
+    _checked(driver.cuInit(0))
+    return driver
+
+
+def _checked(outcome: tuple[Any, ...]) -> Any:
+    if outcome[0]:
+        raise RuntimeError(f"the CUDA driver reported {outcome[0].name}")
+    return outcome[-1]
+
+
+def attribute(name: str, device: int) -> int:
+    which = getattr(_api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return _checked(_api().cuDeviceGetAttribute(which, _checked(_api().cuDeviceGet(device))))
+
+
+@functools.cache
+def primary_context(device: int) -> int:
+    """The context that every array library uses. It is retained for good."""
+    return int(_checked(_api().cuDevicePrimaryCtxRetain(_checked(_api().cuDeviceGet(device)))))
+
+
+def enter(context: int) -> bool:
+    """Make a context current, and give what `leave` needs to put the caller's back."""
+    if int(_checked(_api().cuCtxGetCurrent())) == context:
+        return False
+    _checked(_api().cuCtxPushCurrent(context))
+    return True
+
+
+def leave(pushed: bool) -> None:
+    if pushed:
+        _checked(_api().cuCtxPopCurrent())
+
+
+@contextlib.contextmanager
+def on_device(device: str) -> Iterator[None]:
+    pushed = enter(primary_context(int(device.removeprefix("cuda:"))))
+    try:
+        yield
+    finally:
+        leave(pushed)
+
+
+def device_of(address: int) -> str:
+    """The device that holds an address. An empty array has none, and gets the current device."""
+    api = _api()
+    if address:
+        ordinal = api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return f"cuda:{int(_checked(api.cuPointerGetAttribute(ordinal, address)))}"
+    has_context = int(_checked(api.cuCtxGetCurrent()))
+    return f"cuda:{int(_checked(api.cuCtxGetDevice())) if has_context else 0}"
+
+
+def stream_of(buffer: Buffer) -> int:
+    return cast(DeviceLibrary, buffer.library).stream(buffer) or LEGACY_STREAM
+
+
+def synchronize(stream: int) -> None:
+    _checked(_api().cuStreamSynchronize(stream))
+
+
+def is_capturing(stream: int) -> bool:
+    """Whether the stream's work goes into a CUDA graph. The default stream's never does."""
+    return stream > LEGACY_STREAM and bool(_checked(_api().cuStreamIsCapturing(stream)))
+
+
+def _event_on(stream: int) -> Any:
+    event = _checked(_api().cuEventCreate(int(_api().CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+    _checked(_api().cuEventRecord(event, stream))
+    return event
+
+
+def follow(stream: int, leader: int) -> None:
+    """Make a stream's later work wait for what another has been given so far."""
+    event = _event_on(leader)
+    _checked(_api().cuStreamWaitEvent(stream, event, 0))
+    _checked(_api().cuEventDestroy(event))
+
+
+def keep_until_done(arrays: list[Any], stream: int) -> None:
+    """Hold arrays until the stream's work so far is over, and a later call finds that out."""
+    with _keeping:
+        while _kept and not _api().cuEventQuery(_kept[0][0])[0]:
+            _checked(_api().cuEventDestroy(_kept.popleft()[0]))
+        if arrays:
+            _kept.append((_event_on(stream), arrays))
+
+
+def pinned_word() -> int:
+    """Eight bytes of host memory, never freed, that kernels can reach at the same address."""
+    flags = _api().CU_MEMHOSTALLOC_PORTABLE | _api().CU_MEMHOSTALLOC_DEVICEMAP
+    return int(_checked(_api().cuMemHostAlloc(8, flags)))
+
+
+def upload(array: np.ndarray, like: Buffer) -> Buffer:
+    """Copy a host array into a new one from `like`'s library, in order on its stream."""
+    # A fresh copy is pageable, so the driver has taken its bytes by the time the call returns.
+    source = np.array(array, order="C")
+    if source.dtype.isnative:
+        result = like.empty(source.shape, source.dtype)
+    else:  # which not every library allocates
+        memory = like.empty((source.nbytes,), np.dtype(np.uint8))
+        result = memory.restride(source.shape, source.strides, dtype=source.dtype)
+    if source.nbytes:
+        stream = stream_of(like)
+        with on_device(like.device):
+            if is_capturing(stream):
+                raise RuntimeError("a CUDA graph cannot capture host arrays; move them first")
+            at = host.address_of(source)
+            _checked(_api().cuMemcpyHtoDAsync(result.address, at, source.nbytes, stream))
+    return result
+
+
+def download(buffer: Buffer) -> np.ndarray:
+    """Copy all the bytes that a buffer spans, and lay its strides over them."""
+    low, high = byte_span(buffer.shape, buffer.strides, buffer.dtype.itemsize)
+    memory = host.describe(np.empty(high - low, np.uint8))
+    if high > low:
+        stream = stream_of(buffer)
+        with on_device(buffer.device):
+            at = buffer.address + low
+            _checked(_api().cuMemcpyDtoHAsync(memory.address, at, high - low, stream))
+            synchronize(stream)
+    return host.download(memory.restride(buffer.shape, buffer.strides, -low, buffer.dtype))

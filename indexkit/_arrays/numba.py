@@ -1,0 +1,73 @@
+"""Numba's device arrays."""
+
+import sys
+from typing import Any, cast
+
+import numpy as np
+from numba import cuda
+
+from . import driver
+from . import numpy as host
+from .buffer import Buffer, Ints, Library
+from .driver import LEGACY_STREAM, download, upload
+
+__all__ = ["download", "upload"]
+
+_LIBRARY = cast(Library, sys.modules[__name__])
+
+STREAM_PER_ARRAY = True
+
+
+def describe(array: Any) -> Buffer:
+    address = array.__cuda_array_interface__["data"][0]
+    return _described(array, address, driver.device_of(address))
+
+
+def _described(array: Any, address: int, device: str) -> Buffer:
+    shape, strides = tuple(map(int, array.shape)), tuple(map(int, array.strides))
+    return Buffer(address, shape, strides, array.dtype, device, array, _LIBRARY)
+
+
+def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
+    """The result is bound to `like`'s stream. `like` may be of another library."""
+    with driver.on_device(like.device):
+        if like.library is _LIBRARY:
+            bound = like.owner.stream
+        else:
+            handle = driver.stream_of(like)
+            bound = 0 if handle == LEGACY_STREAM else cuda.external_stream(handle)
+        try:
+            array = cuda.device_array(shape, dtype, stream=bound)
+        except cuda.cudadrv.driver.CudaAPIError as error:
+            if error.code != driver.OUT_OF_MEMORY:
+                raise
+            raise MemoryError(f"unable to allocate an array of shape {shape}") from error
+    return _described(array, array.__cuda_array_interface__["data"][0], like.device)
+
+
+def view(array: Any, buffer: Buffer, index: tuple[Any, ...]) -> Any:
+    # Numba's own slicing has no new axes. NumPy works out the layout, and touches no element.
+    layout = host.download(buffer)[index]
+    if not layout.size or min(layout.strides, default=0) < 0:
+        return None  # Numba cannot copy an array with negative strides
+    interface = {
+        "version": 3,
+        "data": (host.address_of(layout), False),
+        "shape": layout.shape,
+        "strides": layout.strides,
+        "typestr": buffer.dtype,
+    }
+    with driver.on_device(buffer.device):
+        return cuda.from_cuda_array_interface(interface, owner=array).bind(array.stream)
+
+
+def check_writable(array: Any) -> None:
+    """Numba has no read-only device arrays."""
+
+
+def mark_written(array: Any, buffer: Buffer) -> None:
+    """Numba keeps no record of writes."""
+
+
+def stream(buffer: Buffer) -> int:
+    return int(buffer.owner.stream) or LEGACY_STREAM

@@ -1,0 +1,43 @@
+"""The device arrays of Numba's CUDA simulator, each of which wraps a NumPy array."""
+
+import sys
+from typing import Any, cast
+
+import numpy as np
+from numba.cuda.cudadrv.devicearray import FakeCUDAArray
+
+from . import numpy as host
+from .buffer import Buffer, Ints, Library
+from .numpy import download, mark_written
+
+__all__ = ["download", "mark_written"]
+
+_LIBRARY = cast(Library, sys.modules[__name__])
+
+STREAM_PER_ARRAY = False
+
+
+def describe(array: Any) -> Buffer:
+    held = array._ary
+    address = host.address_of(held)
+    return Buffer(address, held.shape, held.strides, held.dtype, "cuda:0", array, _LIBRARY)
+
+
+def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
+    return describe(FakeCUDAArray(np.empty(shape, dtype)))
+
+
+def view(array: Any, buffer: Buffer, index: tuple[Any, ...]) -> Any:
+    return FakeCUDAArray(array._ary[index])
+
+
+def check_writable(array: Any) -> None:
+    host.check_writable(array._ary)
+
+
+def upload(array: np.ndarray, like: Buffer) -> Buffer:
+    return describe(FakeCUDAArray(array.copy()))
+
+
+def stream(buffer: Buffer) -> None:
+    """A simulated launch is over when it returns."""
