@@ -1,0 +1,62 @@
+"""The CUDA `Engine`."""
+
+import ctypes
+
+import numpy as np
+
+from .._arrays.buffer import HOST, Buffer
+from .._lowering.problem import LOCATE, Groups, Operands, Problem, Tally
+from . import mask
+from .group import find_runs, length_reporter, number_dtype
+from .launch import Queue
+from .schedule import schedule
+from .step import WORD_BYTES
+
+__all__ = ["count", "group", "run"]
+
+_LOW_BITS = WORD_BYTES - 1
+
+
+def run(problem: Problem, operands: Operands) -> bool:
+    x, address, dense, arrays, _, _ = operands
+    indices = tuple([array.address for array in arrays])
+    index_bits = 0
+    for index in indices:
+        index_bits |= index & 7
+    if problem.op == LOCATE:
+        address = 0
+    constant = dense.device == HOST
+    dense_bits = 0 if constant else dense.address & _LOW_BITS
+    with Queue(x, (dense, *arrays)) as queue:
+        capability = queue.card.capability
+        step, launch = schedule(
+            problem, address & _LOW_BITS, dense_bits, index_bits, constant, capability
+        )
+        if not constant:
+            return launch(queue, address, (dense.address,), indices, operands)
+        element = ctypes.string_at(dense.address, problem.dense_dtype.itemsize)
+        if step.v.size % len(element) == 0:
+            return launch(queue, address, step.v.splat(element), indices, operands)
+    # An element that takes several words has to be read from device memory.
+    uploaded = x.library.upload(np.frombuffer(element, np.uint8), x)
+    return run(problem, operands._replace(dense=uploaded))
+
+
+def count(problem: Problem, operands: Operands) -> Tally:
+    with Queue(operands.x, operands.indices) as queue:
+        return mask.count(queue, problem, operands.indices[0].address)
+
+
+def group(keys: Buffer, size: int, ranks: bool = False) -> Groups:
+    """This waits for the device, to learn the number of groups."""
+    entries = keys.shape[0]
+    dtype = number_dtype(keys.dtype, entries, size)
+    numbers = keys.empty((entries,), dtype) if ranks else None
+    if not entries:
+        nothing = keys.empty((0,), dtype)
+        return Groups(0, nothing, keys.library.upload(np.zeros(1, dtype), keys), nothing, numbers)
+    with Queue(keys) as queue:
+        runs = find_runs(queue, keys, size, True, numbers)
+        summary = runs.summary.address
+        length = queue.ask(lambda at: queue.launch(length_reporter(), 1, summary, at, threads=1))
+    return Groups(length, runs.keys, runs.starts, runs.order, numbers)

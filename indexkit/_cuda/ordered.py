@@ -1,0 +1,164 @@
+"""Writes whose entries may collide: group them by destination, then apply each group in order."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays.buffer import c_strides
+from .._lowering.problem import WRITES_BOTH, Loop, Problem
+from .address import Table, fuse, indexed_nest, plain_nest, points_of
+from .direct import Direct
+from .fold import Folding, last_writer, long_folder, short_folder
+from .group import LONG_RUN, Runs, find_runs, number_dtype
+from .intrinsics import BLOCK
+from .launch import MAX_BLOCKS, blocks_for
+from .numbers import Number
+from .step import OVERWRITES, Step, offset_step, words_per_thread
+
+# With this many words in its slices, one long run already has threads enough to fill a card.
+_WIDE_SLICES = 2**15
+# A block of a long run takes columns that fill a sector of memory: fewer would waste its loads,
+# and more would shorten the stretch that it stages.
+_SECTOR_BYTES = 32
+_MAX_COLUMNS = 8
+# Blocks for long runs on each multiprocessor. More than fit at once even out their loads.
+_LONG_BLOCKS = 16
+
+
+class Keys(NamedTuple):
+    """A numbering of the destinations."""
+
+    # For each index array and then each entry loop, what one step adds to the key.
+    weights: list[int]
+    first: int
+    # From a key back to an offset in x.
+    loops: list[Loop]
+    offset: int
+
+
+def _reach(problem: Problem) -> list[tuple[int, int]]:
+    """The (extent, stride in x) of each index array's axis, then of each entry loop."""
+    axes = [(size, stride * (size > 1)) for _, size, stride in problem.axes]
+    return axes + [(loop.extent, loop.indexed) for loop in problem.entries]
+
+
+def overlaps_partly(problem: Problem) -> bool:
+    """Whether two different destinations might share some bytes."""
+    return 0 < math.gcd(*[step for _, step in _reach(problem)]) < problem.indexed_dtype.itemsize
+
+
+def number_destinations(problem: Problem) -> Keys:
+    reach = _reach(problem)
+    if problem.aliased:
+        # Only the offset tells whether two entries collide.
+        unit = math.gcd(*[step for _, step in reach]) or 1
+        low = sum(min(0, (extent - 1) * step) for extent, step in reach)
+        span = sum((extent - 1) * abs(step) for extent, step in reach)
+        loops = [Loop(span // unit + 1, unit, 0)]
+        return Keys([step // unit for _, step in reach], -low // unit, fuse(loops), low)
+    # In memory order, so that neighbouring runs write to neighbouring bytes.
+    moving = sorted(
+        [k for k, (_, step) in enumerate(reach) if step], key=lambda k: -abs(reach[k][1])
+    )
+    weights = dict(zip(moving, c_strides(tuple([reach[k][0] for k in moving]), 1), strict=True))
+    loops = fuse([Loop(*reach[k], 0) for k in moving])
+    return Keys([weights.get(k, 0) for k in range(len(reach))], 0, loops, 0)
+
+
+class Grouper:
+    """Works out each entry's key, and groups them. This checks the bounds too."""
+
+    def __init__(self, problem: Problem, keys: Keys, index_bits: int) -> None:
+        self.size, self.count, self.first = (
+            points_of(keys.loops),
+            points_of(problem.entries),
+            keys.first,
+        )
+        self.dtype = number_dtype(np.dtype(np.int32), self.count, self.size)
+        weights = iter(keys.weights)
+        axes = [axis._replace(stride=next(weights)) for axis in problem.axes]
+        places = c_strides(tuple([loop.extent for loop in problem.entries]), self.dtype.itemsize)
+        loops = [
+            Loop(loop.extent, weight, place, loop.index)
+            for loop, weight, place in zip(problem.entries, weights, places, strict=True)
+        ]
+        self.mode = problem.bounds.mode if axes else "clip"
+        nest = indexed_nest(fuse(loops), axes, self.mode, problem.bounds.wrap_negative, index_bits)
+        self.locator = Direct(offset_step(Number.of(self.dtype)), nest, marks_dropped=True)
+        # Problems that agree in this have the same runs.
+        self.identity = Runs, nest, self.first, self.size
+
+    def runs(self, queue: Any, indices: Table, memo: dict[Any, Any] | None) -> Runs | None:
+        """`None` if mode "raise" met a bad index."""
+        # Each stream groups for itself, so none reads what another has yet to finish.
+        name = self.identity, queue.order
+        if memo is not None and name in memo:
+            return memo[name]
+        found: list[Runs] = []
+
+        def enqueue(flag: int) -> None:
+            keys = queue.like.empty((self.count,), self.dtype)
+            self.locator.launch(queue, self.first, (keys.address,), indices, flag)
+            found.append(find_runs(queue, keys, self.size, self.mode in ("drop", "raise")))
+
+        if self.mode != "raise":
+            enqueue(0)
+        elif queue.ask(enqueue):
+            return None
+        # What is captured has not run, and may never.
+        if memo is not None and not queue.is_capturing():
+            return memo.setdefault(name, found[0])
+        return found[0]
+
+
+class Ordered:
+    def __init__(
+        self, problem: Problem, step: Step, slices: Sequence[Loop], index_bits: int
+    ) -> None:
+        destinations = number_destinations(problem)
+        self.grouper = grouper = Grouper(problem, destinations, index_bits)
+        self.offset = destinations.offset
+        keys = plain_nest(destinations.loops)
+        entries = plain_nest(fuse([Loop(loop.extent, 0, loop.dense) for loop in problem.entries]))
+
+        # The loop over runs goes where its stride in x puts it.
+        nearest = min([abs(loop.indexed) for loop in destinations.loops], default=math.inf)
+        outer = [loop for loop in slices if abs(loop.indexed) > nearest]
+        inner = [loop for loop in slices if abs(loop.indexed) <= nearest]
+        each_run = Loop(min(grouper.count, grouper.size), 0, 0, (1,))
+        points = plain_nest([*outer, each_run, *inner], columns=1)
+        folding = Folding(step, points.walk, keys.walk, entries.walk, grouper.dtype.itemsize)
+        tables = points.table, keys.table, entries.table, points.points
+
+        # (kernel, blocks or None for enough to fill the card, the arguments after the runs)
+        self.launches: list[tuple[Any, int | None, tuple[Any, ...]]]
+        if step.op in OVERWRITES:
+            blocks = blocks_for(points.points, words_per_thread(step) * BLOCK)
+            self.launches = [(last_writer(folding), min(blocks, MAX_BLOCKS), tables)]
+            return
+        words = plain_nest(slices)
+        stages = (
+            grouper.count > LONG_RUN and words.points < _WIDE_SLICES and step.op not in WRITES_BOTH
+        )
+        longest = LONG_RUN if stages else grouper.count
+        blocks = min(blocks_for(points.points), MAX_BLOCKS)
+        self.launches = [(short_folder(folding), blocks, (*tables, longest))]
+        if stages:
+            columns = min(_SECTOR_BYTES // step.v.size, _MAX_COLUMNS, words.points)
+            arguments = words.table, *tables[1:3], words.points, (columns - 1).bit_length()
+            self.launches.append(
+                (long_folder(folding._replace(points=words.walk)), None, arguments)
+            )
+
+    def launch(
+        self, queue: Any, x: int, dense: Table, indices: Table, memo: dict[Any, Any] | None
+    ) -> bool:
+        runs = self.grouper.runs(queue, indices, memo)
+        if runs is None:
+            return False
+        for kernel, blocks, arguments in self.launches:
+            blocks = blocks or min(queue.card.processors * _LONG_BLOCKS, MAX_BLOCKS)
+            queue.launch(kernel, blocks, x + self.offset, dense, runs.addresses, *arguments)
+        return True

@@ -1,0 +1,123 @@
+"""Choose the kernels for a problem."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from .._lowering.problem import READS, Loop, Operands, Problem
+from . import atomics
+from .address import Table, points_of
+from .direct import Direct, in_memory_order, nest_of
+from .jit import Capability
+from .mask import choose_sweep, mask_nest
+from .ordered import Ordered, overlaps_partly
+from .step import OVERWRITES, Addresses, Step, choose_step
+
+# Sorting the entries, and then reading each value once, beats atomics where an entry's values
+# outweigh its share of the sort, and all of them together outweigh its launches.
+GROUPED_FROM_ENTRY_BYTES = 128
+GROUPED_FROM_BYTES = 128 << 20
+
+# (queue, address of x, dense side, addresses of the indices, operands) -> no index was refused
+Launcher = Callable[[Any, int, Table, Table, Operands], bool]
+
+
+class Schedule(NamedTuple):
+    step: Step
+    launch: Launcher
+
+
+@lru_cache(maxsize=1024)
+def schedule(
+    problem: Problem, x: int, dense: int, index: int, constant: bool, capability: Capability
+) -> Schedule:
+    """The arguments after the problem are the fields of `Addresses`."""
+    addresses = Addresses(x, dense, index, constant)
+    step, slices = choose_step(problem, addresses)
+    loops = [*problem.entries, *slices]
+    if problem.masked:
+        return Schedule(step, _masked(problem, step, slices))
+    if _needs_no_order(problem, step):
+        return Schedule(step, _direct(problem, step, in_memory_order(problem, loops), index))
+    if problem.aliased and overlaps_partly(problem):
+        return Schedule(step, _direct(problem, step, loops, index, serial=True))
+    if _suits_atomics(problem, step):
+        step, slices = choose_step(problem, addresses, atomics.max_lanes(problem, capability))
+        step = step._replace(atomic=True)
+        loops = in_memory_order(problem, [*problem.entries, *slices])
+        return Schedule(step, _direct(problem, step, loops, index))
+    ordered = Ordered(problem, step, slices, index)
+    return Schedule(step, lambda q, x, v, i, operands: ordered.launch(q, x, v, i, operands.memo))
+
+
+def _needs_no_order(problem: Problem, step: Step) -> bool:
+    if problem.op in READS or not problem.entries:
+        return True
+    if problem.aliased:
+        return False
+    colliding = [loop for loop in problem.entries if not loop.indexed]
+    if problem.op not in OVERWRITES:
+        return not colliding
+    # An element that takes several stores could end up with parts of two values.
+    is_whole = step.x.align >= problem.indexed_dtype.itemsize
+    return (problem.unordered and is_whole) or not any(loop.dense for loop in colliding)
+
+
+def _suits_atomics(problem: Problem, step: Step) -> bool:
+    if not atomics.can_apply(problem) or step.x.align < step.x.number.bits // 8:
+        return False
+    entry_bytes = points_of(problem.slices) * problem.indexed_dtype.itemsize
+    all_bytes = entry_bytes * points_of(problem.entries)
+    return entry_bytes < GROUPED_FROM_ENTRY_BYTES or all_bytes < GROUPED_FROM_BYTES
+
+
+def _masked(problem: Problem, step: Step, slices: list[Loop]) -> Launcher:
+    if not problem.selected_stride:
+        loops = in_memory_order(problem, [*problem.entries, *slices])
+        return _unchecked(Direct(step, mask_nest(loops)))
+    sweep = choose_sweep(problem, step, slices)
+
+    def launch(queue: Any, x: int, dense: Table, mask: Table, operands: Operands) -> bool:
+        assert operands.tally is not None
+        sweep.launch(queue, x, dense, mask, operands.tally)
+        return True
+
+    return launch
+
+
+def _direct(
+    problem: Problem, step: Step, loops: list[Loop], index_bits: int, serial: bool = False
+) -> Launcher:
+    main = Direct(step, nest_of(problem, loops, index_bits, bool(problem.checks)), serial)
+    if main.nest.walk.mode == "raise":
+        return lambda queue, x, v, i, _: not queue.ask(partial(main.launch, queue, x, v, i))
+    if not problem.checks:
+        return _unchecked(main)
+    checks = [_checker(check, index_bits) for check in problem.checks]
+
+    def launch(queue: Any, x: int, dense: Table, indices: Table, _: Operands) -> bool:
+        def enqueue(flag: int) -> None:
+            for check, index in zip(checks, indices, strict=True):
+                check.launch(queue, 0, (0,), (index,), flag)
+
+        # The one wait is for the checks alone. The write runs on after the call has returned.
+        if queue.ask(enqueue):
+            return False
+        main.launch(queue, x, dense, indices)
+        return True
+
+    return launch
+
+
+def _checker(check: Problem, index_bits: int) -> Direct:
+    step, _ = choose_step(check, Addresses(0, 0, index_bits, False))
+    loops = sorted(check.entries, key=lambda loop: -abs(loop.index[0]))
+    return Direct(step, nest_of(check, loops, index_bits, checked=False))
+
+
+def _unchecked(main: Direct) -> Launcher:
+    def launch(queue: Any, x: int, dense: Table, indices: Table, _: Operands) -> bool:
+        main.launch(queue, x, dense, indices)
+        return True
+
+    return launch

@@ -1,0 +1,139 @@
+"""The libraries that `--device cuda` and `--device simulator` run the tests on."""
+
+import functools
+import importlib.util
+import os
+import sys
+
+import numpy as np
+import pytest
+
+from indexkit._arrays.buffer import byte_span
+
+from .libraries import NumPy, Torch
+
+
+def _memory_of(array):
+    """A copy of the bytes that an array spans, as aligned as they were, and its offset in them."""
+    low, high = byte_span(array.shape, array.strides, array.itemsize)
+    padding = (array.ctypes.data + low) % 16
+    memory = np.zeros(padding + high - low + 1, np.uint8)
+    np.ndarray(array.shape, array.dtype, memory, padding - low, array.strides)[...] = array
+    return memory, padding - low
+
+
+class Simulator(NumPy):
+    name = "simulator"
+    is_slow = True
+
+    def put(self, array):
+        from numba.cuda.cudadrv.devicearray import FakeCUDAArray
+
+        return FakeCUDAArray(array)
+
+    def get(self, array):
+        return array._ary
+
+
+class TorchCuda(Torch):
+    name = "torch-cuda"
+    device = "cuda"
+
+    def put(self, array):
+        import torch
+
+        size = array.itemsize
+        if not array.flags.aligned or any(step < 0 or step % size for step in array.strides):
+            array = array.copy()
+        memory, offset = _memory_of(array)
+        dtype = getattr(torch, array.dtype.name)
+        flat = torch.from_numpy(np.append(memory, np.zeros(-memory.size % 16, "u1"))).cuda()
+        strides = [step // size for step in array.strides]
+        return flat.view(dtype).as_strided(array.shape, strides, offset // size)
+
+
+class CuPy(Torch):
+    name = "cupy"
+
+    def put(self, array):
+        import cupy
+
+        if not array.flags.aligned or any(step % array.itemsize for step in array.strides):
+            array = array.copy()
+        memory, offset = _memory_of(array)
+        return cupy.ndarray(
+            array.shape, array.dtype, cupy.asarray(memory).data + offset, array.strides
+        )
+
+    def get(self, array):
+        import cupy
+
+        assert type(array) is cupy.ndarray
+        return array.get()
+
+
+class NumbaCuda(NumPy):
+    """These arrays can have any dtype and layout, though Numba itself handles few of them."""
+
+    name = "numba"
+
+    def put(self, array):
+        from numba import cuda
+
+        memory, offset = _memory_of(array)
+        owner = cuda.to_device(memory)
+        kind = cuda.devicearray.DeviceNDArray
+        result = kind(
+            array.shape, (0,) * array.ndim, array.dtype, gpu_data=owner.gpu_data.view(offset)
+        )
+        result.strides = array.strides
+        return result
+
+    def get(self, array):
+        from numba import cuda
+
+        assert type(array) is cuda.devicearray.DeviceNDArray
+        low, high = byte_span(array.shape, array.strides, array.dtype.itemsize)
+        if low == high:
+            return np.empty(array.shape, array.dtype)
+        address = array.__cuda_array_interface__["data"][0] + low
+        interface = {
+            "version": 3,
+            "data": (address, False),
+            "shape": (high - low,),
+            "typestr": "u1",
+        }
+        memory = cuda.from_cuda_array_interface(interface).copy_to_host()
+        return np.ndarray(array.shape, array.dtype, memory, -low, array.strides)
+
+
+def _start_simulator():
+    if "numba.cuda" not in sys.modules:
+        os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+        import numba
+
+        numba.config.reload_config()
+    from indexkit._cuda.tracing import SIMULATED
+
+    if not SIMULATED:
+        raise pytest.UsageError("numba.cuda is already imported; set NUMBA_ENABLE_CUDASIM=1")
+    from . import sanitizer
+
+    sanitizer.install()
+
+
+@functools.cache
+def device_libraries(device):
+    if device == "simulator":
+        _start_simulator()
+        return [Simulator()]
+    from numba import cuda
+
+    if not cuda.is_available():
+        raise pytest.UsageError("--device cuda needs a card, and none was found")
+    found = [NumbaCuda()]
+    if importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available():
+        found.append(TorchCuda())
+    if importlib.util.find_spec("cupy"):
+        found.append(CuPy())
+    return found
