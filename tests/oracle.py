@@ -12,6 +12,8 @@ import pytest
 
 import indexkit as ik
 
+from .arrays import counting
+
 UFUNCS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 OPS = list(UFUNCS)
 WRITES = ["set", *OPS]
@@ -156,6 +158,15 @@ def hand_over(library, item):
     return item
 
 
+def prepare_for(library, shape, index, **bounds):
+    """A Selection lives where its arrays are, so none may stay on the host."""
+    items = [np.asarray(i) if _is_integer_list(i) else i for i in as_tuple(index)]
+    for k, item in enumerate(items):
+        if type(item) is np.ndarray and not library.supports(item.dtype):
+            items[k] = item.astype(item.dtype.newbyteorder("="))
+    return ik.prepare(shape, hand_over(library, tuple(items)), **bounds)
+
+
 def require(library, *dtypes):
     if not all(map(library.supports, dtypes)):
         pytest.skip(f"{library.name} lacks this dtype")
@@ -173,12 +184,13 @@ def attempt(function, *args, **options):
 def check_get(library, x, index, *, prepared=False, fill_value=0, **bounds):
     """`getitem` gives what NumPy gives, or raises what it raises."""
     want = attempt(expected_get, x, index, fill_value, **bounds)
-    source, index = library.put(x), hand_over(library, index)
+    source = library.put(x)
 
     def call():
         if prepared:
-            return ik.getitem(source, ik.prepare(x.shape, index, **bounds), fill_value=fill_value)
-        return ik.getitem(source, index, fill_value=fill_value, **bounds)
+            selection = prepare_for(library, x.shape, index, **bounds)
+            return ik.getitem(source, selection, fill_value=fill_value)
+        return ik.getitem(source, hand_over(library, index), fill_value=fill_value, **bounds)
 
     if isinstance(want, type):
         with pytest.raises(want):
@@ -192,13 +204,13 @@ def check_write(library, x, index, value, op="set", *, prepared=False, **bounds)
     """A write does what NumPy does, or raises what it raises and changes nothing."""
     before = x.copy()
     want = attempt(expected_write, x, index, value, op, **bounds)
-    target, index, value = library.put(x), hand_over(library, index), hand_over(library, value)
+    target, value = library.put(x), hand_over(library, value)
 
     def call():
         with quiet():
             if prepared:
-                return write(target, ik.prepare(x.shape, index, **bounds), value, op)
-            return write(target, index, value, op, **bounds)
+                return write(target, prepare_for(library, x.shape, index, **bounds), value, op)
+            return write(target, hand_over(library, index), value, op, **bounds)
 
     if isinstance(want, type):
         with pytest.raises(want):
@@ -207,4 +219,14 @@ def check_write(library, x, index, value, op="set", *, prepared=False, **bounds)
     else:
         assert call() is target
         assert_same(library.get(target), want, op)
+    return want
+
+
+def check_all(library, x, index, **options):
+    """Read, assign and add through one index. Returns what NumPy reads, or the error it raises."""
+    want = check_get(library, x, index, **options)
+    shape = () if isinstance(want, type) else want.shape
+    value = (100 + counting(*shape)).astype(x.dtype)
+    check_write(library, x.copy(), index, value, **options)
+    check_write(library, x.copy(), index, value, "add", **options)
     return want
