@@ -16,6 +16,11 @@ _LIBRARY = cast(Library, sys.modules[__name__])
 _DATA_FIELD = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
 
+# From this size malloc always maps new pages. Ends that do not fill a huge page fault in as a
+# thousand small ones, which takes as long as the next 32 MB, so such results are aligned.
+_FRESH_PAGES_FROM = 32 << 20
+_HUGE_PAGE = 2 << 20
+
 
 def address_of(array: np.ndarray) -> int:
     return _word_at(id(array) + _DATA_FIELD).value
@@ -26,7 +31,17 @@ def describe(array: np.ndarray) -> Buffer:
 
 
 def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
-    return describe(np.empty(shape, dtype))
+    return describe(allocate(shape, dtype))
+
+
+def allocate(shape: Ints, dtype: np.dtype) -> np.ndarray:
+    array = np.empty(shape, dtype)
+    size = array.nbytes
+    if size < _FRESH_PAGES_FROM:
+        return array
+    del array
+    whole = np.empty(size + -size % _HUGE_PAGE + _HUGE_PAGE, np.uint8)
+    return np.ndarray(shape, dtype, whole, -address_of(whole) % _HUGE_PAGE)
 
 
 def view(array: Any, buffer: Buffer, index: tuple[Any, ...]) -> np.ndarray:

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .vectors import I8, I32, I64, Vector, call_llvm
+from .vectors import I8, I32, I64, VECTOR_BYTES, Vector, call_llvm
 
 WORD = 8  # bytes in an int64
 
@@ -97,6 +97,13 @@ def below(builder: Any, a: Any, b: Any) -> Any:
     return builder.icmp_unsigned("<", a, b)
 
 
+@emits(types.boolean)
+def unlikely(builder: Any, condition: Any) -> Any:
+    """The condition, with a hint to keep its branch out of the hot loop."""
+    taken = cgutils.is_not_null(builder, condition)
+    return call_llvm(builder, "llvm.expect.i1", taken.type, taken, cgutils.false_bit)
+
+
 @emits()
 def fetch_add(builder: Any, address: Any, amount: Any) -> Any:
     return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), amount, "seq_cst")
@@ -109,6 +116,16 @@ def emit_prefetch(builder: Any, address: Any, write: bool = False) -> None:
 
 # A prefetch is a hint: it cannot fault, whatever the address.
 prefetch = emits(types.void)(lambda builder, address: emit_prefetch(builder, address))
+
+
+def emit_prefetches(builder: Any, start: Any, end: Any, write: bool = False) -> None:
+    with cgutils.for_range_slice(builder, start, end, I64(VECTOR_BYTES)) as (line, _):
+        emit_prefetch(builder, line, write)
+
+
+@emits(types.void)
+def prefetch_bytes(builder: Any, address: Any, size: Any) -> None:
+    emit_prefetches(builder, address, builder.add(address, size))
 
 
 def emit_popcount(builder: Any, bits: Any) -> Any:

@@ -10,6 +10,7 @@ from .._lowering.problem import GATHER
 from .address import lay_offsets
 from .intrinsics import (
     WORD,
+    call,
     emit_popcount,
     emits,
     fetch_add,
@@ -21,6 +22,7 @@ from .intrinsics import (
     words,
 )
 from .jit import entry, has_feature, helper, stage
+from .numbers import BYTE
 from .program import (
     DENSE_AT,
     EXTENT,
@@ -32,16 +34,20 @@ from .program import (
     NEXT_TASK,
     PROGRAM_BYTES,
     TALLY_AT,
+    new_notes,
     new_tile,
     offset_at,
     read_program,
 )
+from .rows import Row, applier
 from .vectors import I32, I64, VECTOR_BYTES, Vector, call_llvm
-from .walk import over_outer_loops, task_parts
+from .walk import begin_task
 
 GROUP = 64  # mask bytes that become the bits of one word
 _COLUMNS = INDEX + 1
 _UNLIMITED = 2**62
+# So few selected elements of a group move one by one, which fetches only their own cache lines.
+_FEW = 3
 
 
 @helper
@@ -105,9 +111,8 @@ def mask_walker() -> Callable[..., int]:
     def walk(program_at: int, frame_at: int) -> int:
         p, frame = read_program(program_at), words(frame_at)
         table, loops = program_at + PROGRAM_BYTES, p.entry_loops
-        outer = table + loops * _COLUMNS * WORD
-        across = words(outer - _COLUMNS * WORD)
-        offsets, places = new_tile(), new_tile()
+        across = words(table + (loops - 1) * _COLUMNS * WORD)
+        offsets, places, notes = new_tile(), new_tile(), new_notes()
         laid = task = last_task = 0
         while True:
             if task == last_task:
@@ -115,50 +120,38 @@ def mask_walker() -> Callable[..., int]:
                 if task >= p.tasks:
                     return 0
                 last_task = min(task + p.batch, p.tasks)
-            outer_part, chunk, run_part, _ = task_parts(p, task)
+            chunk, _, run, x, dense = begin_task(p, task, notes)
+            x += frame[INDEXED_AT]
             task += 1
+            position = chunk * p.entry_chunk
+            stop = min(position + p.entry_chunk, p.entries)
             # The limit holds even if another thread has changed the mask since it was counted.
             taken, limit = 0, _UNLIMITED
             if frame[TALLY_AT]:
-                taken, limit = words(frame[TALLY_AT])[chunk], words(frame[TALLY_AT])[chunk + 1]
-            position = chunk * p.entry_chunk
-            stop = min(position + p.entry_chunk, p.entries)
+                tally = words(frame[TALLY_AT])
+                taken = tally[split(position, p.tally_chunk)[0]]
+                limit = tally[split(stop - 1, p.tally_chunk)[0] + 1]
             found = 0
             while position < stop and taken < limit:
                 n = min(stop - position, across[EXTENT] - split(position, across[EXTENT])[1])
                 mask = frame[INDEX_AT] + offset_at(table, loops, _COLUMNS, INDEX, position)
                 start = offset_at(table, loops, _COLUMNS, INDEXED, position)
-                x, v = frame[INDEXED_AT], frame[DENSE_AT] + taken * p.selected_stride
-                if p.sweep:
+                v = frame[DENSE_AT] + dense + taken * p.selected_stride
+                if p.direct:
                     position += n
                     room = limit - taken
-                    taken += over_outer_loops(
-                        p, program_at, outer, p.sweep, outer_part, 0, x + start, v, mask, room, n
-                    )
+                    taken += call(p.visit, x + start, v, mask, room, n, run, program_at, notes)
                     continue
                 n = min(n, (MAX_TILE - found) & -GROUP)
                 position += n
-                found += sift(
-                    offsets + found * WORD, mask, across[INDEX], n, start, across[INDEXED]
-                )
-                if found >= p.tile or position == stop:
+                end = offsets + found * WORD
+                found += sift(end, mask, across[INDEX], n, start, across[INDEXED])
+                if found >= MAX_TILE // 2 or position == stop:
                     found = min(found, limit - taken)
                     if found > laid:
                         laid = found
                         lay_offsets(places, 0, 1, laid, 0, p.selected_stride)
-                    over_outer_loops(
-                        p,
-                        program_at,
-                        outer,
-                        p.apply,
-                        outer_part,
-                        run_part,
-                        x,
-                        v,
-                        offsets,
-                        places,
-                        found,
-                    )
+                    call(p.visit, x, v, offsets, places, found, run, program_at, notes)
                     taken += found
                     found = 0
 
@@ -215,10 +208,18 @@ def _group_mover(op: str, itemsize: int, fills: bool) -> Any:
 def sweeper(op: str, itemsize: int, fills: bool) -> Callable[..., int]:
     """Compress, expand or fill adjacent elements, with no list of offsets."""
     move_group = _group_mover(op, itemsize, fills)
+    move_one = applier(Row(op, BYTE, BYTE, BYTE, itemsize, False))
     dense_step = 0 if fills else itemsize
 
     def sweep(
-        indexed: int, dense: int, mask: int, room: int, count: int, run: int, program_at: int
+        indexed: int,
+        dense: int,
+        mask: int,
+        room: int,
+        count: int,
+        run: int,
+        program_at: int,
+        notes: int,
     ) -> int:
         taken = k = 0
         while k < count:
@@ -226,8 +227,15 @@ def sweeper(op: str, itemsize: int, fills: bool) -> Callable[..., int]:
             if bits:
                 if taken + popcount(bits) > room:
                     return room
-                move_group(indexed + k * itemsize, dense + taken * dense_step, bits)
-                taken += popcount(bits)
+                x = indexed + k * itemsize
+                if popcount(bits) > _FEW:
+                    move_group(x, dense + taken * dense_step, bits)
+                    taken += popcount(bits)
+                    bits = 0
+                while bits:
+                    move_one(x + lowest_bit(bits) * itemsize, dense + taken * dense_step, 0)
+                    taken += 1
+                    bits &= bits - 1
             k += GROUP
         return taken
 

@@ -44,6 +44,9 @@ class Number(NamedTuple):
         return ir.IntType(1 if self.kind == "b" else self.itemsize * 8)
 
 
+BYTE = Number("uint8")
+
+
 def load(builder: Any, address: Any, number: Number, lanes: int) -> Parts:
     count = 2 if number.kind == "c" else 1
     raw = Vector.load(builder, address, ir.IntType(number.part.itemsize * 8), lanes * count)

@@ -42,16 +42,27 @@ class Program(NamedTuple):
     owners: int
     owner_shift: int
     tile: int
-    # A stage prefetches for the entry `distance` later, at `ahead` bytes beyond its offset.
+    # A stage prefetches the rows of the entry this many later, if it prefetches at all.
     distance: int
-    ahead: int
+    # Whether the next tile's indices and dense elements are worth prefetching.
+    streams: int
+    # The bytes to prefetch for the next outer point: their offset from this one, and how many.
+    slab_offset: int
+    slab_bytes: int
     selected_stride: int
+    tally_chunk: int
+    # Whether `apply` reads the mask or the index array itself, instead of a tile.
+    direct: int
+    # How far apart the entry parts' private copies of x are, if they have them.
+    private: int
     # Addresses of stages, or 0.
+    # Walks call `visit`, which is `apply` itself if there are no outer loops.
+    visit: int
     apply: int
     keep: int
-    sweep: int
     axes: int
     entry_loops: int  # at least two
+    entry_columns: int
     outer_loops: int
 
 
@@ -67,6 +78,10 @@ class Axis(NamedTuple):
 EXTENT, INDEXED, DENSE, INDEX = range(4)
 # The frame holds one call's addresses, and the two words that its threads share.
 NEXT_TASK, FAILED, INDEXED_AT, DENSE_AT, TALLY_AT, INDEX_AT = range(6)
+# Notes are one thread's own: its task's outer part, and a list of (address, bytes) streams that
+# it will want next. A stage prefetches them bit by bit, so that they arrive while it works.
+OUTER_PART, STREAMS, STREAM_LIST = range(3)
+MAX_STREAMS = 6
 
 PROGRAM_BYTES = len(Program._fields) * WORD
 AXIS_BYTES = len(Axis._fields) * WORD
@@ -74,6 +89,17 @@ AXIS_BYTES = len(Axis._fields) * WORD
 read_program = reader(Program)
 read_axis = reader(Axis)
 new_tile = stack_words(MAX_TILE + TILE_SLACK)
+new_notes = stack_words(STREAM_LIST + 2 * MAX_STREAMS)
+
+
+@helper
+def note_stream(notes_at: int, address: int, size: int) -> None:
+    notes = words(notes_at)
+    count = notes[STREAMS]
+    if count < MAX_STREAMS:
+        notes[STREAM_LIST + 2 * count] = address
+        notes[STREAM_LIST + 2 * count + 1] = size
+        notes[STREAMS] = count + 1
 
 
 @helper

@@ -8,14 +8,17 @@ from numba.core import cgutils
 
 from .._lowering.problem import GATHER, LOCATE, READS, SCATTER, WRITES_BOTH
 from . import numbers
-from .intrinsics import emit_prefetch, emits, words
-from .jit import stage
+from .intrinsics import emit_prefetch, emit_prefetches, emits, prefetch_bytes, split, words
+from .jit import helper, stage
 from .numbers import Number
-from .program import read_program
+from .program import STREAM_LIST, STREAMS, read_program
 from .vectors import I64, VECTOR_BYTES, Vector
 
 # Of a long row, only this much is prefetched; the hardware has noticed the stream by then.
 PREFETCHED_BYTES = 1024
+# Entries between one burst of stream prefetches and the next: a few lines of each stream.
+_BLOCK_BITS = 6
+_BLOCK = 1 << _BLOCK_BITS
 
 
 class Row(NamedTuple):
@@ -70,7 +73,7 @@ def for_each_vector(builder: Any, width: Any, lanes: int, body: Callable[[Any, i
                 body(builder.and_(width, I64(-2 * lanes)), lanes)
 
 
-def _applier(row: Row) -> Any:
+def applier(row: Row) -> Any:
     @emits(types.void)
     def apply_row(builder: Any, indexed: Any, dense: Any, width: Any) -> None:
         def step(first: Any, lanes: int) -> None:
@@ -92,58 +95,89 @@ def _applier(row: Row) -> Any:
     return apply_row
 
 
-def _prefetcher(row: Row) -> Any:
-    write = row.op not in READS
-
+def prefetcher(row: Row, itemsize: int, write: bool) -> Any:
     @emits(types.void)
     def prefetch_row(builder: Any, address: Any, width: Any) -> None:
-        size = row.width * row.indexed.itemsize
+        size = row.width * itemsize
         if row.width:
             emit_prefetch(builder, address, write)
             if size > 16 or size & (size - 1):  # it may well straddle two lines
                 emit_prefetch(builder, builder.add(address, I64(size - 1)), write)
             return
-        length = builder.mul(width, I64(row.indexed.itemsize))
+        length = builder.mul(width, I64(itemsize))
         long = builder.icmp_unsigned(">", length, I64(PREFETCHED_BYTES))
         end = builder.add(address, builder.select(long, I64(PREFETCHED_BYTES), length))
-        first = builder.and_(address, I64(-VECTOR_BYTES))
-        with cgutils.for_range_slice(builder, first, end, I64(VECTOR_BYTES)) as (line, _):
-            emit_prefetch(builder, line, write)
+        emit_prefetches(builder, builder.and_(address, I64(-VECTOR_BYTES)), end, write)
 
     return prefetch_row
 
 
+@helper
+def next_block(notes_at: int, first: int, count: int) -> int:
+    """Prefetch one block's share of each noted stream. Returns where that block of entries ends."""
+    blocks_left = (count - first + _BLOCK - 1) >> _BLOCK_BITS
+    notes = words(notes_at)
+    at = STREAM_LIST + 2 * notes[STREAMS]
+    while at > STREAM_LIST:
+        at -= 2
+        address, size = notes[at], notes[at + 1]
+        share = (split(size, blocks_left)[0] + VECTOR_BYTES - 1) & -VECTOR_BYTES
+        notes[at], notes[at + 1] = address + share, max(size - share, 0)
+        prefetch_bytes(address, share)
+    return min(count, first + _BLOCK)
+
+
 @stage
-def rows(row: Row, strided: bool, prefetches: bool) -> Callable[..., int]:
-    """For each entry, one row of `run` elements; or, if `strided`, `run` rows of `width`."""
-    apply_row, prefetch_row = _applier(row), _prefetcher(row)
+def rows(row: Row, strided: bool, prefetched: str) -> Callable[..., int]:
+    """For each entry, one row of `run` elements; or, if `strided`, `run` rows of `width`.
+
+    `prefetched` is "nothing", "streams", "indexed" (those rows too) or "both" (dense rows too).
+    """
+    apply_row = applier(row)
+    prefetch_indexed = prefetcher(row, row.indexed.itemsize, row.op not in READS)
+    prefetch_dense = prefetcher(row, row.dense.itemsize, False)
+    streams, both = prefetched != "nothing", prefetched == "both"
+    ahead = both or prefetched == "indexed"
 
     def apply(
-        indexed: int, dense: int, tile: int, dense_tile: int, count: int, run: int, program_at: int
+        indexed: int,
+        dense: int,
+        tile: int,
+        dense_tile: int,
+        count: int,
+        run: int,
+        program_at: int,
+        notes: int,
     ) -> int:
-        program = read_program(program_at)
+        p = read_program(program_at)
         offsets, places = words(tile), words(dense_tile)
-        ahead, distance = indexed + program.ahead, program.distance
-        width = program.width if strided else run
+        width = p.width if strided else run
         k = 0
-        if prefetches and not strided:
-            while k < distance and k < count:
-                prefetch_row(ahead + offsets[k], width)
+        if ahead and not strided:
+            while k < p.distance and k < count:
+                prefetch_indexed(indexed + offsets[k], width)
                 k += 1
             k = 0
         while k < count:
-            x, v = indexed + offsets[k], dense + places[k]
-            later = ahead + offsets[k + distance]
-            left = run if strided else 1
-            while left:
-                if prefetches:
-                    prefetch_row(later, width)
-                apply_row(x, v, width)
-                x += program.indexed_step
-                later += program.indexed_step
-                v += program.dense_step
-                left -= 1
-            k += 1
+            stop = count
+            if streams:
+                stop = next_block(notes, k, count)
+            while k < stop:
+                x, v = indexed + offsets[k], dense + places[k]
+                later = indexed + offsets[k + p.distance]
+                if both:
+                    prefetch_dense(dense + places[k + p.distance], width)
+                left = run if strided else 1
+                while left:
+                    if ahead:
+                        prefetch_indexed(later, width)
+                    apply_row(x, v, width)
+                    x += p.indexed_step
+                    later += p.indexed_step
+                    v += p.dense_step
+                    left -= 1
+                k += 1
+        words(notes)[STREAMS] = 0
         return 0
 
     return apply

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from .address import lay_offsets
 from .intrinsics import WORD, call, fetch_add, split, words
-from .jit import entry, helper
+from .jit import entry, helper, stage
 from .program import (
     AXIS_BYTES,
     DENSE,
@@ -16,51 +16,52 @@ from .program import (
     INDEXED,
     INDEXED_AT,
     NEXT_TASK,
+    OUTER_PART,
     PROGRAM_BYTES,
+    STREAMS,
     Program,
+    new_notes,
     new_tile,
+    note_stream,
     offset_at,
     read_program,
 )
 
 
 @helper
-def task_parts(p: Program, task: int) -> tuple[int, int, int, int]:
-    """A task's outer part, entry part, run part and owner."""
+def begin_task(p: Program, task: int, notes: int) -> tuple[int, int, int, int, int]:
+    """A task's entry part and owner, and the length and two offsets of its part of the run."""
     task, owner = split(task, p.owners)
     task, run_part = split(task, p.run_parts)
-    outer_part, entry_part = split(task, p.entry_parts)
-    return outer_part, entry_part, run_part, owner
-
-
-@helper
-def over_outer_loops(
-    p: Program,
-    program_at: int,
-    table: int,
-    stage: int,
-    outer_part: int,
-    run_part: int,
-    indexed: int,
-    dense: int,
-    first: int,
-    second: int,
-    count: int,
-) -> int:
-    """Call a stage, with two arguments of its own, at each outer point of a task."""
+    words(notes)[OUTER_PART], entry_part = split(task, p.entry_parts)
+    words(notes)[STREAMS] = 0
     skipped = run_part * p.run_chunk
     run = p.run - skipped if run_part == p.run_parts - 1 else p.run_chunk
-    indexed += skipped * p.indexed_step
-    dense += skipped * p.dense_step
-    point = outer_part * p.outer_chunk
-    stop = min(point + p.outer_chunk, p.outer)
-    result = 0
-    while point < stop:
-        x = indexed + offset_at(table, p.outer_loops, INDEX, INDEXED, point)
-        v = dense + offset_at(table, p.outer_loops, INDEX, DENSE, point)
-        result = call(stage, x, v, first, second, count, run, program_at)
-        point += 1
-    return result
+    return entry_part, owner, run, skipped * p.indexed_step, skipped * p.dense_step
+
+
+@stage
+def outer_visitor() -> Callable[..., int]:
+    def visit(
+        indexed: int, dense: int, a: int, b: int, count: int, run: int, program_at: int, notes: int
+    ) -> int:
+        """Pass a stage's arguments on to it, at each outer point of the task."""
+        p = read_program(program_at)
+        entry_table = program_at + PROGRAM_BYTES + p.axes * AXIS_BYTES
+        table = entry_table + p.entry_loops * p.entry_columns * WORD
+        point = words(notes)[OUTER_PART] * p.outer_chunk
+        stop = min(point + p.outer_chunk, p.outer)
+        result = 0
+        while point < stop:
+            x = indexed + offset_at(table, p.outer_loops, INDEX, INDEXED, point)
+            v = dense + offset_at(table, p.outer_loops, INDEX, DENSE, point)
+            if p.slab_bytes:
+                note_stream(notes, x + p.slab_offset, p.slab_bytes)
+            result = call(p.apply, x, v, a, b, count, run, program_at, notes)
+            point += 1
+        return result
+
+    return visit
 
 
 @entry
@@ -68,12 +69,12 @@ def walker() -> Callable[..., int]:
     def walk(program_at: int, frame_at: int) -> int:
         """Run tasks until none is left. Returns non-zero if this thread met a bad index."""
         p, frame = read_program(program_at), words(frame_at)
-        axes, columns, loops = program_at + PROGRAM_BYTES, INDEX + p.axes, p.entry_loops
+        axes, columns, loops = program_at + PROGRAM_BYTES, p.entry_columns, p.entry_loops
         table = axes + p.axes * AXIS_BYTES
-        outer_table = table + loops * columns * WORD
         # A tile is a block of the two innermost entry loops.
-        down, across = words(outer_table - 2 * columns * WORD), words(outer_table - columns * WORD)
-        offsets, places, kept = new_tile(), new_tile(), new_tile()
+        down = words(table + (loops - 2) * columns * WORD)
+        across = words(table + (loops - 1) * columns * WORD)
+        offsets, places, kept, notes = new_tile(), new_tile(), new_tile(), new_notes()
         laid_height = laid_width = task = last_task = 0
         while True:
             if task == last_task:
@@ -81,7 +82,9 @@ def walker() -> Callable[..., int]:
                 if task >= p.tasks or frame[FAILED]:
                     return 0
                 last_task = min(task + p.batch, p.tasks)
-            outer_part, entry_part, run_part, owner = task_parts(p, task)
+            entry_part, owner, run, indexed, dense = begin_task(p, task, notes)
+            indexed += frame[INDEXED_AT] + entry_part * p.private
+            dense += frame[DENSE_AT]
             task += 1
             position = entry_part * p.entry_chunk
             stop = min(position + p.entry_chunk, p.entries)
@@ -92,7 +95,16 @@ def walker() -> Callable[..., int]:
                 if width == across[EXTENT]:
                     height = min(split(room, width)[0], down[EXTENT] - split(row, down[EXTENT])[1])
 
+                n = height * width
                 start = offset_at(table, loops, columns, INDEXED, position)
+                v = dense + offset_at(table, loops, columns, DENSE, position)
+                if p.direct:
+                    at = frame[INDEX_AT] + offset_at(table, loops, columns, INDEX, position)
+                    if call(p.visit, indexed + start, v, at, axes, width, run, program_at, notes):
+                        frame[FAILED] = 1
+                        return 1
+                    position += width
+                    continue
                 keep = 0
                 if start or down[INDEXED] or across[INDEXED] or not p.axes:
                     lay_offsets(offsets, start, height, width, down[INDEXED], across[INDEXED])
@@ -105,32 +117,22 @@ def walker() -> Callable[..., int]:
                     if call(resolve, offsets, at, height, width, row_step, step, axis_at, keep):
                         frame[FAILED] = 1
                         return 1
+                    if p.streams and 0 < step <= WORD:
+                        note_stream(notes, at + n * step, n * step)
                     keep = -1
                     axis += 1
 
-                if p.apply:
+                if p.visit:
                     if height > laid_height or width != laid_width:
                         lay_offsets(places, 0, height, width, down[DENSE], across[DENSE])
                         laid_height, laid_width = height, width
-                    n, chosen = height * width, places
+                    if p.streams and 0 < across[DENSE] <= p.streams:
+                        note_stream(notes, v + n * across[DENSE], n * across[DENSE])
+                    chosen = places
                     if p.keep:
                         n = call(p.keep, offsets, places, kept, n, p.owner_shift, owner, p.owners)
                         chosen = kept
-                    x = frame[INDEXED_AT]
-                    v = frame[DENSE_AT] + offset_at(table, loops, columns, DENSE, position)
-                    over_outer_loops(
-                        p,
-                        program_at,
-                        outer_table,
-                        p.apply,
-                        outer_part,
-                        run_part,
-                        x,
-                        v,
-                        offsets,
-                        chosen,
-                        n,
-                    )
+                    call(p.visit, indexed, v, offsets, chosen, n, run, program_at, notes)
                 position += height * width
 
     return walk

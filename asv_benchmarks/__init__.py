@@ -1,0 +1,1 @@
+"""Benchmarks: an asv suite in `benchmarks/`, and commands that race the peers."""

@@ -1,0 +1,129 @@
+"""Race indexkit against the fastest peer in one process: `python -m asv_benchmarks.race`."""
+
+import argparse
+import os
+
+import numpy as np
+
+from .benchmarks.common import SCALE, cuda_torch, numpy_answer, on_device, our_call
+from .benchmarks.datasets import CASES, OTHERS, TWENTY
+from .limit import bytes_moved, copy_rate
+from .peers import cpu_peers, cuda_peers, torch_calls
+from .timing import fastest, print_header, print_row, print_summary, race
+
+
+def check(name, expected, found):
+    if found.shape != expected.shape or found.tobytes() != expected.tobytes():
+        raise SystemExit(f"{name}: indexkit's result differs from NumPy's")
+
+
+def race_on_cpu(names, rounds):
+    """Print the table, and return each case's ratio: fastest peer ÷ indexkit."""
+    rate = copy_rate()
+    print(f"Copy rate: {rate / 1e9:.0f} GB/s, read plus written\n")
+    print_header("case", "indexkit, ms", "fastest peer", "its ms", "ratio", "share of limit")
+    ratios = {}
+    for name in names:
+        inputs = CASES[name](1)
+        check(name, numpy_answer(inputs), our_call(inputs)())
+        peers = dict(cpu_peers(inputs))
+        times = race({"ours": our_call(inputs)}, peers, rounds)
+        ours, (peer, best) = times["ours"], fastest(times, peers)
+        ratios[name] = best / ours
+        share = bytes_moved(inputs) / rate / ours
+        cells = f"{ours * 1e3:.2f}", peer, f"{best * 1e3:.2f}", f"{best / ours:.2f}×"
+        print_row(name, *cells, f"{share:.0%}")
+    print_summary("Against the fastest peer", ratios)
+    return ratios
+
+
+def race_on_cuda(names, rounds):
+    """Print the table, and return two sets of ratios.
+
+    They are the fastest peer ÷ `deterministic=False`, and for writes torch's deterministic
+    mode ÷ our default.
+    """
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    torch = cuda_torch()
+    columns = "any order, ms", "fastest peer", "its ms", "ratio"
+    print_header("case", *columns, "ordered, ms", "torch deterministic, ms", "ratio")
+    unordered, ordered = {}, {}
+    for name in names:
+        inputs = CASES[name](SCALE["cuda"])
+        tensors = on_device(inputs, "cuda")
+        check(name, numpy_answer(inputs), our_call(tensors)().cpu().numpy())
+        peers = dict(cuda_peers(inputs, tensors))
+        times = race({"ours": our_call(tensors, False)}, peers, rounds, torch.cuda.synchronize)
+        peer, best = fastest(times, peers)
+        unordered[name] = best / times["ours"]
+        cells = [f"{times['ours'] * 1e3:.3f}", peer, f"{best * 1e3:.3f}", f"{unordered[name]:.2f}×"]
+        if inputs.op != "get":
+            peers = {key: _in_order(torch, call) for key, call in torch_calls(tensors)}
+            times = race({"ours": our_call(tensors)}, peers, rounds, torch.cuda.synchronize)
+            best = fastest(times, peers)[1]
+            ordered[name] = best / times["ours"]
+            cells += [f"{times['ours'] * 1e3:.3f}", f"{best * 1e3:.3f}", f"{ordered[name]:.2f}×"]
+        print_row(name, *cells, *[""] * (7 - len(cells)))
+        del tensors, peers
+        torch.cuda.empty_cache()
+    print_summary("deterministic=False against the fastest peer", unordered)
+    print_summary("Default against torch's deterministic mode", ordered)
+    return unordered, ordered
+
+
+def _in_order(torch, call):
+    def ordered():
+        torch.use_deterministic_algorithms(True)
+        try:
+            return call()
+        finally:
+            torch.use_deterministic_algorithms(False)
+
+    return ordered
+
+
+def save_chart(ratios, path):
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(figsize=(7, 0.24 * len(ratios) + 1), layout="constrained")
+    names = sorted(ratios, key=ratios.get)
+    bars = axes.barh(names, [ratios[name] for name in names], color="#2a6f97")
+    axes.bar_label(bars, fmt="%.1f×", padding=2, fontsize=8)
+    axes.axvline(1, color="black", linewidth=1)
+    mean = np.exp(np.log(list(ratios.values())).mean())
+    axes.set_xlabel(f"speed ÷ the fastest peer's (geometric mean {mean:.1f}×)")
+    axes.set_title("indexkit against the best of NumPy, torch, JAX and an @njit loop", fontsize=10)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.margins(y=0.01)
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    from .workloads import WORKLOADS, race_workloads
+
+    sets = {"twenty": TWENTY, "others": OTHERS, "workloads": WORKLOADS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"cases, or sets of them: {', '.join(sets)}")
+    parser.add_argument("--device", choices=SCALE, default="cpu")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--chart", metavar="PNG", help="save a bar chart of the cases' ratios")
+    args = parser.parse_args()
+    names = [name for given in args.names or ["twenty"] for name in sets.get(given, [given])]
+    if unknown := [name for name in names if name not in CASES | WORKLOADS]:
+        parser.error(f"unknown case {unknown[0]}; choose from {', '.join(CASES | WORKLOADS)}")
+    if args.device == "cuda":
+        try:
+            cuda_torch()
+        except NotImplementedError as error:
+            parser.error(f"--device cuda {error}")
+    if cases := [name for name in names if name in CASES]:
+        on_cpu = args.device == "cpu"
+        ratios = race_on_cpu(cases, args.rounds) if on_cpu else race_on_cuda(cases, args.rounds)[0]
+        if args.chart:
+            save_chart(ratios, args.chart)
+    if workloads := [name for name in names if name in WORKLOADS]:
+        race_workloads(workloads, args.rounds, args.device)
+
+
+if __name__ == "__main__":
+    main()

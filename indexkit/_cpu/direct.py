@@ -1,0 +1,78 @@
+"""The stage for one contiguous index array and packed narrow rows: the textbook loop.
+
+It reads the index in place. Where a row is a word or two, writing offsets down first would be
+a third of the work.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+
+from .._lowering.problem import READS
+from . import numbers
+from .intrinsics import below, emits, unlikely, words
+from .jit import stage
+from .numbers import Number
+from .program import STREAMS, read_axis, read_program
+from .rows import Row, applier, next_block, prefetcher
+from .vectors import I32
+
+
+def _index_loader(number: Number) -> Any:
+    @emits(types.int64)
+    def load_index(builder: Any, address: Any) -> Any:
+        index = numbers.convert(numbers.load(builder, address, number, 1), number, Number("int64"))
+        return builder.extract_element(index[0].value, I32(0))
+
+    return load_index
+
+
+@stage
+def direct_rows(
+    row: Row, index: Number, clips: bool, constant: bool, prefetched: str
+) -> Callable[..., int]:
+    """Returns non-zero at a bad index. With `constant`, every entry has the same dense row."""
+    load_index, apply_row = _index_loader(index), applier(row)
+    prefetch_row = prefetcher(row, row.indexed.itemsize, row.op not in READS)
+    index_bytes, signed = index.itemsize, index.kind == "i"
+    row_bytes = row.width * row.indexed.itemsize
+    dense_bytes = 0 if constant else row.width * row.dense.itemsize
+    streams, ahead = prefetched == "streams", prefetched == "indexed"
+
+    def apply(
+        indexed: int,
+        dense: int,
+        indices: int,
+        axis_at: int,
+        count: int,
+        run: int,
+        program_at: int,
+        notes: int,
+    ) -> int:
+        axis, distance = read_axis(axis_at), read_program(program_at).distance
+        k = 0
+        while k < count:
+            stop = next_block(notes, k, count) if streams else count
+            lead = 0
+            if ahead and k + distance < count:
+                stop, lead = count - distance, distance
+            while k < stop:
+                if ahead:
+                    prefetch_row(
+                        indexed + load_index(indices + (k + lead) * index_bytes) * row_bytes, 0
+                    )
+                i = load_index(indices + k * index_bytes)
+                if unlikely(not below(i, axis.size)):
+                    negative = signed and i < 0
+                    i = i + axis.wrap if negative else -1
+                    if i < 0:
+                        if not clips:
+                            return 1
+                        i = 0 if negative else axis.size - 1
+                apply_row(indexed + i * row_bytes, dense + k * dense_bytes, 0)
+                k += 1
+        words(notes)[STREAMS] = 0
+        return 0
+
+    return apply

@@ -1,0 +1,100 @@
+"""Choose the stage that applies a nest's op, and what it prefetches."""
+
+from typing import NamedTuple
+
+from .._lowering.problem import CHECK, GATHER, LOCATE, SCATTER
+from .direct import direct_rows
+from .mask import GROUP, can_sweep, sweeper
+from .nest import Nest, ceil_div
+from .numbers import Number
+from .program import MAX_TILE
+from .rows import PREFETCHED_BYTES, rows
+from .vectors import VECTOR_BYTES as LINE
+
+# Fewer rows than this take the general stages, so that small calls compile little.
+SPECIALISE_FROM = 4096
+# An array under this size stays in a core's own cache, and prefetching only costs time.
+CACHED_BYTES = 512 << 10
+# Single elements overlap their misses well enough without help, until they miss every cache.
+ELEMENTS_CACHED_BYTES = 8 << 20
+# Cache lines in flight that keep memory busy.
+LINES_AHEAD = 96
+# Dense rows up to this size are prefetched as one stream, and wider ones row by row.
+STREAMED_ROW_BYTES = 32
+DIRECT_BYTES = 16
+
+
+class Stage(NamedTuple):
+    """The stage's address, then the fields of `Program` that it needs."""
+
+    apply: int
+    direct: bool = False
+    distance: int = 0
+    streams: int = 0
+    slab_offset: int = 0
+    slab_bytes: int = 0
+
+
+def choose_stage(nest: Nest, owners: int) -> Stage:
+    problem, run = nest.problem, nest.run
+    if problem.op == CHECK:
+        return Stage(0)
+    if _sweeps(nest):
+        return Stage(sweeper(problem.op, run.row_bytes, not problem.selected_stride).address, True)
+    specialise = nest.rows >= SPECIALISE_FROM and problem.op != LOCATE
+    row = run.compiled_row(specialise)
+    prefetched, stage = _lookahead(nest, owners) if specialise else ("nothing", Stage(0))
+    if specialise and owners == 1 and _reads_in_place(nest):
+        if prefetched == "streams" and not stage.slab_bytes:
+            prefetched = "nothing"  # the hardware follows streams that never pause
+        index, clips = Number.of(problem.axes[0].dtype), problem.bounds.mode == "clip"
+        kernel = direct_rows(row, index, clips, not nest.entries[-1].dense, prefetched)
+        return stage._replace(apply=kernel.address, direct=True)
+    return stage._replace(apply=rows(row, bool(run.loop), prefetched).address)
+
+
+def _sweeps(nest: Nest) -> bool:
+    problem, run = nest.problem, nest.run
+    if not (problem.masked and nest.entries and problem.op in (GATHER, SCATTER)):
+        return False
+    size, inner = run.row_bytes, nest.entries[-1]
+    adjacent = inner.indexed == size and inner.index == (1,) and inner.extent >= GROUP
+    plain = not run.loop and not run.row.splat and problem.selected_stride in (0, size)
+    return adjacent and plain and can_sweep(size)
+
+
+def _reads_in_place(nest: Nest) -> bool:
+    problem, run = nest.problem, nest.run
+    if len(problem.axes) != 1 or not nest.entries or problem.bounds.mode not in ("raise", "clip"):
+        return False
+    axis, inner = problem.axes[0], nest.entries[-1]
+    dense_bytes = 0 if run.row.splat else run.width * run.row.dense.itemsize
+    return (
+        not run.loop
+        and axis.stride == run.row_bytes <= DIRECT_BYTES
+        and inner.dense in (0, dense_bytes)
+        and inner.index == (axis.dtype.itemsize,)
+        and not inner.indexed
+        and inner.extent >= GROUP
+    )
+
+
+def _lookahead(nest: Nest, owners: int) -> tuple[str, Stage]:
+    problem, run, reach = nest.problem, nest.run, nest.reach
+    if not problem.axes and not problem.masked:
+        return "nothing", Stage(0)
+    streams = STREAMED_ROW_BYTES if nest.length > MAX_TILE else 0
+    spread = run.rows if run.loop and abs(run.loop.indexed) >= reach else 1
+    cached = CACHED_BYTES if run.row_bytes > 8 else ELEMENTS_CACHED_BYTES
+    if reach * spread > cached and reach > CACHED_BYTES:
+        lines = ceil_div(min(run.row_bytes, PREFETCHED_BYTES), LINE) * run.rows
+        # An owner skips through the dense rows, which the hardware cannot foresee.
+        skips = owners > 1 and run.row_bytes > STREAMED_ROW_BYTES and not run.row.splat
+        stage = Stage(0, distance=max(1, LINES_AHEAD // lines), streams=streams)
+        return "both" if skips else "indexed", stage
+    if nest.slab_loops and nest.length * LINE >= reach and not run.loop:
+        # Most lines of the next slab will be wanted.
+        offset = nest.slab_loops[-1].indexed
+        if nest.length <= MAX_TILE or _reads_in_place(nest):
+            return "streams", Stage(0, streams=streams, slab_offset=offset, slab_bytes=reach)
+    return "streams" if streams else "nothing", Stage(0, streams=streams)
