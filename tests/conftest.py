@@ -25,6 +25,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "large: tests kernels, so one fast library is enough")
     examples = config.getoption("--examples")
     # Seeded unless hunting, and with no deadline, since a first call compiles.
     settings.register_profile(
@@ -41,6 +42,8 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if "library" in metafunc.fixturenames:
         found = libraries_for(metafunc.config.getoption("--device"))
+        if metafunc.definition.get_closest_marker("large"):
+            found = [library for library in found[:1] if not library.is_slow]
         metafunc.parametrize("library", found, ids=[library.name for library in found])
 
 

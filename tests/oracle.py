@@ -123,6 +123,7 @@ def expected_get(x, index, fill_value=0, **bounds):
     return _select(_grown(x, overrun, fill_value)[0], index)
 
 
+@quiet()
 def expected_write(x, index, value, op="set", **bounds):
     """The new contents of x, which is left alone."""
     index, overrun = _apply_bounds(x.shape, index, **bounds)

@@ -94,6 +94,7 @@ REFUSED = {
     "a string": ("a", IndexError),
     "a ragged list": ([[0, 1], [2]], ValueError),
     "a float in a slice": (S[0.0:], TypeError),
+    "a float beside a float slice": (S[0.0:, 0.0], IndexError),
     "an array in a slice": (S[np.array([0, 1]) :], TypeError),
     "a zero step": (S[::0], ValueError),
     "two ellipses": (S[..., 0, ...], IndexError),
@@ -181,6 +182,14 @@ def test_any_non_zero_byte_of_a_mask_is_true(library, length):
     mask = np.resize(np.array([0, 2, 128, 0, 255, 1, 64], "u1"), length).view(bool)
     check_all(library, counting(length), mask)
     check_write(library, counting(length), mask, 0)
+
+
+@pytest.mark.parametrize(("item", "rank"), [(T, 1), (np.array([0]), 64)], ids=["true", "array"])
+def test_too_many_index_arrays(item, rank):
+    x = np.ones((1,) * rank)
+    assert ik.getitem(x, (item,) * 63).size == 1
+    with pytest.raises(IndexError):
+        ik.getitem(x, (item,) * 64)
 
 
 def test_64_dimensional_array():
