@@ -8,10 +8,11 @@ from .._settings import get_num_threads
 from .group import group
 from .program import FAILED
 from .schedule import Schedule, schedule
+from .segment import reduce
 from .tables import run_on_table
 from .threads import share
 
-__all__ = ["count", "group", "run"]
+__all__ = ["count", "group", "reduce", "run"]
 
 
 def run(problem: Problem, operands: Operands) -> bool:

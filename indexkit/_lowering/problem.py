@@ -125,6 +125,67 @@ class Groups(NamedTuple):
     ranks: Buffer | None
 
 
+SEGMENT_OPS = ("sum", "prod", "mean", "min", "max", "argmin", "argmax", "logsumexp")
+ARG_OPS = ("argmin", "argmax")
+
+# Steps of a `Reduction`. An edge's *term* is its weight times a row of `values`. In these two a
+# group is a segment, and an edge's source is its row of `values`:
+REDUCE = "reduce"  # out[own] = the op over the terms
+SCALE = "scale"  # out[own] = the scale, and pivots[own] = the pivot, from grad[own]
+# In these two a group is a row of `values`, and an edge's source is its segment:
+VALUES_GRAD = "values_grad"  # out[own] = Σ over edges of conj(weight) * slope
+WEIGHTS_GRAD = "weights_grad"  # out[edge] += Σ over columns of conj(values[own]) * slope
+# The *slope* is the gradient for one term. There `grad` holds the scales, and by op:
+#   sum        slope = scale = grad
+#   mean       scale = grad / edges; then as sum
+#   min, max   pivot = the result; share = 1 if the term equals it or is NaN, else 0
+#   logsumexp  pivot = the largest term; share = 1 if the term equals it, else exp(term - pivot)
+#              In these three, scale = grad / Σ shares, and slope = scale * share.
+#   prod       pivot = the number of zero terms; scale = grad * conj(Π other terms);
+#              slope = 0 if another term is zero, else scale / conj(term, or 1 if that is zero)
+# A term without a share adds nothing to the weight's gradient, even if it is infinite.
+
+
+class Reduction(NamedTuple):
+    """A walk over grouped edges, in their order. No multiply is fused with an add.
+
+    A group's *own* row is its key if `keyed`, else its number. Rows that no group owns are left
+    as they are. There is at least one group, and at least one column.
+    """
+
+    step: str
+    op: str
+    # Never a half type. Values are converted to it, and results from it.
+    compute: np.dtype
+    width: int
+    groups: Groups
+    keyed: bool
+    # One for each place in `groups.order`: contiguous int32 or int64, already checked.
+    sources: Buffer
+    # The first element of each row, of any number type. The rest are adjacent to it, unless
+    # `columns` gives their byte offsets as int64.
+    values: Buffer
+    columns: Buffer | None
+    # The remaining arrays are C-contiguous, aligned and native, and all but `out` are of the
+    # `compute` dtype. There is one weight for each edge, and the others have `width` columns.
+    weights: Buffer | None
+    out: Buffer
+    grad: Buffer | None = None
+    pivots: Buffer | None = None
+
+
+def identity(op: str, dtype: np.dtype) -> Any:
+    """The number that a reduction of terms of this dtype starts from."""
+    if op in ("sum", "mean", "prod"):
+        return int(op == "prod")
+    largest = op in ("min", "argmin")
+    if dtype.kind == "b":
+        return largest
+    if dtype.kind in "iu":
+        return int(np.iinfo(dtype).max if largest else np.iinfo(dtype).min)
+    return np.inf if largest else -np.inf
+
+
 class Engine(Protocol):
     """A back end. Each is a module."""
 
@@ -136,3 +197,6 @@ class Engine(Protocol):
 
     def group(self, keys: Buffer, size: int, ranks: bool = False) -> Groups:
         """Group contiguous int32 or int64 keys below `size`, leaving out the negative ones."""
+
+    def reduce(self, reduction: Reduction) -> None:
+        """Run one step of a segment reduction or of its gradient."""

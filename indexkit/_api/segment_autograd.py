@@ -1,0 +1,121 @@
+"""Torch autograd for `segment_reduce`, `segment_reduce_grad` and `coalesce`."""
+
+from typing import Any
+
+import torch
+
+from .._arrays.buffer import c_strides
+from .._ops.index import Selection
+from .._ops.segment import reduce_segments, sum_duplicates
+from .._ops.segment_arguments import parse_terms
+from .._ops.segment_edges import DROP_MARKED, Edges, Rows, index_of
+from .._ops.segment_grad import segment_gradients
+from .._ops.segment_terms import as_numbers
+from .core import getitem
+from .tracking import needs_grad
+
+
+def tracked_reduce(
+    values: Any, weights: Any, edges: Edges, op: str, fill_value: Any, unordered: bool
+) -> Any:
+    if needs_grad(fill_value):
+        raise ValueError("autograd does not follow fill_value; detach it")
+    values, weights = _tensors(values, weights)
+    return Reduce.apply(values, weights, _kept(edges, values), op, fill_value, unordered)
+
+
+def tracked_gradients(grad: Any, values: Any, weights: Any, edges: Edges, op: str) -> Any:
+    values, weights, grad = _tensors(values, weights, grad)
+    return Gradients.apply(grad, values, weights, _kept(edges, values), op, True, True)
+
+
+def _kept(edges: Edges, values: Any) -> Edges:
+    """The backward pass must not see later changes to the caller's index arrays."""
+    return edges.checked(as_numbers(values, "values"))
+
+
+def _tensors(values: Any, *others: Any) -> list[Any]:
+    if not isinstance(values, torch.Tensor):
+        raise TypeError(
+            "another argument requires grad, so values must be a torch tensor, "
+            f"not {type(values).__name__}"
+        )
+    return [values, *[_tensor(other, values) for other in others]]
+
+
+def _tensor(array: Any, values: torch.Tensor) -> Any:
+    if array is None or isinstance(array, torch.Tensor):
+        return array
+    buffer, like = as_numbers(array, "an argument"), as_numbers(values, "values")
+    return like.library.upload(buffer.library.download(buffer), like).owner
+
+
+class Reduce(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, values: Any, weights: Any, edges: Edges, op: str, fill_value: Any, unordered: bool
+    ) -> Any:
+        ctx.save_for_backward(values, weights)
+        ctx.edges, ctx.op = edges, op
+        return reduce_segments(parse_terms(values, weights), edges, op, fill_value, unordered).owner
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> Any:
+        wanted = ctx.needs_input_grad[:2]
+        found = Gradients.apply(grad, *ctx.saved_tensors, ctx.edges, ctx.op, *wanted)
+        return *found, None, None, None, None
+
+
+class Gradients(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, grad: Any, values: Any, weights: Any, edges: Edges, op: str, *wanted: bool
+    ) -> Any:
+        ctx.save_for_backward(grad, values, weights)
+        ctx.set_materialize_grads(False)
+        ctx.edges, ctx.op = edges, op
+        terms = parse_terms(values, weights)
+        found = segment_gradients(as_numbers(grad, "grad"), terms, edges, op, *wanted)
+        grad_values, grad_weights = [buffer.owner if buffer else None for buffer in found]
+        return grad_values, None if grad_weights is None else grad_weights.to(weights.device)
+
+    @staticmethod
+    def backward(ctx: Any, for_values: Any, for_weights: Any) -> Any:
+        """A sum or mean is linear in each argument, so swapping one gives each derivative."""
+        edges, op = ctx.edges, ctx.op
+        if op not in ("sum", "mean"):
+            raise NotImplementedError(
+                f"segment_reduce has second derivatives for 'sum' and 'mean', but not for {op!r}"
+            )
+        grad, values, weights = ctx.saved_tensors
+        wants_grad, wants_values, wants_weights = ctx.needs_input_grad[:3]
+        results = []
+        to_values = to_weights = None
+        if for_values is not None:
+            if wants_grad:
+                results.append(Reduce.apply(for_values, weights, edges, op, None, False))
+            if wants_weights:
+                to_weights = Gradients.apply(grad, for_values, weights, edges, op, False, True)[1]
+        if for_weights is not None:
+            if wants_grad:
+                results.append(Reduce.apply(values, for_weights, edges, op, None, False))
+            if wants_values:
+                to_values = Gradients.apply(grad, values, for_weights, edges, op, True, False)[0]
+        to_grad = sum(results[1:], results[0]).to(grad.device) if results else None
+        return to_grad, to_values, to_weights, None, None, None, None
+
+
+class Coalesce(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Any, rows: Rows) -> Any:
+        distinct, sums, ranks = sum_duplicates(rows, as_numbers(values, "values"), ranks=True)
+        assert ranks is not None
+        places = ranks.restride(rows.shape, c_strides(rows.shape, ranks.dtype.itemsize))
+        index = index_of(places, DROP_MARKED, {})
+        ctx.places = Selection(sums.shape, sums.device, index, DROP_MARKED)
+        ctx.mark_non_differentiable(distinct.owner)
+        return distinct.owner, sums.owner
+
+    @staticmethod
+    def backward(ctx: Any, _: Any, grad: Any) -> Any:
+        return getitem(grad, ctx.places), None

@@ -1,0 +1,77 @@
+"""The vector arithmetic that segment reductions need beyond the ufuncs'."""
+
+import math
+
+from . import numbers
+from .numbers import Number, Parts
+from .vectors import F32, F64, I32, I64, Vector
+
+# For each float type: its integer twin, its fraction bits, its exponent bias, and the degree at
+# which the series for exp is within rounding on [-ln 2 / 2, ln 2 / 2].
+_FORMATS = {F32: (I32, 23, 127, 7), F64: (I64, 52, 1023, 13)}
+# ln 2 in two pieces. The first is so short that its product with any exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = -2.1219444005469058e-4
+
+
+def exp_of_negative(x: Vector) -> Vector:
+    """`exp(x)` for `x <= 0` or NaN, with 0 for what would be subnormal.
+
+    LLVM's own would call the C library once for each lane.
+    """
+    word, fraction, bias, degree = _FORMATS[x.element]
+    # Adding this leaves the nearest integer, plus the bias, in the lowest bits.
+    rounder = 1.5 * 2.0**fraction + bias
+    shifted = x * math.log2(math.e) + rounder
+    exponent = shifted - rounder
+    rest = x - exponent * _LN2_HIGH - exponent * _LN2_LOW
+    series = x.like(1 / math.factorial(degree))
+    for power in reversed(range(degree)):
+        series = series * rest + 1 / math.factorial(power)
+    power_of_two = (shifted.cast("bitcast", word) << fraction).cast("bitcast", x.element)
+    return x.compare("<", (1 - bias) * math.log(2)).where(x.like(0.0), series * power_of_two)
+
+
+def share(op: str, term: Vector, pivot: Vector) -> Vector:
+    """A term's part in the gradient of a min, max or logsumexp, before it is normalised."""
+    tied = term.compare("==", pivot)
+    if op == "logsumexp":
+        return tied.where(term.like(1.0), exp_of_negative(term - pivot))
+    return (tied | term.is_nan()).where(term.like(1.0), 0.0)
+
+
+def is_zero(x: Parts) -> Vector:
+    return x[0].compare("==", 0.0) & x[-1].compare("==", 0.0)
+
+
+def choose(condition: Vector, true: Parts, false: Parts) -> Parts:
+    return tuple(condition.where(a, b) for a, b in zip(true, false, strict=True))
+
+
+def conjugate(x: Parts) -> Parts:
+    return x if len(x) == 1 else (x[0], x[1] * -1.0)
+
+
+def divide(x: Parts, y: Parts, number: Number) -> Parts:
+    if number.kind != "c":
+        return (x[0] / y[0],)
+    # Scaling first keeps the squares from overflowing.
+    size = y[0].llvm("llvm.fabs.{}") + y[1].llvm("llvm.fabs.{}")
+    unit = y[0] / size, y[1] / size
+    norm = unit[0] * y[0] + unit[1] * y[1]
+    return tuple(part / norm for part in numbers.combine("mul", x, conjugate(unit), number))
+
+
+def joined(pieces: list[Parts]) -> Parts:
+    """Vectors end to end. Their count is a power of two."""
+    if len(pieces) == 1:
+        return pieces[0]
+    half = len(pieces) // 2
+    pairs = zip(joined(pieces[:half]), joined(pieces[half:]), strict=True)
+    return tuple(a.pick(list(range(2 * a.lanes)), b) for a, b in pairs)
+
+
+def lane_sum(x: Vector) -> Vector:
+    while (half := x.lanes // 2) > 0:
+        x = x.pick(list(range(half))) + x.pick(list(range(half, 2 * half)))
+    return x
