@@ -1,6 +1,11 @@
 """Tensors that require grad: derivatives, torch's rules for writes in place, and torch.compile."""
 
+import doctest
 import itertools
+import re
+import runpy
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +17,7 @@ from .oracle import OPS, WRITES, write
 
 torch = pytest.importorskip("torch")
 
+ROOT = Path(__file__).parents[1]
 SHAPE = (3, 2, 3)
 MASK = np.array([[True, False], [False, False], [True, True]])
 # Each has an index, the shape of a value for it, and bounds arguments.
@@ -304,6 +310,7 @@ def test_inference_mode():
     assert x.grad.tolist() == [0, 12, 0]
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")  # by forward mode itself
 def test_a_gradient_is_never_lost_in_silence():
     x, out = leaf(3), torch.zeros(1, dtype=torch.float64)
     with pytest.raises(RuntimeError, match="out= does not support"):
@@ -316,6 +323,8 @@ def test_a_gradient_is_never_lost_in_silence():
     for op in ("set", "add"):
         with pytest.raises(TypeError, match="x is not a torch tensor"):
             write(table, [0], leaf(1), op)
+        with pytest.raises(RuntimeError, match="requires grad"):
+            write(x.clone(), [0], [leaf()], op)
     assert out == 0 and not table.any()
     with torch.autograd.forward_ad.dual_level():
         dual = torch.autograd.forward_ad.make_dual(torch.ones(3), torch.ones(3))
@@ -369,3 +378,17 @@ def test_torch_compile_sees_only_the_users_code(requires_grad):
     traces = [node.stack_trace for g in graphs for node in g.graph.nodes if node.stack_trace]
     assert traces
     assert not any(ik.__path__[0] in trace for trace in traces)
+
+
+def test_the_embedding_example_learns_and_repeats(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["example", "--steps=25", "--rows=9", "--width=4", "--ids=20"])
+    runpy.run_path(str(ROOT / "examples" / "torch_embedding.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    first, last = re.search(r"loss (\S+) -> (\S+)", printed).groups()
+    assert float(last) < float(first) / 2
+    assert "same bits: True" in printed
+
+
+def test_the_example_in_the_docs():
+    failed, tried = doctest.testfile(str(ROOT / "docs" / "gradients.md"), module_relative=False)
+    assert tried and not failed

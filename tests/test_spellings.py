@@ -58,8 +58,7 @@ def test_take(library, data, mode, strays):
     indices = draw_integers(
         data, data.draw(st.lists(extents, max_size=2)), shape[axis or 0], strays
     )
-    # Whether `np.take` checks indices that pick nothing depends on which axis is empty.
-    assume(x.size or not indices.size or axis is None)
+    assume(shape[axis or 0] or mode != "wrap")  # NumPy may loop for ever on an empty axis
     check_read(library, ik.take, np.take, x, indices, axis, mode=mode)
 
 

@@ -7,7 +7,7 @@ import torch
 from .._arrays.buffer import Buffer, Ints
 from .._arrays.dtypes import promote
 from .._arrays.libraries import describe_array
-from .._lowering.values import compute_dtype, operand_value
+from .._lowering.values import assigned_value, compute_dtype, operand_value
 from .._ops import calls, gradients
 from .._ops.index import Index, Selection, as_index
 from .._ops.move import copy_of, read, view
@@ -50,8 +50,11 @@ def put(
     target = Target(destination, as_index(index, destination.shape, destination.device, mode, wrap))
     kept = _lasting(target)
     before = None
+    if isinstance(value, list | tuple):
+        # Here torch refuses a list of tensors that require grad. Inside a Function it would not.
+        value = (assigned_value if op == "set" else operand_value)(value, destination.dtype).owner
     if op not in ("set", "add"):
-        before, value = copied(x), as_tensor(value, destination)
+        before, value = copied(x), as_tensor(value, destination, op)
         if value.is_inference() or torch._C._is_alias_of(value, x):
             value = value.clone()  # autograd could not save it, and would say so after the write
     # The gradient of an assignment goes to the last duplicate, so that one must win.
@@ -66,12 +69,12 @@ def check_tensor(array: Any, role: str) -> None:
         )
 
 
-def as_tensor(value: Any, x: Buffer) -> torch.Tensor:
+def as_tensor(value: Any, x: Buffer, op: str) -> torch.Tensor:
     """The value of an update of the tensor `x`, in the dtype that `accumulate` gives it."""
     if isinstance(value, torch.Tensor):
         return value
     operand = operand_value(value, x.dtype)
-    compute_dtype("add", x.dtype, operand.dtype)  # refuses what is not a number
+    compute_dtype(op, x.dtype, operand.dtype)  # refuses what is not a number
     return copy_of(operand, promote(operand.dtype, operand.dtype), like=x).owner
 
 

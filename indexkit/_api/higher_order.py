@@ -31,9 +31,9 @@ def update_grad(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     check_tensor(grad, "grad")
     source = describe_array(grad, "grad")
-    x = as_tensor(x, source)
+    x = as_tensor(x, source, op)
     table = describe_array(x, "x")
-    value = as_tensor(value, table)
+    value = as_tensor(value, table, op)
     gradients.check_update(source, table, describe_array(value, "the value"), op)
     shape = gradients.checked(source, index, tuple(value.shape), op).shape
     selection = selection_of(source.shape, index)

@@ -84,7 +84,11 @@ def take(
         x, axis = flattened(x), 0 if axis is None else axis
         source = describe_array(x, "x")
     bounds = as_bounds(mode, mode != "clip")
-    selection = AxisIndex(source, axis, _as_integers(indices), bounds).slices()
+    chosen = AxisIndex(source, axis, _as_integers(indices), bounds)
+    outer, inner = source.shape[: chosen.axis], source.shape[chosen.axis + 1 :]
+    if 0 in outer or (0 in inner and mode != "raise"):  # NumPy then looks at no index
+        chosen.bounds = as_bounds("drop", True)
+    selection = chosen.slices()
     if out is not None:
         destination = describe_array(out, "out")
         # NumPy casts the result into an `out` of a narrower dtype, and into no other.
