@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from indexkit._arrays.buffer import byte_span
+from indexkit._arrays.libraries import describe
 
 from .libraries import NumPy, Torch
 
@@ -22,7 +23,13 @@ def _memory_of(array):
     return memory, padding - low
 
 
-class Simulator(NumPy):
+class OnDevice(NumPy):
+    def vast(self, size):
+        """That many bytes, left untouched so that they cost no time."""
+        return describe(self.put(np.zeros(1, "u1"))).empty((size,)).owner
+
+
+class Simulator(OnDevice):
     name = "simulator"
     is_slow = True
 
@@ -35,7 +42,7 @@ class Simulator(NumPy):
         return array._ary
 
 
-class TorchCuda(Torch):
+class TorchCuda(Torch, OnDevice):
     name = "torch-cuda"
     device = "cuda"
 
@@ -52,7 +59,7 @@ class TorchCuda(Torch):
         return flat.view(dtype).as_strided(array.shape, strides, offset // size)
 
 
-class CuPy(Torch):
+class CuPy(Torch, OnDevice):
     name = "cupy"
 
     def put(self, array):
@@ -72,7 +79,7 @@ class CuPy(Torch):
         return array.get()
 
 
-class NumbaCuda(NumPy):
+class NumbaCuda(OnDevice):
     """These arrays can have any dtype and layout, though Numba itself handles few of them."""
 
     name = "numba"

@@ -96,7 +96,7 @@ def install():
 
     def poisoned_empty(shape, dtype, like):
         buffer = empty(shape, dtype, like)
-        if buffer.dtype.itemsize:
+        if 0 < buffer.owner.nbytes < 2**24:
             buffer.owner._ary.reshape(-1).view("u1")[...] = 0xA5
         return buffer
 

@@ -37,7 +37,8 @@ def _pointwise(step: Step, walk: Walk, serial: bool, marks_dropped: bool) -> Cal
             indexed, offset, inside = locate(walk, table, indices, minimum(position, points - 1))
             refused = refused | (inside ^ 1)
             if marks_dropped:
-                indexed, inside = select(inside, indexed, -1 - x), 1
+                mark = -1 if walk.mode == "drop" else 0
+                indexed, inside = select(inside, indexed, mark - x), 1
             places.append(Place(indexed, offset, inside & (position < points)))
         step.perform(x, dense, places)
         if walk.mode == "raise":
@@ -55,7 +56,10 @@ def _pointwise(step: Step, walk: Walk, serial: bool, marks_dropped: bool) -> Cal
 
 
 class Direct:
-    """`serial`: one thread takes the points in order. `marks_dropped`: LOCATE gives those -1."""
+    """With `serial`, one thread takes the points in order.
+
+    With `marks_dropped`, LOCATE gives -1 for a dropped entry and 0 for a refused one.
+    """
 
     __slots__ = ("blocks", "kernel", "nest", "threads")
 

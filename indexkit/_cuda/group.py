@@ -18,12 +18,15 @@ from .intrinsics import (
 )
 from .jit import kernel
 from .launch import blocks_for
-from .scan import TILE, row_scanner, tile_positions, tile_ranks
+from .scan import row_scanner, tile_bounds, tile_positions, tile_ranks
 from .sort import sort
 from .tracing import SIMULATED, Int, inline
 
 # A longer run is listed as long. One thread takes about 100 µs over this many dependent loads.
 LONG_RUN = 12 if SIMULATED else 256
+
+# Keys for each thread that looks for runs. More would spill registers.
+_ITEMS = 2 if SIMULATED else 8
 
 # The int64 words of a summary. The numbers of the long runs follow, in no fixed order.
 RUN_COUNT, LONG_COUNT, LONG_RUNS = range(3)
@@ -57,20 +60,22 @@ def entry_at(runs: Table, place: Int, width: int, when: Int) -> Int:
     return load_integer(runs[3], place, width, when)
 
 
-def _tile_heads(keys: Int, count: Int, width: int) -> tuple[list[Int], list[Int], list[Int]]:
-    """This thread's positions, their keys, and whether each begins a run."""
-    positions = [block_number() * TILE + own for own in tile_positions()]
-    found = [load_integer(keys, p, width, p < count) for p in positions]
-    previous = [load_integer(keys, p - 1, width, (p > 0) & (p < count)) for p in positions]
-    triples = zip(positions, found, previous, strict=True)
-    return positions, found, [(p < count) & ((p == 0) | (a != b)) for p, a, b in triples]
+def _tile_heads(keys: Int, count: Int, width: int) -> list[Int]:
+    """Whether each of this thread's positions begins a run."""
+    start, length = tile_bounds(count, _ITEMS)
+    heads = []
+    for own in tile_positions(_ITEMS):
+        live, is_first = own < length, (start == 0) & (own == 0)
+        previous = load_integer(keys, start + own - 1, width, live & (is_first ^ 1))
+        heads.append(is_first | (load_integer(keys, start + own, width, live) != previous))
+    return heads
 
 
 @kernel
 def _run_counter(width: int) -> Callable[..., None]:
     @inline
     def count_tile(keys: Int, count: Int, counts: Int) -> None:
-        _, heads = tile_ranks(_tile_heads(keys, count, width)[2])
+        _, heads = tile_ranks(_tile_heads(keys, count, width))
         store_integer(counts, block_number(), heads, when=thread_number() == 0)
 
     def count_runs(keys: int, count: int, counts: int) -> None:
@@ -84,24 +89,24 @@ def _run_lister(width: int, with_ranks: bool) -> Callable[..., None]:
     @inline
     def list_tile(keys: Int, count: Int, size: Int, earlier: Int, runs: Table, ranks: Int) -> None:
         summary, distinct, starts, order = runs
-        positions, found, heads = _tile_heads(keys, count, width)
+        start, length = tile_bounds(count, _ITEMS)
         before = load_integer(earlier, block_number(), when=block_number() > 0)
-        length, is_last = 0, 0
-        for p, key, head, rank in zip(positions, found, heads, tile_ranks(heads)[0], strict=True):
+        heads = _tile_heads(keys, count, width)
+        ranked, total = tile_ranks(heads)
+        for own, head, rank in zip(tile_positions(_ITEMS), heads, ranked, strict=True):
+            position, number, live = start + own, before + rank + head - 1, own < length
+            key = load_integer(keys, position, width, live)
             # The entries that are left out come last, and their start is the last run's end.
-            number, kept = before + rank + head - 1, key != size
-            store_integer(starts, number, p, width, head)
-            store_integer(distinct, number, key, width, head & kept)
-            store_integer(starts, number + 1, count, width, kept & (p == count - 1))
-            length, is_last = (
-                select(p == count - 1, number + kept, length),
-                is_last | (p == count - 1),
-            )
+            store_integer(starts, number, position, width, head)
+            store_integer(distinct, number, key, width, head & (key != size))
             if with_ranks:
-                entry = load_integer(order, p, width, p < count)
-                store_integer(ranks, entry, select(kept, number, -1), width, p < count)
-        store_integer(summary, RUN_COUNT, length, when=is_last)
-        store_integer(summary, LONG_COUNT, 0, when=is_last)
+                entry = load_integer(order, position, width, live)
+                store_integer(ranks, entry, select(key != size, number, -1), width, live)
+        finishes = (start + length == count) & (thread_number() == 0)
+        left_out = load_integer(keys, count - 1, width, finishes) == size
+        store_integer(starts, before + total, count, width, finishes & (left_out ^ 1))
+        store_integer(summary, RUN_COUNT, before + total - left_out, when=finishes)
+        store_integer(summary, LONG_COUNT, 0, when=finishes)
 
     def list_runs(keys: int, count: int, size: int, earlier: int, runs: Table, ranks: int) -> None:
         list_tile(keys, count, size, earlier, runs, ranks)
@@ -155,7 +160,7 @@ def find_runs(
     )
     ordered = sort(queue, keys, size, has_negatives, runs.order)
 
-    width, tiles, earlier = dtype.itemsize, blocks_for(count, TILE), 0
+    width, tiles, earlier = dtype.itemsize, blocks_for(count, _ITEMS * BLOCK), 0
     if tiles > 1:
         counts = like.empty((tiles + 1,), _INT64)
         earlier = counts.address

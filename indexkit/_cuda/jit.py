@@ -15,6 +15,10 @@ from .. import _cache
 from .intrinsics import BLOCK
 from .tracing import type_of
 
+# Blocks that must fit on a multiprocessor at once. Left alone, the assembler gives the unrolled
+# kernels so many registers that one fits, which hides no latency.
+_RESIDENT_BLOCKS = 4
+
 # A card's (major, minor) compute capability.
 Capability = tuple[int, int]
 # For each argument of a kernel: the length of a tuple of integers, or None for one integer.
@@ -70,7 +74,11 @@ def compile_ptx(kernel: Kernel, shape: Shape, capability: Capability) -> str:
     signature = tuple([type_of(0 if length is None else (0,) * length) for length in shape])
     with _row_stack_lent():
         ptx, _ = cuda.compile_ptx(
-            kernel.function, signature, cc=capability, debug=False, launch_bounds=BLOCK
+            kernel.function,
+            signature,
+            cc=capability,
+            debug=False,
+            launch_bounds=(BLOCK, _RESIDENT_BLOCKS),
         )
     return ptx
 

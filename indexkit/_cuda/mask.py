@@ -24,7 +24,7 @@ from .intrinsics import (
 from .jit import kernel
 from .launch import blocks_for
 from .numbers import INT64
-from .scan import TILE, row_scanner, tile_positions, tile_ranks
+from .scan import TILE, row_scanner, tile_bounds, tile_positions, tile_ranks
 from .step import Place, Step, offset_step, words_per_thread
 from .tracing import Int, inline
 
@@ -43,8 +43,11 @@ def mask_nest(loops: Sequence[Loop]) -> Nest:
 
 
 def _tile_flags(walk: Walk, table: Table, mask: Table, points: Int) -> list[Int]:
-    positions = [block_number() * TILE + own for own in tile_positions()]
-    return [locate(walk, table, mask, minimum(p, points - 1))[2] & (p < points) for p in positions]
+    start, length = tile_bounds(points)
+    return [
+        locate(walk, table, mask, start + minimum(own, length - 1))[2] & (own < length)
+        for own in tile_positions()
+    ]
 
 
 @kernel

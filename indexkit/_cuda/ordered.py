@@ -101,7 +101,7 @@ class Grouper:
         def enqueue(flag: int) -> None:
             keys = queue.like.empty((self.count,), self.dtype)
             self.locator.launch(queue, self.first, (keys.address,), indices, flag)
-            found.append(find_runs(queue, keys, self.size, self.mode in ("drop", "raise")))
+            found.append(find_runs(queue, keys, self.size, self.mode == "drop"))
 
         if self.mode != "raise":
             enqueue(0)

@@ -9,8 +9,10 @@ from .intrinsics import (
     Shared,
     ballot,
     block_number,
+    keep_bits,
     load_integer,
     load_shared,
+    minimum,
     popcount,
     select,
     shuffle_up,
@@ -42,6 +44,12 @@ def tile_positions(items: int = TILE_ITEMS) -> list[Int]:
     return [warp * (items * WARP) + lane + item * WARP for item in range(items)]
 
 
+def tile_bounds(count: Int, items: int = TILE_ITEMS) -> tuple[Int, Int]:
+    """Where this block's tile starts, and its length. Positions in a tile need only 32 bits."""
+    start = block_number() * (items * BLOCK)
+    return start, keep_bits(minimum(count - start, items * BLOCK), 32)
+
+
 def lanes_before(lanes: Int) -> Int:
     """How many of the lanes in a ballot come before this one."""
     return popcount(lanes & ((1 << warp_and_lane()[1]) - 1))
@@ -55,7 +63,7 @@ def tile_ranks(flags: Sequence[Int]) -> tuple[list[Int], Int]:
         ranks.append(count + lanes_before(lanes))
         count = count + popcount(lanes)
     before, total = _across_warps(count, "flag_counts")
-    return [before + rank for rank in ranks], total
+    return [keep_bits(before + rank, 32) for rank in ranks], total
 
 
 def block_scan(value: Int, name: str) -> tuple[Int, Int]:

@@ -70,13 +70,13 @@ def advance(position: int, step: int) -> int:
 def _exchange(value: int) -> list[int]:
     """The values of all the lanes of this warp."""
     warp, lane = divmod(thread_number(), WARP)
-    fresh = threading.Barrier(WARP), [0] * WARP
-    barrier, slots = _blocks.setdefault((block_number(), warp), fresh)
-    slots[lane] = value
+    name = block_number(), warp
+    if name not in _blocks:
+        _blocks.setdefault(name, (threading.Barrier(WARP), [[] for _ in range(WARP)]))
+    barrier, sent = _blocks[name]
+    sent[lane].append(value)
     barrier.wait()
-    values = slots.copy()
-    barrier.wait()
-    return values
+    return [values[len(sent[lane]) - 1] for values in sent]
 
 
 def sync_warp() -> None:

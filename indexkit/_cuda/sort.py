@@ -19,6 +19,7 @@ from .intrinsics import (
     block_count,
     block_number,
     increment_shared,
+    keep_bits,
     load_integer,
     load_shared,
     popcount,
@@ -31,7 +32,7 @@ from .intrinsics import (
 )
 from .jit import kernel
 from .launch import blocks_for
-from .scan import block_scan, lanes_before, row_scanner, tile_positions, warp_and_lane
+from .scan import block_scan, lanes_before, row_scanner, tile_bounds, tile_positions, warp_and_lane
 from .tracing import SIMULATED, Int, inline
 
 # A block has one thread for each value of a digit.
@@ -40,20 +41,24 @@ _DIGIT_BITS = BLOCK.bit_length() - 1
 FEW_KEYS = 24 if SIMULATED else 1024
 # Keys that each thread compares between branches.
 _COMPARED = 8
-# Bytes of keys for each thread of a tile. With as many of numbers, a tile fills 32 KB.
-_TILE_BYTES = 8 if SIMULATED else 64
+# Bytes of keys for each thread of a tile. More would spill registers.
+_TILE_BYTES = 8 if SIMULATED else 48
 
 
-def _load_key(keys: Int, position: Int, count: Int, size: Int, width: int) -> Int:
-    key = load_integer(keys, position, width, position < count)
+def _load_key(keys: Int, position: Int, size: Int, width: int, when: Int) -> Int:
+    key = load_integer(keys, position, width, when)
     return select(key < 0, size, key)
+
+
+def _digit(key: Int, shift: Int, mask: Int) -> Int:
+    return keep_bits((key >> shift) & mask, _DIGIT_BITS)
 
 
 @kernel
 def _ranker(source_width: int, width: int) -> Callable[..., None]:
     @inline
     def key_at(keys: Int, position: Int, count: Int, size: Int) -> Int:
-        return _load_key(keys, position, count, size, source_width)
+        return _load_key(keys, position, size, source_width, position < count)
 
     @inline
     def count_before(keys: Int, first: Int, count: Int, size: Int, key: Int, own: Int) -> Int:
@@ -87,12 +92,12 @@ def _digit_counter(source_width: int, items: int) -> Callable[..., None]:
     @inline
     def count_tile(keys: Int, count: Int, size: Int, shift: Int, mask: Int, counts: Int) -> None:
         digit, tile = thread_number(), block_number()
-        positions = [tile * (items * BLOCK) + own for own in tile_positions(items)]
-        found = [_load_key(keys, position, count, size, source_width) for position in positions]
+        (start, length), positions = tile_bounds(count, items), tile_positions(items)
+        found = [_load_key(keys, start + p, size, source_width, p < length) for p in positions]
         store_shared(histogram, digit, (0,))
         sync_block()
         for position, key in zip(positions, found, strict=True):
-            increment_shared(histogram, (key >> shift) & mask, position < count)
+            increment_shared(histogram, _digit(key, shift, mask), position < length)
         sync_block()
         (total,) = load_shared(histogram, digit)
         store_integer(counts, digit * block_count() + tile, total, when=digit <= mask)
@@ -114,20 +119,20 @@ def _lanes_with(digit: Int) -> Int:
 
 @kernel
 def _placer(source_width: int, width: int, items: int) -> Callable[..., None]:
-    tile_size = items * BLOCK
     # For each warp and digit: first how many keys it has, then where in the tile they start.
     slots = Shared("slots", WARPS * BLOCK, 4)
     # For each digit: from a place in the sorted tile to one in the whole array.
     moves = Shared("moves", BLOCK, 8)
     # Sorting the tile here first lets neighbouring threads store to neighbouring places.
-    staged = Shared("staged", tile_size, width, 2)
+    staged = Shared("staged", items * BLOCK, width, 2)
 
     @inline
     def load_tile(keys: Int, count: Int, size: Int) -> list[Int]:
         """Past the end, every digit is the largest, so those keys stay last."""
-        positions = [block_number() * tile_size + own for own in tile_positions(items)]
-        found = [_load_key(keys, position, count, size, source_width) for position in positions]
-        return [select(p < count, key, -1) for p, key in zip(positions, found, strict=True)]
+        (start, length), positions = tile_bounds(count, items), tile_positions(items)
+        found = [_load_key(keys, start + p, size, source_width, p < length) for p in positions]
+        pairs = zip(positions, found, strict=True)
+        return [keep_bits(select(p < length, key, -1), 8 * width) for p, key in pairs]
 
     @inline
     def rank_in_warp(keys: Any, shift: Int, mask: Int) -> list[Int]:
@@ -137,13 +142,13 @@ def _placer(source_width: int, width: int, items: int) -> Callable[..., None]:
         sync_block()
         ranks = []
         for key in keys:
-            digit = (key >> shift) & mask
+            digit = _digit(key, shift, mask)
             slot, lanes = warp_and_lane()[0] * BLOCK + digit, _lanes_with(digit)
             (seen,), before = load_shared(slots, slot), lanes_before(lanes)
             sync_warp()
             store_shared(slots, slot, (seen + popcount(lanes),), before == 0)
             sync_warp()
-            ranks.append(seen + before)
+            ranks.append(keep_bits(seen + before, 32))
         return ranks
 
     @inline
@@ -161,18 +166,19 @@ def _placer(source_width: int, width: int, items: int) -> Callable[..., None]:
     @inline
     def stage(keys: Any, ranks: Any, order: Int, count: Int, shift: Int, mask: Int) -> None:
         """Without an `order`, each entry's number is its position."""
-        positions = [block_number() * tile_size + own for own in tile_positions(items)]
-        numbers = [load_integer(order, p, width, (order != 0) & (p < count)) for p in positions]
-        for key, rank, position, number in zip(keys, ranks, positions, numbers, strict=True):
-            (start,) = load_shared(slots, warp_and_lane()[0] * BLOCK + ((key >> shift) & mask))
-            store_shared(staged, start + rank, (key, select(order != 0, number, position)))
+        (start, length), positions = tile_bounds(count, items), tile_positions(items)
+        length = select(order != 0, length, 0)
+        numbers = [load_integer(order, start + own, width, own < length) for own in positions]
+        for key, rank, own, number in zip(keys, ranks, positions, numbers, strict=True):
+            (first,) = load_shared(slots, warp_and_lane()[0] * BLOCK + _digit(key, shift, mask))
+            store_shared(staged, first + rank, (key, select(order != 0, number, start + own)))
 
     @inline
     def unstage(new_keys: Int, new_order: Int, count: Int, shift: Int, mask: Int) -> None:
         for place in [thread_number() + item * BLOCK for item in range(items)]:
             key, number = load_shared(staged, place)
-            final = place + load_shared(moves, (key >> shift) & mask)[0]
-            live = block_number() * tile_size + place < count
+            final = place + load_shared(moves, _digit(key, shift, mask))[0]
+            live = place < tile_bounds(count, items)[1]
             store_integer(new_keys, final, key, width, live)
             store_integer(new_order, final, number, width, live)
 
