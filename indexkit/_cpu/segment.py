@@ -44,7 +44,8 @@ def widest_block(op: str, compute: Number) -> int:
 
 
 def reduce(reduction: Reduction) -> None:
-    step, op, _, width, groups = reduction[:5]
+    step, op, _, groups = reduction[:4]
+    width = reduction.values.shape[1]
     compute, number = Number.of(reduction.compute), Number.of(groups.order.dtype)
     widest = _SCATTERED_LANES if reduction.columns else widest_block(op, compute)
     variant = Variant(
@@ -70,6 +71,7 @@ def reduce(reduction: Reduction) -> None:
         values=reduction.values.address,
         stride=reduction.values.strides[0],
         columns=reduction.columns.address if reduction.columns else 0,
+        column_stride=reduction.values.strides[1],
         width=width,
         weights=reduction.weights.address if reduction.weights else 0,
         out=reduction.out.address,

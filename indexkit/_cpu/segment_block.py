@@ -43,6 +43,7 @@ class Job(NamedTuple):
     values: int
     stride: int
     columns: int
+    column_stride: int
     width: int
     weights: int
     out: int
@@ -126,7 +127,8 @@ class Block:
         if variant.scattered:
             places = [b.add(first, I64(k)) for first in self._firsts for k in range(self._half)]
             offsets = [element_at(b, self.job.columns, _OFFSET, place) for place in places]
-            found = joined([numbers.load(b, b.add(start, at), variant.values, 1) for at in offsets])
+            addresses = [self._step(start, offset, self.job.column_stride) for offset in offsets]
+            found = joined([numbers.load(b, at, variant.values, 1) for at in addresses])
         else:
             found = self._load(start, variant.values)
         return numbers.convert(found, variant.values, variant.compute)

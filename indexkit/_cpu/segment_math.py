@@ -6,9 +6,9 @@ from . import numbers
 from .numbers import Number, Parts
 from .vectors import F32, F64, I32, I64, Vector
 
-# For each float type: its integer twin, its fraction bits, its exponent bias, and the degree at
-# which the series for exp is within rounding on [-ln 2 / 2, ln 2 / 2].
-_FORMATS = {F32: (I32, 23, 127, 7), F64: (I64, 52, 1023, 13)}
+# For each float type: its integer twin, its fraction bits, its exponent bias, and the lengths at
+# which the series for exp and for log are within rounding.
+_FORMATS = {F32: (I32, 23, 127, 8, 5), F64: (I64, 52, 1023, 14, 11)}
 # ln 2 in two pieces. The first is so short that its product with any exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = -2.1219444005469058e-4
@@ -17,19 +17,36 @@ _LN2_LOW = -2.1219444005469058e-4
 def exp_of_negative(x: Vector) -> Vector:
     """`exp(x)` for `x <= 0` or NaN, with 0 for what would be subnormal.
 
-    LLVM's own would call the C library once for each lane.
+    LLVM's own would call the C library for each lane, and give other bits than the GPU's.
     """
-    word, fraction, bias, degree = _FORMATS[x.element]
+    word, fraction, bias, length, _ = _FORMATS[x.element]
     # Adding this leaves the nearest integer, plus the bias, in the lowest bits.
     rounder = 1.5 * 2.0**fraction + bias
     shifted = x * math.log2(math.e) + rounder
     exponent = shifted - rounder
     rest = x - exponent * _LN2_HIGH - exponent * _LN2_LOW
-    series = x.like(1 / math.factorial(degree))
-    for power in reversed(range(degree)):
-        series = series * rest + 1 / math.factorial(power)
+    series = _polynomial(rest, [1 / math.factorial(power) for power in range(length)])
     power_of_two = (shifted.cast("bitcast", word) << fraction).cast("bitcast", x.element)
     return x.compare("<", (1 - bias) * math.log(2)).where(x.like(0.0), series * power_of_two)
+
+
+def log_of_large(x: Vector) -> Vector:
+    """`log(x)` for a finite `x >= 1` or NaN."""
+    word, fraction, _, _, length = _FORMATS[x.element]
+    # x = 2**exponent * rest, with the rest between √½ and √2.
+    bits = x.cast("bitcast", word)
+    exponent = (bits - x.like(math.sqrt(0.5)).cast("bitcast", word)) >> fraction
+    rest = (bits - (exponent << fraction)).cast("bitcast", x.element)
+    ratio = (rest - 1.0) / (rest + 1.0)
+    series = _polynomial(ratio * ratio, [2 / (2 * power + 1) for power in range(length)])
+    return x.is_nan().where(x, ratio * series + exponent.cast("sitofp", x.element) * math.log(2))
+
+
+def _polynomial(x: Vector, coefficients: list[float]) -> Vector:
+    total = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
 
 
 def share(op: str, term: Vector, pivot: Vector) -> Vector:

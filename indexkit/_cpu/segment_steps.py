@@ -13,7 +13,7 @@ from .intrinsics import emit_prefetch, emits
 from .jit import stage
 from .numbers import Number, Parts
 from .segment_block import Block, Job, Variant, element_at
-from .segment_math import choose, conjugate, divide, is_zero, lane_sum, share
+from .segment_math import choose, conjugate, divide, is_zero, lane_sum, log_of_large, share
 from .vectors import I64, Vector
 
 _UFUNCS = {"sum": "add", "mean": "add", "prod": "mul", "min": "min", "max": "max"}
@@ -89,7 +89,7 @@ def _reduce(block: Block) -> None:
         return
     if op == "logsumexp":
         pivot, shares = _pivot_and_shares(block, op)
-        result: Parts = (pivot + shares.llvm("llvm.log.{}"),)
+        result: Parts = (pivot + log_of_large(shares),)
     else:
         result = _per_edge(block, _combined(block, op)) if op == "mean" else _combined(block, op)
     block.store(numbers.convert(result, variant.compute, variant.out), block.job.out, variant.out)

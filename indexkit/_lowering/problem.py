@@ -157,17 +157,16 @@ class Reduction(NamedTuple):
     op: str
     # Never a half type. Values are converted to it, and results from it.
     compute: np.dtype
-    width: int
     groups: Groups
     keyed: bool
     # One for each place in `groups.order`: contiguous int32 or int64, already checked.
     sources: Buffer
-    # The first element of each row, of any number type. The rest are adjacent to it, unless
-    # `columns` gives their byte offsets as int64.
+    # Rows and columns, of any number type. Columns are adjacent, unless `columns` says where each
+    # one is: as an int64, in steps of the second stride.
     values: Buffer
     columns: Buffer | None
     # The remaining arrays are C-contiguous, aligned and native, and all but `out` are of the
-    # `compute` dtype. There is one weight for each edge, and the others have `width` columns.
+    # `compute` dtype. There is one weight for each edge, and the others have the values' columns.
     weights: Buffer | None
     out: Buffer
     grad: Buffer | None = None

@@ -110,9 +110,9 @@ def sum_duplicates(
         sources = groups.order
         stride = single_stride(rows.shape, values.strides[:rank], 0)
         if stride is None:
-            # The entries lie unevenly, so count rows in bytes.
-            offsets = offsets_of(rows.shape, values.strides[:rank], values)
-            sources, stride = in_group_order(offsets, groups), 1
+            # The entries lie unevenly, so each is named by its offset.
+            offsets, stride = offsets_of(rows.shape, values.strides[:rank], values)
+            sources = in_group_order(offsets, groups)
         count = math.prod(rows.shape)
         flat = values.restride((count, *features), (stride, *values.strides[rank:]))
         walker = Walker(Terms(flat, None), widened(dtype), count)

@@ -74,10 +74,12 @@ def single_stride(shape: Ints, strides: Ints, default: int) -> int | None:
     return None if len(loops) > 1 else loops[0].indexed if loops else default
 
 
-def offsets_of(shape: Ints, strides: Ints, like: Buffer) -> Buffer:
-    """The byte offset of each element of these axes, in C order."""
-    offsets = locate(EVERYTHING, shape, strides, like, like.empty(shape, INT64))
-    return offsets.restride((math.prod(shape),), (INT64.itemsize,))
+def offsets_of(shape: Ints, strides: Ints, like: Buffer) -> tuple[Buffer, int]:
+    """The offset of each element of these axes, in C order, and the bytes that one unit spans."""
+    unit = math.gcd(*strides)
+    steps = tuple([stride // (unit or 1) for stride in strides])
+    offsets = locate(EVERYTHING, shape, steps, like, like.empty(shape, INT64))
+    return offsets.restride((math.prod(shape),), (INT64.itemsize,)), unit
 
 
 class Walker:
@@ -85,17 +87,17 @@ class Walker:
 
     def __init__(self, terms: Terms, compute: np.dtype, edges: int) -> None:
         values, weights = terms
-        size = values.dtype.itemsize
+        step = values.dtype.itemsize
         self._columns = None
-        if single_stride(terms.features, values.strides[1:], size) != size:
+        if single_stride(terms.features, values.strides[1:], step) != step:
             # A copy is repaid if rows are read several times, and is then smaller than the terms.
             if 2 * values.shape[0] <= edges:
                 values = copy_of(values)
             else:
-                self._columns = offsets_of(terms.features, values.strides[1:], values)
-        self._values = values.restride(values.shape[:1], values.strides[:1])
+                self._columns, step = offsets_of(terms.features, values.strides[1:], values)
+        shape = values.shape[0], math.prod(terms.features)
+        self._values = values.restride(shape, (values.strides[0], step))
         self._weights = weights and dense(weights, compute, values, "weights")
-        self._width = math.prod(terms.features)
         self._compute = compute
 
     def run(
@@ -112,7 +114,6 @@ class Walker:
             step=step,
             op=op,
             compute=self._compute,
-            width=self._width,
             groups=grouped.groups,
             keyed=keyed,
             sources=grouped.sources,
