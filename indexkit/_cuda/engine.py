@@ -10,9 +10,10 @@ from . import mask
 from .group import find_runs, length_reporter, number_dtype
 from .launch import Queue
 from .schedule import schedule
+from .segment import reduce
 from .step import WORD_BYTES
 
-__all__ = ["count", "group", "run"]
+__all__ = ["count", "group", "reduce", "run"]
 
 _LOW_BITS = WORD_BYTES - 1
 
