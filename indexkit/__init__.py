@@ -4,6 +4,7 @@ from . import aten
 from ._api.at import at
 from ._api.core import accumulate, getitem, setitem
 from ._api.grad import accumulate_grad, getitem_grad, index_select_grad, setitem_grad
+from ._api.segment import coalesce, segment_reduce, segment_reduce_grad
 from ._api.shapes import plan, prepare
 from ._api.spellings import (
     gather_nd,
@@ -27,6 +28,7 @@ __all__ = [
     "accumulate_grad",
     "at",
     "aten",
+    "coalesce",
     "gather_nd",
     "get_num_threads",
     "getitem",
@@ -37,6 +39,8 @@ __all__ = [
     "prepare",
     "put_along_axis",
     "scatter_nd",
+    "segment_reduce",
+    "segment_reduce_grad",
     "set_num_threads",
     "setitem",
     "setitem_grad",
