@@ -11,12 +11,15 @@ from numba import types
 
 from .._lowering.problem import READS
 from . import numbers
-from .intrinsics import below, emits, unlikely, words
+from .intrinsics import below, emits, unlikely
 from .jit import stage
 from .numbers import Number
-from .program import STREAMS, read_axis, read_program
+from .program import forget_streams, read_axis, read_program
 from .rows import Row, applier, next_block, prefetcher
 from .vectors import I32
+
+# LLVM leaves a loop with an early exit rolled, and then its own overhead halves the speed.
+_UNROLL = 8
 
 
 def _index_loader(number: Number) -> Any:
@@ -50,29 +53,37 @@ def direct_rows(
         program_at: int,
         notes: int,
     ) -> int:
-        axis, distance = read_axis(axis_at), read_program(program_at).distance
+        _, size, _, wrap = read_axis(axis_at)
+        distance = read_program(program_at).distance
+
+        def refused(k: int, lead: int) -> bool:
+            if ahead:
+                later = load_index(indices + (k + lead) * index_bytes)
+                prefetch_row(indexed + later * row_bytes, 0)
+            i = load_index(indices + k * index_bytes)
+            if unlikely(not below(i, size)):
+                negative = signed and i < 0
+                i = i + wrap if negative else -1
+                if i < 0:
+                    if not clips:
+                        return True
+                    i = 0 if negative else size - 1
+            apply_row(indexed + i * row_bytes, dense + k * dense_bytes, 0)
+            return False
+
         k = 0
+        while k + distance + _UNROLL <= count:
+            stop = min(next_block(notes, k, count) if streams else count, count - distance)
+            while k + _UNROLL <= stop:
+                for j in range(_UNROLL):
+                    if refused(k + j, distance):
+                        return 1
+                k += _UNROLL
         while k < count:
-            stop = next_block(notes, k, count) if streams else count
-            lead = 0
-            if ahead and k + distance < count:
-                stop, lead = count - distance, distance
-            while k < stop:
-                if ahead:
-                    prefetch_row(
-                        indexed + load_index(indices + (k + lead) * index_bytes) * row_bytes, 0
-                    )
-                i = load_index(indices + k * index_bytes)
-                if unlikely(not below(i, axis.size)):
-                    negative = signed and i < 0
-                    i = i + axis.wrap if negative else -1
-                    if i < 0:
-                        if not clips:
-                            return 1
-                        i = 0 if negative else axis.size - 1
-                apply_row(indexed + i * row_bytes, dense + k * dense_bytes, 0)
-                k += 1
-        words(notes)[STREAMS] = 0
+            if refused(k, 0):
+                return 1
+            k += 1
+        forget_streams(notes)
         return 0
 
     return apply

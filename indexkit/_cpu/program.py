@@ -93,6 +93,12 @@ new_notes = stack_words(STREAM_LIST + 2 * MAX_STREAMS)
 
 
 @helper
+def forget_streams(notes_at: int) -> None:
+    # Not written inline: in a function with a closure, Numba deletes stores through a pointer.
+    words(notes_at)[STREAMS] = 0
+
+
+@helper
 def note_stream(notes_at: int, address: int, size: int) -> None:
     notes = words(notes_at)
     count = notes[STREAMS]

@@ -11,7 +11,7 @@ from . import numbers
 from .intrinsics import emit_prefetch, emit_prefetches, emits, prefetch_bytes, split, words
 from .jit import helper, stage
 from .numbers import Number
-from .program import STREAM_LIST, STREAMS, read_program
+from .program import STREAM_LIST, STREAMS, forget_streams, read_program
 from .vectors import I64, VECTOR_BYTES, Vector
 
 # Of a long row, only this much is prefetched; the hardware has noticed the stream by then.
@@ -177,7 +177,7 @@ def rows(row: Row, strided: bool, prefetched: str) -> Callable[..., int]:
                     v += p.dense_step
                     left -= 1
                 k += 1
-        words(notes)[STREAMS] = 0
+        forget_streams(notes)
         return 0
 
     return apply

@@ -18,8 +18,8 @@ from .program import (
     NEXT_TASK,
     OUTER_PART,
     PROGRAM_BYTES,
-    STREAMS,
     Program,
+    forget_streams,
     new_notes,
     new_tile,
     note_stream,
@@ -34,7 +34,7 @@ def begin_task(p: Program, task: int, notes: int) -> tuple[int, int, int, int, i
     task, owner = split(task, p.owners)
     task, run_part = split(task, p.run_parts)
     words(notes)[OUTER_PART], entry_part = split(task, p.entry_parts)
-    words(notes)[STREAMS] = 0
+    forget_streams(notes)
     skipped = run_part * p.run_chunk
     run = p.run - skipped if run_part == p.run_parts - 1 else p.run_chunk
     return entry_part, owner, run, skipped * p.indexed_step, skipped * p.dense_step

@@ -67,9 +67,9 @@ def parse(
 
 
 def _is_integer(item: object) -> bool:
-    # Arrays have __index__ too; they are told apart by having a shape.
+    # Arrays have __index__ too; they are told apart by having a dtype.
     return hasattr(item, "__index__") and (
-        isinstance(item, np.integer) or not hasattr(item, "shape")
+        isinstance(item, np.integer) or not hasattr(item, "dtype")
     )
 
 
@@ -80,7 +80,7 @@ def _slice(item: slice) -> Slice:
     try:
         return Slice(*[None if part is None else operator.index(part) for part in parts])
     except TypeError:
-        raise TypeError(
+        raise SliceTypeError(
             f"slice indices must be integers or None or have an __index__ method, got {item}"
         ) from None
 
@@ -96,6 +96,10 @@ def _sequence(item: object, index: object) -> np.ndarray:
     if array.dtype == object and all(isinstance(entry, int) for entry in array.flat):
         raise IndexError(f"index {max(array.flat, key=abs)} is out of bounds for any axis")
     raise IndexError(f"{_VALID}, got {type(item).__name__} holding {array.dtype}")
+
+
+class SliceTypeError(TypeError, IndexError):
+    """A slice of floats: NumPy's TypeError, or its IndexError if the index has another fault."""
 
 
 class FieldNameError(TypeError, IndexError):

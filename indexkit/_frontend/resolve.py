@@ -82,6 +82,10 @@ def resolve(shape: Shape, terms: Sequence[Term]) -> Resolved:
             f"number of dimensions must be within [0, {MAX_DIMS}], "
             f"indexing result would have {len(final_shape)}"
         )
+    arrays = sum(len(t.shape) or 1 if isinstance(t, Mask) else 1 for t, _ in advanced)
+    arrays += len(shapes) - len(advanced)
+    if len(shapes) > 1 and arrays + all(n == 1 for n in extents) > MAX_DIMS:
+        raise IndexError(f"too many advanced (array) indices: NumPy allows no {arrays} here")
     is_view = not shapes and (has_ellipsis or bool(kept))
     return Resolved(
         tuple(kept),

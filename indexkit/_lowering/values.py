@@ -19,10 +19,11 @@ _PYTHON_SCALARS = (bool, int, float, complex)
 def assigned_value(value: Any, dtype: np.dtype) -> Buffer:
     """The value of an assignment. An array keeps its dtype; anything else is checked into x's."""
     buffer = describe(value)
+    if is_placeholder(dtype) and (buffer is None or buffer.dtype == object):
+        numbers = _numbers(value)
+        return host.describe(numbers.astype(float) if numbers.dtype.kind in "OSU" else numbers)
     if buffer is not None:
         return buffer
-    if is_placeholder(dtype):
-        return host.describe(_numbers(value))
     return host.describe(np.asarray(value, dtype))
 
 
