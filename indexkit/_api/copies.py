@@ -31,8 +31,11 @@ def contiguous(x: Any) -> Any:
 
 def flattened(x: Any) -> Any:
     """The elements in C order: a view if `x` is 1-d or C-contiguous."""
-    rank = len(describe_array(x, "x").shape)
-    if rank <= 1:
-        return x if rank else getitem(x, None)
-    # The view is of a kind that has `ravel`, whatever library lent us `x`.
-    return getitem(contiguous(x), ...).ravel()
+    shape = describe_array(x, "x").shape
+    if len(shape) == 1:
+        return x
+    # A view has `ravel` whichever library lent us `x`. Numba's balks at axes of length one.
+    squeeze = [0 if n == 1 else slice(None) for n in shape]
+    if all(n == 1 for n in shape):
+        return getitem(x, (*squeeze, None))
+    return getitem(contiguous(x), tuple(squeeze)).ravel()
