@@ -1,30 +1,33 @@
 """The CPU's `Engine`."""
 
 from array import array
+from collections.abc import Callable
 from itertools import accumulate
 
 from .._lowering.problem import LOCATE, Operands, Problem, Tally
 from .._settings import get_num_threads
 from .group import group
+from .nest import arrange
 from .program import FAILED
 from .schedule import Schedule, schedule
 from .segment import reduce
-from .tables import run_on_table
+from .tables import run_on_table, small_table
+from .tasks import useful_threads
 from .threads import share
 
-__all__ = ["count", "group", "reduce", "run"]
+__all__ = ["bind", "count", "group", "reduce", "run"]
 
 
 def run(problem: Problem, operands: Operands) -> bool:
     plan = schedule(problem, get_num_threads())
     indices = [index.address for index in operands.indices]
     for check, address in zip(plan.checks, indices, strict=False):
-        if not _launch(check, array("q", (0, 0, 0, 0, 0, address)), operands):
+        if not _launch(check, array("q", (0, 0, 0, 0, 0, 0, address)), operands):
             return False
     tally = operands.tally.starts.buffer_info()[0] if operands.tally else 0
 
     def launch(indexed: int, owner: object) -> bool:
-        frame = array("q", (0, 0, indexed, operands.dense.address, tally, *indices))
+        frame = array("q", (0, 0, indexed, operands.dense.address, tally, 0, *indices))
         return _launch(plan, frame, (operands, owner))
 
     if plan.table:
@@ -32,10 +35,31 @@ def run(problem: Problem, operands: Operands) -> bool:
     return launch(0 if problem.op == LOCATE else operands.address, None)
 
 
+def bind(problem: Problem) -> Callable[[int, int, int, list[int]], bool] | None:
+    """`run` with the least Python, for a problem too small for threads; else `None`.
+
+    It takes the indexed address, the dense address, the frame's length, and the index addresses.
+    """
+    nest = arrange(problem)
+    if useful_threads(nest, 2) > 1 or small_table(nest, 1):
+        return None
+    plan = schedule(problem, 1)
+
+    def launch(indexed: int, dense: int, length: int, indices: list[int]) -> bool:
+        if plan.checks:
+            for check, address in zip(plan.checks, indices, strict=True):
+                if not _launch(check, array("q", (0, 0, 0, 0, 0, length, address)), None):
+                    return False
+        frame = array("q", (0, 0, indexed, dense, 0, length, *indices))
+        return not plan.walk(plan.address, frame.buffer_info()[0])
+
+    return launch
+
+
 def count(problem: Problem, operands: Operands) -> Tally:
     plan = schedule(problem, get_num_threads())
     counts = array("q", (0,)) * (plan.program.entry_parts + 1)
-    frame = array("q", (0, 0, 0, 0, counts.buffer_info()[0], operands.indices[0].address))
+    frame = array("q", (0, 0, 0, 0, counts.buffer_info()[0], 0, operands.indices[0].address))
     _launch(plan, frame, (operands, counts))
     starts = array("q", accumulate(counts))
     return Tally(starts[-1], starts)

@@ -86,15 +86,22 @@ def _lookahead(nest: Nest, owners: int) -> tuple[str, Stage]:
     streams = STREAMED_ROW_BYTES if nest.length > MAX_TILE else 0
     spread = run.rows if run.loop and abs(run.loop.indexed) >= reach else 1
     cached = CACHED_BYTES if run.row_bytes > 8 else ELEMENTS_CACHED_BYTES
-    if reach * spread > cached and reach > CACHED_BYTES:
+    streamable = nest.length <= MAX_TILE or _reads_in_place(nest)
+    if nest.slab_loops and not streamable and run.row_bytes > 8:
+        spread = nest.points  # each slab starts cold
+    if reach * spread > cached and nest.length >= GROUP:
         lines = ceil_div(min(run.row_bytes, PREFETCHED_BYTES), LINE) * run.rows
         # An owner skips through the dense rows, which the hardware cannot foresee.
         skips = owners > 1 and run.row_bytes > STREAMED_ROW_BYTES and not run.row.splat
         stage = Stage(0, distance=max(1, LINES_AHEAD // lines), streams=streams)
         return "both" if skips else "indexed", stage
-    if nest.slab_loops and nest.length * LINE >= reach and not run.loop:
+    if (
+        nest.slab_loops
+        and streamable
+        and nest.length * max(LINE, run.row_bytes) >= reach
+        and not run.loop
+    ):
         # Most lines of the next slab will be wanted.
         offset = nest.slab_loops[-1].indexed
-        if nest.length <= MAX_TILE or _reads_in_place(nest):
-            return "streams", Stage(0, streams=streams, slab_offset=offset, slab_bytes=reach)
+        return "streams", Stage(0, streams=streams, slab_offset=offset, slab_bytes=reach)
     return "streams" if streams else "nothing", Stage(0, streams=streams)

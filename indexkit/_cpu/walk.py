@@ -15,6 +15,7 @@ from .program import (
     INDEX_AT,
     INDEXED,
     INDEXED_AT,
+    LENGTH,
     NEXT_TASK,
     OUTER_PART,
     PROGRAM_BYTES,
@@ -87,7 +88,7 @@ def walker() -> Callable[..., int]:
             dense += frame[DENSE_AT]
             task += 1
             position = entry_part * p.entry_chunk
-            stop = min(position + p.entry_chunk, p.entries)
+            stop = min(position + p.entry_chunk, frame[LENGTH] or p.entries)
             while position < stop:
                 row, column = split(position, across[EXTENT])
                 room = min(p.tile, stop - position)

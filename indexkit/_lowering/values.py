@@ -39,34 +39,39 @@ def operand_value(value: Any, dtype: np.dtype) -> Buffer:
 
 def _scalar(value: complex, dtype: np.dtype) -> Buffer:
     """A Python scalar, in x's dtype if that holds it exactly."""
-    name = name_of(dtype)
-    if name == "bfloat16":
-        single = _scalar(value, np.dtype(np.float32))
-        bits = single.owner.view(np.uint32) if single.dtype == np.float32 else 1
-        if bits % 2**16:
-            return host.describe(_numbers(value))
-        return host.describe(np.array(bits >> 16, np.uint16).view(dtype))
-    real = value.real
-    if dtype.kind == "c":
-        holds = max(abs(real), abs(value.imag)) <= _largest(name)
-    elif dtype.kind == "f":
-        holds = abs(real) <= _largest(name) or real in (math.inf, -math.inf)
-    else:
-        holds = (-_largest(name) - 1 if dtype.kind == "i" else 0) <= real <= _largest(name)
-    if holds:
-        narrow = np.array(value if dtype.kind == "c" else real, name)
-        if narrow.item() == value:
-            return host.describe(narrow)
+    if name_of(dtype) == "bfloat16":
+        single = exact_scalar(value, np.dtype(np.float32))
+        if single is not None and not (bits := single.view(np.uint32)) % 2**16:
+            return host.describe(np.array(bits >> 16, np.uint16).view(dtype))
+    elif (exact := exact_scalar(value, dtype)) is not None:
+        return host.describe(exact)
     if isinstance(value, int) and not -(2**63) <= value < 2**64 and dtype.kind in "iu":
-        raise OverflowError(f"Python integer {value} is out of bounds for {name}")
+        raise OverflowError(f"Python integer {value} is out of bounds for {dtype}")
     return host.describe(_numbers(value))
 
 
+def exact_scalar(value: Any, dtype: np.dtype) -> np.ndarray | None:
+    """A Python scalar as a 0-d array of one of NumPy's number types, if that loses nothing."""
+    if type(value) not in _PYTHON_SCALARS or not (limits := _limits(dtype)):
+        return None
+    low, high = limits
+    real = value.real
+    infinite = dtype.kind == "f" and real in (math.inf, -math.inf)
+    if value.imag and dtype.kind != "c":
+        return None
+    if not ((low <= real <= high or infinite) and low <= value.imag <= high):
+        return None
+    narrow = np.array(value if dtype.kind == "c" else real, dtype)
+    return narrow if narrow.item() == value else None
+
+
 @lru_cache
-def _largest(name: str) -> float:
-    if name == "bool":
-        return 1
-    return int(np.iinfo(name).max) if "int" in name else float(np.finfo(name).max)
+def _limits(dtype: np.dtype) -> tuple[float, float] | None:
+    if dtype.kind in "iu":
+        return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    if dtype.kind in "fc" and name_of(dtype) in NUMBERS:
+        return -float(np.finfo(dtype).max), float(np.finfo(dtype).max)
+    return (0, 1) if dtype.kind == "b" else None
 
 
 def _numbers(value: Any) -> np.ndarray:

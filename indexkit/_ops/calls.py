@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from .._arrays.buffer import Buffer
 from .._arrays.dtypes import BFLOAT16
-from .._arrays.libraries import describe_array
-from .._lowering.problem import REDUCTIONS
-from .._lowering.values import assigned_value, compute_dtype, operand_value
+from .._arrays.libraries import describe, describe_array
+from .._lowering.problem import GATHER, REDUCTIONS, SCATTER
+from .._lowering.values import assigned_value, compute_dtype, exact_scalar, operand_value
+from . import shortcuts
 from .index import as_index
 from .move import read, read_into, view, write
+from .shortcuts import signature_of, value_key
 from .target import Target
 from .update import update, update_wide
 
@@ -23,6 +26,12 @@ def check_op(op: str, choices: Sequence[str] = REDUCTIONS) -> None:
 
 
 def get(x: Any, index: Any, out: Any, fill_value: Any, mode: str, wrap: bool) -> Any:
+    key = None
+    if type(x) is ndarray and out is None and type(mode) is str and (known := signature_of(index)):
+        key = x.shape, x.strides, x.dtype, known[0], mode, not wrap
+        shortcut = shortcuts.known.get(key)
+        if shortcut and (result := shortcuts.read(x, shortcut, known)) is not None:
+            return result
     source = describe_array(x, "x")
     target = Target(source, as_index(index, source.shape, source.device, mode, wrap))
     if out is not None:
@@ -32,13 +41,34 @@ def get(x: Any, index: Any, out: Any, fill_value: Any, mode: str, wrap: bool) ->
         return out
     if target.region.resolved.is_view and (shared := view(target, x)) is not None:
         return shared
-    return read(target, fill_value).owner
+    result = read(target, fill_value).owner
+    if key and known and key not in shortcuts.known:
+        shortcuts.record(key, known, target, GATHER, None)
+    return result
 
 
 def put(
     x: Any, index: Any, value: Any, op: str, ordered: bool, acc_dtype: Any, mode: str, wrap: bool
 ) -> Any:
     """`op` is "set", or an arithmetic op."""
+    key = None
+    plain = type(x) is ndarray and acc_dtype is None and type(mode) is str
+    if plain and (known := signature_of(index)):
+        dense = value if type(value) is ndarray else _real_scalar(value, x.dtype)
+        if dense is not None:
+            key = (
+                x.shape,
+                x.strides,
+                x.dtype,
+                known[0],
+                mode,
+                not wrap,
+                op,
+                value_key(dense, known[3]),
+            )
+            shortcut = shortcuts.known.get(key)
+            if shortcut and shortcuts.write(x, dense, shortcut, known):
+                return x
     destination = _writable(x, "x")
     dtype = destination.dtype
     target = Target(destination, as_index(index, destination.shape, destination.device, mode, wrap))
@@ -53,7 +83,14 @@ def put(
             compute_dtype(op, wide, wide)
             update_wide(target, operand_value(value, wide), op, wide, not ordered)
     destination.library.mark_written(x, destination)
+    if key and known and key not in shortcuts.known:
+        shortcuts.record(key, known, target, SCATTER if op == "set" else op, describe(dense))
     return x
+
+
+def _real_scalar(value: Any, dtype: np.dtype) -> ndarray | None:
+    # Assignment and arithmetic treat a complex scalar differently, even with no imaginary part.
+    return None if type(value) is complex else exact_scalar(value, dtype)
 
 
 def _writable(array: Any, role: str) -> Buffer:

@@ -9,7 +9,7 @@ from .._frontend.resolve import checked_integer
 from .._frontend.terms import Indices, Mask, Term
 from .._lowering.bounds import DEFAULT, bad_index
 from .._lowering.layout import lower_checks, lower_count, lower_problem
-from .._lowering.problem import LOCATE, READS, Operands, Tally
+from .._lowering.problem import LOCATE, READS, Operands, Problem, Tally
 from .._lowering.region import lower_region
 from .._lowering.values import expanded
 from .engines import engine_for
@@ -105,14 +105,33 @@ class Target:
                 tally = self.tally
                 if not tally.selected:
                     return
-        bounds = index.bounds
-        check_first = (protect or op not in READS) and bounds.mode == "raise"
-        problem = lower_problem(
-            region, op, bounds, x.dtype, dense.dtype, strides, compute, unordered, check_first
-        )
+        problem = self.problem(op, dense.dtype, strides, compute, unordered, protect)
         operands = Operands(x, self.address, dense, index.arrays, tally, index.memo)
         if not engine_for(x.device).run(problem, operands):
-            raise bad_index(region, index.arrays, bounds)
+            raise bad_index(region, index.arrays, index.bounds)
+
+    def problem(
+        self,
+        op: str,
+        dense_dtype: np.dtype,
+        strides: Ints,
+        compute: np.dtype | None = None,
+        unordered: bool = False,
+        protect: bool = False,
+    ) -> Problem:
+        bounds = self.index.bounds
+        check_first = (protect or op not in READS) and bounds.mode == "raise"
+        return lower_problem(
+            self.region,
+            op,
+            bounds,
+            self.x.dtype,
+            dense_dtype,
+            strides,
+            compute,
+            unordered,
+            check_first,
+        )
 
     def check(self) -> None:
         """Raise if an index is out of bounds, and do nothing else."""
