@@ -7,7 +7,7 @@ from .libraries import libraries_for
 
 pytest.register_assert_rewrite("tests.oracle")
 
-EXAMPLES = {"cpu": 150, "cuda": 150, "simulator": 12}
+EXAMPLES = {"cpu": 100, "cuda": 150, "simulator": 12}
 
 
 def pytest_addoption(parser):

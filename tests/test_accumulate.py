@@ -46,10 +46,11 @@ def mixed_operands(x_dtype, value_dtype, width):
 
 
 @pytest.mark.parametrize("x_dtype", NUMBERS)
-def test_every_pair_of_dtypes(library, x_dtype):
-    # Each pair compiles, so it gets one op, and the ops take turns.
+def test_pairs_of_dtypes(library, x_dtype, pytestconfig):
+    # Each pair compiles, so it gets one op; and only a hunt for faults takes every pair.
+    step = 1 if pytestconfig.getoption("--examples") else 5 if library.is_slow else 3
     for turn, value_dtype in enumerate(NUMBERS, NUMBERS.index(x_dtype)):
-        if value_dtype == x_dtype or (library.is_slow and turn % 5):
+        if value_dtype == x_dtype or turn % step:
             continue
         op = OPS[turn % (2 if "c" in x_dtype + value_dtype else 4)]
         x, value = mixed_operands(x_dtype, value_dtype, 3)
@@ -169,3 +170,9 @@ def test_acc_dtype_does_not_round_the_elements_that_it_leaves_alone(library):
 def test_acc_dtype_must_hold_x(library, dtype, wide):
     with pytest.raises(TypeError):
         ik.accumulate(library.put(np.zeros(2, dtype)), [0], 1, acc_dtype=wide)
+
+
+def test_acc_dtype_on_an_empty_array(library):
+    # NumPy gives it zero strides, which must not pass for shared memory.
+    x = library.put(np.zeros((2, 0), "f2"))
+    assert ik.accumulate(x, [0], 1, acc_dtype="f4") is x

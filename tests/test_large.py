@@ -172,3 +172,41 @@ def test_random_large_calls(library, threads, seed):
     value = laid_out(random_numbers(rng, own, dtype, specials=False), rng.choice(layouts))
     check_write(library, x, index, value, **options)
     check_write(library, x, index, value, "add", **options)
+
+
+@pytest.mark.parametrize("wrap", [True, False])
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("dtype", ["i4", "u8"])
+def test_one_stray_in_a_long_index(library, dtype, mode, wrap):
+    rng, info = np.random.default_rng(5), np.iinfo(dtype)
+    bounds = {"mode": mode, "wrap_negative_indices": wrap}
+    for place, stray in (0, info.max), (5003, -1), (9990, -3001), (-1, 3000):
+        index = rng.integers(0, 3000, 10_003).astype(dtype)
+        index[place] = np.array(stray).astype(dtype)
+        x = rng.random(3000, "f4")
+        check_get(library, x, index, **bounds)
+        check_write(library, x, index, rng.random(index.size, "f4"), "add", **bounds)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "op"),
+    [("i8", "add"), ("u1", "max"), ("f4", "add"), ("f4", "min"), ("f4", "max"), ("f4", "set")],
+)
+def test_a_tiny_array_under_a_long_index(library, thread_counts, dtype, op):
+    rng = np.random.default_rng(6)
+    # Some places are never named, and the array is a view with neighbours on both sides.
+    memory, index = random_numbers(rng, (70,), dtype), rng.integers(0, 40, ELEMENTS)
+    value = random_numbers(rng, index.shape, dtype, specials=False)
+    if dtype == "f4":
+        memory[[11, 55]], value[len(value) // 2] = -0.0, np.nan
+    want = expected_write(memory, index + 10, value, op)
+    bad = np.append(index[:-1], 50)
+    for _ in thread_counts():
+        whole = library.put(memory.copy())
+        x = ik.getitem(whole, np.s_[10:60])
+        with pytest.raises(IndexError, match="index 50 is out"):
+            write(x, library.put(bad), library.put(value), op)
+        assert_same(library.get(whole), memory)
+        write(x, library.put(index), library.put(value), op)
+        assert_same(library.get(whole), want, op)
+        assert_same(library.get(whole)[50:], memory[50:])

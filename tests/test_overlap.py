@@ -114,7 +114,8 @@ def test_threads_do_not_race_on_an_x_that_overlaps_itself(threads):
     assert_same(memory, want)
 
 
-def test_acc_dtype_loses_no_update_to_an_x_that_overlaps_itself():
+def test_acc_dtype_refuses_an_x_that_overlaps_itself():
     memory = np.zeros(4, "f2")
-    ik.accumulate(as_strided(memory, (3, 2), (2, 2)), [0, 1, 2], 1, acc_dtype="f4")
-    assert memory.tolist() == [1, 2, 2, 1]
+    with pytest.raises(ValueError, match="share memory"):
+        ik.accumulate(as_strided(memory, (3, 2), (2, 2)), [0, 1, 2], 1, acc_dtype="f4")
+    assert not memory.any()

@@ -99,7 +99,8 @@ for allowed in 1, 2:
     work()
     print(len(os.listdir("/proc/self/task")) > before)
 """
-    assert run(WORK + code).split() == ["False", "True"]
+    # Numba's first compile may load a BLAS, which would start threads of its own.
+    assert run(WORK + code, OPENBLAS_NUM_THREADS=1, MKL_NUM_THREADS=1).split() == ["False", "True"]
 
 
 @linux_only
