@@ -68,13 +68,17 @@ def test_every_kernel_family(card):
     ik.getitem(x, zeros(card, 300, "?"))
     ik.getitem(x, np.s_[:, zeros(card, 8, "?")])
 
-    sources = [path.read_text() for path in (PACKAGE / "_cuda").glob("*.py")]
-    families = sum(source.count("\n@kernel\n") for source in sources)
-    assert len({launch.name for launch in card.launches}) == families
     # One division for each long run, and none anywhere else.
     assert {call.name for call in card.launches if divides(call.handle.loaded)} == {
         "fold_long_runs"
     }
+
+    weights = zeros(card, 5000)
+    sums = ik.segment_reduce(x, index, 300, gather=index, weights=weights, mode="clip")
+    ik.segment_reduce_grad(sums, x, index, gather=index, weights=weights, mode="clip")
+    sources = [path.read_text() for path in (PACKAGE / "_cuda").glob("*.py")]
+    families = sum(source.count("\n@kernel\n") for source in sources)
+    assert len({launch.name for launch in card.launches}) == families
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f4"])
