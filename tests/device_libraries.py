@@ -24,6 +24,10 @@ def _memory_of(array):
 
 
 class OnDevice(NumPy):
+    def supports(self, dtype):
+        # Text stays on the host, where it can be parsed into numbers. Byte strings stand for it.
+        return np.dtype(dtype).kind not in "OUT"
+
     def vast(self, size):
         """That many bytes, left untouched so that they cost no time."""
         return describe(self.put(np.zeros(1, "u1"))).empty((size,)).owner

@@ -12,7 +12,7 @@ from numba import cuda
 
 WARP = 4
 # The simulator polls its threads in a busy loop, which would hold the GIL for 5 ms at each barrier.
-_SWITCH_SECONDS = 1e-5
+_SWITCH_SECONDS = 5e-5
 
 _TYPES = {"f16": "f2", "f32": "f4", "f64": "f8", "s64": "i8", "u32": "u4", "u64": "u8"}
 _ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
