@@ -28,11 +28,15 @@ class Terms(NamedTuple):
         return self.values.shape[1:]
 
     def dtype(self, op: str) -> np.dtype:
-        """The dtype of the result, or for an arg op of the numbers that it compares."""
-        dtype = promote(self.values.dtype, (self.weights or self.values).dtype)
-        if dtype.kind == "c" and op not in ("sum", "prod", "mean"):
-            raise TypeError(f"complex numbers have no order, so {op!r} is not supported")
-        return inexact(dtype) if op in ("mean", "logsumexp") else dtype
+        return result_dtype(op, self.values.dtype, (self.weights or self.values).dtype)
+
+
+def result_dtype(op: str, values: np.dtype, weights: np.dtype) -> np.dtype:
+    """For an arg op, it is the dtype of the numbers that are compared."""
+    dtype = promote(values, weights)
+    if dtype.kind == "c" and op not in ("sum", "prod", "mean"):
+        raise TypeError(f"complex numbers have no order, so {op!r} is not supported")
+    return inexact(dtype) if op in ("mean", "logsumexp") else dtype
 
 
 def inexact(dtype: np.dtype) -> np.dtype:

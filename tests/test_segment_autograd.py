@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+
+import indexkit as ik
+
+from .segment_reference import DIFFERENTIABLE, PADDED, graph
+
+torch = pytest.importorskip("torch")
+
+IDS, GATHER = [2, 0, 2, -1, 2, 0], [1, 1, 3, 0, 0, -1]
+
+
+def leaves(rows, dtype=np.float64):
+    values, _, _, weights = graph(len(IDS), rows, 3, (3,), dtype)
+    return torch.tensor(values, requires_grad=True), torch.tensor(weights, requires_grad=True)
+
+
+def fused(op, gather=GATHER):
+    def call(values, weights=None):
+        options = {"gather": gather, "weights": weights, "fill_value": 1.5}
+        return ik.segment_reduce(values, IDS, 3, op, **options, **PADDED)
+
+    return call
+
+
+@pytest.mark.parametrize("op", DIFFERENTIABLE)
+def test_gradcheck(op):
+    assert torch.autograd.gradcheck(fused(op), leaves(4))
+    assert torch.autograd.gradcheck(fused(op, None), leaves(6)[:1])
+
+
+@pytest.mark.parametrize("op", ["sum", "mean"])
+def test_gradgradcheck(op):
+    assert torch.autograd.gradgradcheck(fused(op), leaves(4))
+    assert torch.autograd.gradgradcheck(fused(op, None), leaves(6)[:1])
+
+
+def test_complex_gradcheck():
+    assert torch.autograd.gradcheck(fused("prod"), leaves(4, np.complex128))
+    assert torch.autograd.gradgradcheck(fused("sum"), leaves(4, np.complex128))
+
+
+def test_only_one_argument_needs_grad():
+    values, weights = leaves(4)
+    assert torch.autograd.gradcheck(lambda w: fused("max")(values.detach(), w), [weights])
+    assert torch.autograd.gradcheck(lambda v: fused("max")(v, weights.tolist()), [values])
+
+
+def test_the_gradient_call_is_tracked_too():
+    def call(grad, values, weights):
+        return ik.segment_reduce_grad(grad, values, IDS, gather=GATHER, weights=weights, **PADDED)
+
+    assert torch.autograd.gradcheck(call, (leaves(3)[0], *leaves(4)))
+
+
+def test_other_second_derivatives_are_refused_not_wrong():
+    values, weights = leaves(4)
+    total = fused("logsumexp")(values, weights).sum()
+    (first,) = torch.autograd.grad(total, values, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        first.square().sum().backward()
+
+
+def test_changing_an_index_after_the_forward_pass_has_no_effect():
+    values, ids = torch.ones(2, requires_grad=True), torch.tensor([0, 1])
+    result = ik.segment_reduce(values, ids, 2)
+    ids[:] = 99
+    result.backward(torch.tensor([3.0, 4.0]))
+    assert values.grad.tolist() == [3, 4]
+
+
+def test_changing_the_values_before_the_backward_pass_is_caught():
+    values = leaves(6)[0] * 1
+    result = fused("max", None)(values)
+    values.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        result.sum().backward()
+
+
+def test_arg_forms_are_not_tracked():
+    assert not ik.segment_reduce(leaves(6)[0], IDS, 3, "argmax").requires_grad
+
+
+def test_a_gradient_is_never_dropped_silently():
+    values, weights = leaves(6)
+    with pytest.raises(TypeError, match="values must be a torch tensor"):
+        ik.segment_reduce(np.ones(6), IDS, 3, weights=weights)
+    with pytest.raises(ValueError, match="fill_value"):
+        ik.segment_reduce(values, IDS, 3, fill_value=weights[0])
+
+
+def test_coalesce():
+    def sums(values):
+        return ik.coalesce([[7, -1, 2], [2, 7, 7]], values.view(2, 3, 3), 2**40, **PADDED)[1]
+
+    assert torch.autograd.gradcheck(sums, leaves(6)[:1])
