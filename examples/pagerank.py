@@ -1,0 +1,207 @@
+"""Rank the nodes of an edge list by PageRank, check the ranks against SciPy, and plot the best.
+
+Each step is one fused call: a node receives the sum, over its incoming edges, of the source's rank
+times the edge's share. The two ends of the edges are prepared once.
+
+The file may be an OpenFlights routes.dat, a table with columns named like "source" and "target", or
+two bare columns. For any other, give --columns. A repeated edge counts each time.
+
+Needs SciPy and Matplotlib.
+"""
+
+import argparse
+import csv
+import io
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import indexkit as ik
+
+try:
+    from matplotlib.figure import Figure
+    from scipy import sparse
+except ImportError:
+    sys.exit("This example needs SciPy and Matplotlib: pip install scipy matplotlib")
+
+DAMPING = 0.85
+TOLERANCE = 1e-12  # on the total change of the ranks in one step
+SHOWN = 15
+DELIMITERS = ",;\t|"
+# Column names that are understood without --columns.
+SOURCE_NAMES = {"source", "src", "from", "origin"}
+TARGET_NAMES = {"target", "dst", "to", "destination", "dest"}
+# OpenFlights' routes have no header: airline, its id, source, its id, destination, and four more.
+ROUTE_FIELDS, ROUTE_COLUMNS = 9, [2, 4]
+
+Row = tuple[int, list[str]]  # a line number and its fields
+
+
+def read_rows(path: Path) -> list[Row]:
+    """The rows that hold anything, without `#` comments."""
+    try:
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise ValueError(f"cannot read it: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
+    lines = ["\n" if line.startswith("#") else line for line in io.StringIO(text)]
+    # The delimiter is the one that most lines hold. With none, blanks separate the fields.
+    held = {mark: sum(mark in line for line in lines) for mark in DELIMITERS}
+    delimiter = max(held, key=held.__getitem__)
+    if held[delimiter]:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            rows = [(reader.line_num, [field.strip() for field in row]) for row in reader]
+        except csv.Error as error:
+            raise ValueError(f"line {reader.line_num}: {error}") from None
+    else:
+        rows = [(number, line.split()) for number, line in enumerate(lines, 1)]
+    return [row for row in rows if any(row[1])]
+
+
+def choose_columns(
+    rows: list[Row], wanted: list[str] | None, header: bool | None
+) -> tuple[list[int], list[Row]]:
+    """The columns of the sources and of the targets, and the rows that hold edges."""
+    # A title has one field, and an edge needs two.
+    start = next((k for k, (_, row) in enumerate(rows) if sum(map(bool, row)) > 1), None)
+    if start is None:
+        raise ValueError("no line holds both a source and a target")
+    line, first = rows[start]
+    names = [field.lower() for field in first]
+    known = [[k for k, n in enumerate(names) if n in kind] for kind in (SOURCE_NAMES, TARGET_NAMES)]
+    is_header = all(known)
+    if wanted and all(column.isdecimal() and int(column) for column in wanted):
+        columns = [int(column) - 1 for column in wanted]
+    elif wanted:
+        if missing := [column for column in wanted if column.lower() not in names]:
+            raise ValueError(f"line {line} names no column {missing[0]!r}; it holds {first}")
+        columns, is_header = [names.index(column.lower()) for column in wanted], True
+    elif is_header:
+        columns = [found[0] for found in known]
+    elif len(first) == ROUTE_FIELDS and (first[3].isdecimal() and first[5].isdecimal()):
+        columns = ROUTE_COLUMNS
+    elif not any(first[2:]):
+        columns = [0, 1]
+    else:
+        raise ValueError(f"line {line} holds {first}; say which two to use with --columns")
+
+    if header is None and not is_header:
+        # A first row whose nodes occur nowhere else may well be a header.
+        nodes = {row[k] for _, row in rows[start + 1 :] for k in columns if k < len(row)}
+        ends = [first[k] for k in columns if k < len(first)]
+        if nodes and not any(end in nodes or end.isdecimal() for end in ends):
+            raise ValueError(f"is line {line}, {first}, a header? Say --header or --no-header")
+    return columns, rows[start + (is_header if header is None else header) :]
+
+
+def read_edges(
+    path: Path, wanted: list[str] | None, header: bool | None
+) -> tuple[list[str], np.ndarray]:
+    """The nodes' names, and a (source, target) pair of their numbers for each edge."""
+    columns, rows = choose_columns(read_rows(path), wanted, header)
+    if not rows:
+        raise ValueError("it holds no edges")
+    numbers: dict[str, int] = {}
+    edges = []
+    for line, row in rows:
+        if max(columns) >= len(row) or not all(row[k] for k in columns):
+            used = " and ".join(str(k + 1) for k in columns)
+            raise ValueError(f"line {line} needs a node in each of columns {used}, but holds {row}")
+        edges.append([numbers.setdefault(row[k], len(numbers)) for k in columns])
+    return list(numbers), np.array(edges)
+
+
+def random_edges(nodes: int = 2000, edges: int = 20_000) -> tuple[list[str], np.ndarray]:
+    """A graph in which a few nodes draw most of the links."""
+    rng = np.random.default_rng(0)
+    appeal = 1 / np.arange(1, nodes + 1)
+    ends = rng.integers(0, nodes, edges), rng.choice(nodes, edges, p=appeal / appeal.sum())
+    return [f"node {k}" for k in range(nodes)], np.stack(ends, axis=1)
+
+
+def iterate(follow_links: Callable[[np.ndarray], np.ndarray], nodes: int) -> tuple[np.ndarray, int]:
+    """The ranks, and the steps they took. What no link carries on is spread over all the nodes."""
+    ranks, change, steps = np.full(nodes, 1 / nodes), np.inf, 0
+    while change > TOLERANCE:
+        followed = DAMPING * follow_links(ranks)
+        followed += (1 - followed.sum()) / nodes
+        ranks, change, steps = followed, np.abs(followed - ranks).sum(), steps + 1
+    return ranks, steps
+
+
+def pagerank(edges: np.ndarray, nodes: int) -> tuple[np.ndarray, int]:
+    sources, targets = ik.prepare((nodes,), edges[:, 0]), ik.prepare((nodes,), edges[:, 1])
+    out_degrees = ik.segment_reduce(np.ones(len(edges)), sources, nodes)
+    shares = 1 / ik.getitem(out_degrees, sources)
+    return iterate(
+        lambda ranks: ik.segment_reduce(ranks, targets, nodes, gather=sources, weights=shares),
+        nodes,
+    )
+
+
+def scipy_pagerank(edges: np.ndarray, nodes: int) -> np.ndarray:
+    sources, targets = edges.T
+    shares = 1 / np.bincount(sources)[sources]
+    links = sparse.csr_array((shares, (targets, sources)), shape=(nodes, nodes))
+    return iterate(links.dot, nodes)[0]
+
+
+def plot(names: list[str], ranks: np.ndarray, edges: np.ndarray, best: np.ndarray) -> Figure:
+    figure = Figure(figsize=(11, 4.5), layout="constrained")
+    bars, cloud = figure.subplots(1, 2)
+    bars.barh(range(len(best)), ranks[best])
+    bars.set_yticks(range(len(best)), [names[k][:30] for k in best], parse_math=False)
+    bars.set(title="Highest ranks", xlabel="PageRank")
+    bars.invert_yaxis()
+    in_degrees = ik.segment_reduce(np.ones(len(edges)), edges[:, 1], len(names))
+    cloud.scatter(in_degrees, ranks, s=8, alpha=0.4, linewidths=0)
+    cloud.set(title="Every node", xlabel="incoming edges", ylabel="PageRank", yscale="log")
+    cloud.set_xscale("symlog", linthresh=1, linscale=0.3)
+    cloud.set_xlim(left=-0.3)
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "csv", nargs="?", type=Path, help="one directed edge on each line (default: a random graph)"
+    )
+    parser.add_argument(
+        "--columns",
+        nargs=2,
+        metavar=("SOURCE", "TARGET"),
+        help="their names in the header, or their numbers counting from 1",
+    )
+    parser.add_argument(
+        "--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names"
+    )
+    parser.add_argument("--plot", type=Path, default="pagerank.png", help="(default: %(default)s)")
+    options = parser.parse_args()
+    try:
+        given = options.csv and read_edges(options.csv, options.columns, options.header)
+    except ValueError as error:
+        sys.exit(f"error: {options.csv}: {error}")
+    names, edges = given or random_edges()
+
+    ranks, steps = pagerank(edges, len(names))
+    print(f"{len(names):,} nodes and {len(edges):,} edges; the ranks settled in {steps} steps")
+    best = np.argsort(-ranks, kind="stable")[:SHOWN]
+    for place, node in enumerate(best, 1):
+        print(f"{place:4}  {ranks[node]:.6f}  {names[node]}")
+    difference = np.abs(ranks - scipy_pagerank(edges, len(names))).sum()
+    if not difference < 100 * TOLERANCE:
+        sys.exit(f"error: the ranks differ from SciPy's by {difference:.1e} in all")
+    print("The ranks agree with SciPy's.")
+    try:
+        plot(names, ranks, edges, best).savefig(options.plot, dpi=120)
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: cannot save the plot: {error}")
+    print(f"Saved {options.plot}")
+
+
+if __name__ == "__main__":
+    main()
