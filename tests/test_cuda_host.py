@@ -117,6 +117,13 @@ def test_a_write_waits_once_and_before_it_writes(card, op, deterministic):
     assert x.data.ptr in card.calls[-1].words
 
 
+def test_a_long_index_into_a_small_array_is_read_once(card):
+    index = zeros(card, 2**23, "i8")
+    ik.accumulate(zeros(card, 1000), index, 1, deterministic=False)
+    assert sum(index.data.ptr in launch.words for launch in card.launches) == 1
+    assert card.steps.count("wait") == 1
+
+
 def test_a_read_checks_in_its_one_launch(card):
     ik.getitem(zeros(card, 9), zeros(card, 4, "i8"))
     assert card.steps == ["pointwise", "wait"]

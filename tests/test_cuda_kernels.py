@@ -194,6 +194,20 @@ def test_any_order_never_tears_an_element(library, rng):
     assert library.get(x)[0] in value
 
 
+@pytest.mark.parametrize(("dtype", "row"), [("f4", 1), ("f4", 4), ("i8", 3), ("c8", 1), ("f2", 1)])
+@pytest.mark.parametrize("layout", ["c", "reversed", "padded"])
+def test_sums_into_a_twin_reach_x_only_if_all_is_well(library, rng, tune, dtype, row, layout):
+    tune("twin.FROM_INDEX_BYTES", 1)
+    tune("twin._SIZE_RATIO", 0)
+    x = laid_out(-rng.integers(0, 2, (2, 5, row)).astype(dtype), layout)
+    index, value = rng.integers(0, 3, 11), rng.integers(1, 9, (2, 11, row)).astype(dtype)
+    want, ours = expected_write(x, np.s_[:, index], value, "add"), library.put(x)
+    with pytest.raises(IndexError, match="index 5"):
+        ik.accumulate(ours, np.s_[:, np.append(index[1:], 5)], value, deterministic=False)
+    ik.accumulate(ours, np.s_[:, index], value, deterministic=False)
+    assert_same(library.get(ours), want)
+
+
 def test_any_order_groups_wide_rows(library, rng, tune):
     tune("schedule.GROUPED_FROM_BYTES", 0)
     x, value = [random_numbers(rng, (n, 32), "f4", specials=False) for n in (2, 9)]
@@ -324,3 +338,22 @@ def test_threads_share_a_selection(library, rng, sizes):
         getattr(thread, method)()
     for x in results:
         assert_same(library.get(x), expected_write(np.zeros(3, "f4"), index, value, "add"), "add")
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("unsynchronised", "race on"), ("overrun", "outside any array")]
+)
+def test_the_simulator_catches_a_faulty_kernel(library, fault, message):
+    if library.name != "simulator":
+        pytest.skip("on a card that is compute-sanitizer's job")
+    from indexkit._cuda import intrinsics
+    from indexkit._cuda.jit import Kernel
+    from indexkit._cuda.launch import Queue
+
+    def faulty(address):
+        position = 2**20 if fault == "overrun" else 0
+        intrinsics.store_integer(address, position, intrinsics.load_integer(address, 0) + 1)
+
+    x = describe(library.put(np.zeros(1, "i8")))
+    with Queue(x) as queue, pytest.raises(AssertionError, match=message):
+        queue.launch(Kernel(fault, faulty), 1, x.address, threads=1 if fault == "overrun" else 2)

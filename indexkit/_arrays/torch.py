@@ -12,7 +12,7 @@ import torch
 
 from . import driver
 from . import numpy as host
-from .buffer import HOST, Buffer, Ints, Library
+from .buffer import HOST, Buffer, Ints, Library, c_strides
 from .dtypes import is_placeholder, name_of, placeholder
 
 _LIBRARY = cast(Library, sys.modules[__name__])
@@ -63,14 +63,19 @@ def describe(tensor: torch.Tensor) -> Buffer:
 
 def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
     size = math.prod(shape) * dtype.itemsize
+    kind = torch_dtype(dtype)
     try:
-        tensor = torch.empty(shape, dtype=torch_dtype(dtype), device=_device(like.device))
+        tensor = torch.empty(shape, dtype=kind, device=_device(like.device))
     except RuntimeError as error:
         raise MemoryError(f"unable to allocate {size} bytes for shape {shape}") from error
+    address = tensor.data_ptr()
     if size >= _HUGE_PAGES_FROM and like.device == HOST and sys.platform == "linux":
-        first_page = tensor.data_ptr() & -mmap.PAGESIZE
+        first_page = address & -mmap.PAGESIZE
         _libc().madvise(ctypes.c_void_p(first_page), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
-    return describe(tensor)
+    if not address:  # it is empty, or it has no memory
+        return describe(tensor)
+    strides = c_strides(shape, dtype.itemsize)
+    return Buffer(address, shape, strides, _dtype_of(kind), like.device, tensor, _LIBRARY)
 
 
 @cache

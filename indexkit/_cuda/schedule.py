@@ -12,6 +12,7 @@ from .jit import Capability
 from .mask import choose_sweep, mask_nest
 from .ordered import Ordered, overlaps_partly
 from .step import OVERWRITES, Addresses, Step, choose_step
+from .twin import PartialSums, saves_time
 
 # Sorting the entries, and then reading each value once, beats atomics where an entry's values
 # outweigh its share of the sort, and all of them together outweigh its launches.
@@ -45,6 +46,8 @@ def schedule(
         step, slices = choose_step(problem, addresses, atomics.max_lanes(problem, capability))
         step = step._replace(atomic=True)
         loops = in_memory_order(problem, [*problem.entries, *slices])
+        if saves_time(problem):
+            return Schedule(step, PartialSums(problem, step, loops, index).launch)
         return Schedule(step, _direct(problem, step, loops, index))
     ordered = Ordered(problem, step, slices, index)
     return Schedule(step, lambda q, x, v, i, operands: ordered.launch(q, x, v, i, operands.memo))

@@ -1,0 +1,68 @@
+"""Atomic sums into a scratch twin of a small `x`, which is added to `x` if no index was bad.
+
+A write must otherwise read its indices twice: once to check them, and once to use them.
+"""
+
+import dataclasses
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._arrays.buffer import byte_span
+from .._lowering.problem import SCATTER, Loop, Operands, Problem
+from .address import Table, fuse, points_of
+from .direct import Direct, nest_of
+from .numbers import Number, Word
+from .step import WORD_BYTES, Step
+
+# Reading fewer bytes of indices takes less time than the twin's two launches and its allocation.
+FROM_INDEX_BYTES = 64 << 20
+# The twin is written, read and added atomically, so it must be this much smaller than they are.
+_SIZE_RATIO = 8
+
+
+def _reach(problem: Problem) -> list[Loop]:
+    """Loops over every element that might be written, with the same strides on both sides."""
+    pairs = [(size, stride) for _, size, stride in problem.axes]
+    pairs += [loop[:2] for loop in problem.entries + problem.slices]
+    pairs.sort(key=lambda pair: -abs(pair[1]))
+    return fuse([Loop(extent, stride, stride) for extent, stride in pairs if stride])
+
+
+def _span(problem: Problem) -> tuple[int, int]:
+    loops = _reach(problem)
+    extents, strides = [tuple([loop[k] for loop in loops]) for k in (0, 1)]
+    return byte_span(extents, strides, problem.indexed_dtype.itemsize)  # type: ignore[arg-type]
+
+
+def saves_time(problem: Problem) -> bool:
+    if problem.op != "add" or problem.aliased:
+        return False
+    index_bytes = sum(points_of(c.entries) * c.axes[0].dtype.itemsize for c in problem.checks)
+    low, high = _span(problem)
+    return index_bytes >= max(FROM_INDEX_BYTES, _SIZE_RATIO * (high - low))
+
+
+class PartialSums:
+    def __init__(self, problem: Problem, step: Step, loops: list[Loop], index_bits: int) -> None:
+        self.low, self.high = _span(problem)
+        self.summer = Direct(step, nest_of(problem, loops, index_bits, checked=False))
+        number = Number.of(problem.indexed_dtype)
+        word = Word(number, 1, min(step.x.align, number.itemsize))
+        everywhere = nest_of(dataclasses.replace(problem, axes=()), _reach(problem), 0, True)
+        self.clearer = Direct(Step(SCATTER, word, word, number, constant=True), everywhere)
+        # Atomic too: another stream may be writing elements of x that this call does not name.
+        self.merger = Direct(Step("add", word, word, number, atomic=True), everywhere)
+        # Adding -0.0 changes nothing, not even another -0.0.
+        self.zero = word.splat((-np.zeros(1, problem.indexed_dtype)).tobytes())
+
+    def launch(self, queue: Any, x: int, dense: Table, indices: Table, _: Operands) -> bool:
+        scratch = queue.like.empty((self.high - self.low + WORD_BYTES,), np.dtype(np.uint8))
+        twin = scratch.address - self.low
+        twin += (x - twin) % WORD_BYTES
+        self.clearer.launch(queue, twin, self.zero, ())
+        if queue.ask(partial(self.summer.launch, queue, twin, dense, indices)):
+            return False
+        self.merger.launch(queue, x, (twin,), ())
+        return True
