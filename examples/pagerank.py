@@ -13,6 +13,7 @@ import argparse
 import csv
 import io
 import sys
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
@@ -42,7 +43,7 @@ Row = tuple[int, list[str]]  # a line number and its fields
 def read_rows(path: Path) -> list[Row]:
     """The rows that hold anything, without `#` comments."""
     try:
-        text = path.read_text("utf-8-sig")
+        text = unicodedata.normalize("NFKC", path.read_text("utf-8-sig"))
     except OSError as error:
         raise ValueError(f"cannot read it: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -71,6 +72,10 @@ def choose_columns(
     if start is None:
         raise ValueError("no line holds both a source and a target")
     line, first = rows[start]
+    later = {field for _, row in rows[start:] for field in row if field}
+    for number, row in rows[:start]:
+        if later.intersection(row):
+            raise ValueError(f"line {number} needs two nodes, but holds {row}")
     names = [field.lower() for field in first]
     known = [[k for k, n in enumerate(names) if n in kind] for kind in (SOURCE_NAMES, TARGET_NAMES)]
     is_header = all(known)
@@ -82,8 +87,10 @@ def choose_columns(
         columns, is_header = [names.index(column.lower()) for column in wanted], True
     elif is_header:
         columns = [found[0] for found in known]
-    elif len(first) == ROUTE_FIELDS and (first[3].isdecimal() and first[5].isdecimal()):
-        columns = ROUTE_COLUMNS
+    elif (
+        len(first) >= ROUTE_FIELDS and all(map(str.isdecimal, first[1:6:2])) and first[2].isalpha()
+    ):
+        columns, header = ROUTE_COLUMNS, bool(header)
     elif not any(first[2:]):
         columns = [0, 1]
     else:
@@ -181,6 +188,7 @@ def main() -> None:
     )
     parser.add_argument("--plot", type=Path, default="pagerank.png", help="(default: %(default)s)")
     options = parser.parse_args()
+    sys.stdout.reconfigure(errors="replace")  # for names that the terminal cannot show
     try:
         given = options.csv and read_edges(options.csv, options.columns, options.header)
     except ValueError as error:

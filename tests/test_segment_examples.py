@@ -54,6 +54,7 @@ def test_ranks_solve_the_pagerank_equations():
     ("text", "columns", "header"),
     [
         ("a,b\nb,c\n", None, None),
+        ("a,b\n\uff42,c\n", None, None),
         ("# a comment, with commas\na  b\n\nb c", None, None),
         ('\ufeffMy graph;\r\n"Target";"Source"\r\n b ; a\r\n;\r\nc;b\r\n', None, None),
         ("2B,410,a,1,b,2,,0,CR2\n2B,410,b,2,c,3,,0,CR2\n", None, None),
@@ -73,6 +74,7 @@ def test_edge_lists(file, text, columns, header):
         ("", None, "no line holds"),
         ("source,target\n", None, "no edges"),
         ("a,b\nb,\n", None, "line 2 needs a node"),
+        (",b\nb,c\n", None, "line 1 needs two nodes"),
         ("a,b,c\n", None, "--columns"),
         ("a,b\n", ["a", "z"], "no column 'z'"),
         ("a,b\n", ["1", "3"], "columns 1 and 3"),
