@@ -77,6 +77,22 @@ def test_changing_the_values_before_the_backward_pass_is_caught():
         result.sum().backward()
 
 
+def test_a_plain_sum_does_not_keep_its_values():
+    leaf = leaves(6)[0]
+    values = leaf * 1
+    result = fused("sum", None)(values)
+    values.add_(1)
+    result.sum().backward()
+    assert leaf.grad[:, 0].tolist() == [1, 1, 1, 0, 1, 1]
+
+
+def test_torch_compile_runs_it_eagerly():
+    values, weights = leaves(4)
+    compiled = torch.compile(lambda v, w: fused("sum")(v * 2, w).sum(), backend="eager")
+    expected = torch.autograd.grad(fused("sum")(values * 2, weights).sum(), values)
+    assert torch.equal(torch.autograd.grad(compiled(values, weights), values)[0], expected[0])
+
+
 def test_arg_forms_are_not_tracked():
     assert not ik.segment_reduce(leaves(6)[0], IDS, 3, "argmax").requires_grad
 

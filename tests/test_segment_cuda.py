@@ -1,15 +1,13 @@
 """The CUDA segment kernels: they give the CPU's bits, and they compile for a card."""
 
-import contextlib
-import importlib.util
-import os
-from types import SimpleNamespace
+import re
 
 import numpy as np
 import pytest
 
 import indexkit as ik
 
+from .mock_card import mock_card, needs_numba_cuda
 from .segment_reference import DIFFERENTIABLE, OPS, gradients, graph, reduced
 
 
@@ -51,53 +49,53 @@ def test_gradients_have_the_cpu_s_bits(library, long_group, op, width):
     np.testing.assert_allclose(actual[1], expected[1], atol=1e-5 * np.abs(expected[1]).max())
 
 
-@pytest.fixture
-def compiled(monkeypatch):
-    """The PTX of each kernel that the CUDA engine would launch for the CPU's reductions."""
-    if not importlib.util.find_spec("numba_cuda") or os.environ.get("NUMBA_ENABLE_CUDASIM") == "1":
-        pytest.skip("needs numba-cuda's compiler")
-    from indexkit._cpu import engine
-    from indexkit._cuda import jit, segment
+@pytest.fixture(scope="module")
+def card(request):
+    """Runs nothing, but compiles and assembles what it is asked to launch."""
+    from indexkit._cuda import jit
 
-    card = SimpleNamespace(compute_capability=(9, 0), processors=1)
-    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: card)
-    found = {}
+    def build(kernel, shape, capability):
+        ptx = jit.compile_ptx(kernel, shape, capability)
+        assert jit.assemble(ptx, capability)
+        assert not re.search(r"\.local|\bcall|\bfma\.|\.ftz|\.approx", ptx), kernel.name
+        return ptx
 
-    def launch(kernel, blocks, *arguments, threads=None):
-        shape = tuple(len(item) if type(item) is tuple else None for item in arguments)
-        if kernel not in found:
-            found[kernel] = jit.compile_ptx(kernel, shape, card.compute_capability)
-            assert jit.assemble(found[kernel], card.compute_capability)
-
-    queue = SimpleNamespace(launch=launch, card=card)
-    monkeypatch.setattr(segment, "Queue", lambda *_: contextlib.nullcontext(queue))
-    monkeypatch.setattr(engine, "reduce", segment.reduce)
-    return found
+    with mock_card(request.config, build) as card:
+        card.reply = 2  # the number of groups
+        yield card
 
 
+def walks(card, call, *arrays, **options):
+    """The PTX of each segment kernel that a call launches, by name."""
+    card.calls.clear()
+    placed = [card.cupy.ndarray(array) for array in arrays]
+    call(*placed[:-1], gather=placed[-2], weights=placed[-1], mode="clip", **options)
+    return {run.name: run.handle.loaded for run in card.launches if run.name.startswith("walk_")}
+
+
+@needs_numba_cuda
 @pytest.mark.parametrize(
-    ("op", "dtype", "edges", "kernels"),
+    ("op", "dtype", "edges"),
     [
-        ("sum", "f4", 300, 3),
-        ("logsumexp", "f2", 300, 3),
-        ("argmin", "?", 300, 3),
-        ("mean", ">i2", 9, 1),
-        ("prod", "c16", 9, 1),
+        ("sum", "f4", 300),
+        ("logsumexp", "f2", 300),
+        ("argmin", "?", 300),
+        ("mean", ">i2", 9),
+        ("prod", "c16", 9),
     ],
 )
-def test_reductions_compile(compiled, op, dtype, edges, kernels):
-    values, ids, gather, weights = graph(edges, 5, 3, (8,), dtype)
-    ik.segment_reduce(values, ids, 3, op, gather=gather, weights=weights)
-    assert len(compiled) == kernels
-    assert not any("fma." in ptx or ".local" in ptx for ptx in compiled.values())
+def test_reductions_compile(card, op, dtype, edges):
+    values, ids, _, weights = graph(edges, 5, 3, (8,), dtype)
+    found = walks(card, ik.segment_reduce, values, ids, weights, num_segments=3, op=op)
+    assert list(found) == ["walk_groups", "walk_long_groups"][: 1 + (edges > 9)]
     if dtype == "f4":
-        assert any("ld.global.v4" in ptx for ptx in compiled.values())
+        assert "ld.global.v4" in found["walk_groups"]
 
 
-@pytest.mark.parametrize(("op", "dtype", "edges"), [("max", "f4", 300), ("prod", "c8", 9)])
-def test_gradients_compile(compiled, op, dtype, edges):
-    values, ids, gather, weights = graph(edges, 200, 3, (8,), dtype)
-    values, gather = values[:, ::2], gather % 3
-    ik.segment_reduce_grad(values[:3], values, ids, op, gather=gather, weights=weights)
-    assert sum("shfl.sync" in ptx for ptx in compiled.values()) == 1
-    assert not any("fma." in ptx for ptx in compiled.values())
+@needs_numba_cuda
+@pytest.mark.parametrize(("op", "dtype"), [("max", "f4"), ("prod", "c8")])
+def test_gradients_compile(card, op, dtype):
+    values, ids, _, weights = graph(9, 9, 3, (8,), dtype)
+    stepped = values[:, ::2]
+    found = walks(card, ik.segment_reduce_grad, stepped[:3], stepped, ids, weights, op=op)
+    assert list(found) == ["walk_groups", "walk_dots"]

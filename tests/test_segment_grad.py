@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 import indexkit as ik
 
 from .segment_reference import DIFFERENTIABLE, PADDED, gradients, graph, put, reference_grad
+from .test_guard_pages import guarded
 
 
 def assert_close(actual, expected, tolerance=1e-12):
@@ -102,6 +105,21 @@ def test_nothing_flows_when_every_edge_is_dropped(library, size, width):
     grad, values = np.ones((size, width)), np.ones((2, width))
     actual = gradients(library, grad, values, [5, 5], "max", weights=np.ones(2), mode="drop")
     assert_close(actual, [np.zeros((2, width)), np.zeros(2)])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("side", ["first", "last"])
+@pytest.mark.parametrize("width", [1, 3, 33, 65])
+def test_no_byte_outside_the_arrays_is_touched(side, width):
+    values, ids, gather, weights = graph(40, 3, 3, (width,))
+    arrays = values, weights, values[::-1].copy()
+
+    def run(values, weights, grad):
+        options = {"gather": gather, "weights": weights}
+        result = ik.segment_reduce(values, ids, 3, **options)
+        return result, *ik.segment_reduce_grad(grad, values, ids, **options)
+
+    assert_close(run(*[guarded(array, side) for array in arrays]), run(*arrays), 0)
 
 
 def test_bad_arguments():

@@ -14,6 +14,8 @@ from .._ops.segment_terms import as_numbers
 from .core import getitem
 from .tracking import needs_grad
 
+_LINEAR = ("sum", "mean")
+
 
 def tracked_reduce(
     values: Any, weights: Any, edges: Edges, op: str, fill_value: Any, unordered: bool
@@ -55,7 +57,11 @@ class Reduce(torch.autograd.Function):
     def forward(
         ctx: Any, values: Any, weights: Any, edges: Edges, op: str, fill_value: Any, unordered: bool
     ) -> Any:
-        ctx.save_for_backward(values, weights)
+        kept = values
+        if op in _LINEAR and not ctx.needs_input_grad[1]:
+            # Only their shape matters then, so the values may be freed or changed.
+            kept = values.new_zeros(values.shape[1:]).expand(values.shape)
+        ctx.save_for_backward(kept, weights)
         ctx.edges, ctx.op = edges, op
         return reduce_segments(parse_terms(values, weights), edges, op, fill_value, unordered).owner
 
@@ -83,7 +89,7 @@ class Gradients(torch.autograd.Function):
     def backward(ctx: Any, for_values: Any, for_weights: Any) -> Any:
         """A sum or mean is linear in each argument, so swapping one gives each derivative."""
         edges, op = ctx.edges, ctx.op
-        if op not in ("sum", "mean"):
+        if op not in _LINEAR:
             raise NotImplementedError(
                 f"segment_reduce has second derivatives for 'sum' and 'mean', but not for {op!r}"
             )

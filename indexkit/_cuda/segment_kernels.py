@@ -1,6 +1,7 @@
 """Kernels that walk grouped edges. Each element of a result has one thread, so none can race."""
 
 from collections.abc import Callable
+from typing import Any
 
 from .address import Table
 from .intrinsics import (
@@ -36,7 +37,7 @@ MOST_STAGED_COLUMNS = min(8, _STAGED // _BATCH)
 DOT_STRETCH = 2 if SIMULATED else 16
 
 
-def _shared_steps(variant: Variant) -> tuple[Callable[..., Parts], ...]:
+def _shared_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
     @inline
     def bounds_of(job: Table, group: Int) -> Parts:
         fields = Job(*job)
