@@ -36,12 +36,12 @@ def _checksum(key: str, payload: bytes) -> bytes:
 def _path(engine: str, key: str) -> Path:
     root = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
     name = hashlib.sha256(key.encode()).hexdigest()[:32]
-    return Path(root or os.path.expanduser("~/.cache"), "indexkit", _folder(engine), name)
+    return Path(root or os.path.expanduser("~/.cache"), "indexkit", source_digest(engine), name)
 
 
 @cache
-def _folder(engine: str) -> str:
-    """Named for all of an engine's source, so that a change to any helper starts afresh."""
+def source_digest(engine: str) -> str:
+    """A name for all of an engine's source, so that a change to any helper starts afresh."""
     package = Path(__file__).parent
     digest = hashlib.sha256()
     for source in [package / "_lowering/problem.py", *sorted((package / engine).glob("*.py"))]:

@@ -11,7 +11,7 @@ from numba import types
 
 from .._lowering.problem import READS
 from . import numbers
-from .intrinsics import below, emits, unlikely
+from .intrinsics import below, emits, smaller, unlikely
 from .jit import stage
 from .numbers import Number
 from .program import forget_streams, read_axis, read_program
@@ -73,7 +73,7 @@ def direct_rows(
 
         k = 0
         while k + distance + _UNROLL <= count:
-            stop = min(next_block(notes, k, count) if streams else count, count - distance)
+            stop = smaller(next_block(notes, k, count) if streams else count, count - distance)
             while k + _UNROLL <= stop:
                 for j in range(_UNROLL):
                     if refused(k + j, distance):

@@ -91,6 +91,12 @@ def split(builder: Any, a: Any, b: Any) -> Any:
     return cgutils.pack_array(builder, [builder.udiv(a, b), builder.urem(a, b)])
 
 
+# Numba's own `min` takes as long to compile as a small kernel.
+@emits()
+def smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+
 @emits(types.boolean)
 def below(builder: Any, a: Any, b: Any) -> Any:
     """`0 <= a < b` in one comparison."""

@@ -49,8 +49,10 @@ def _builder(factory: Factory, options: dict[str, bool]) -> Callable[..., Kernel
     @functools.cache
     def compiled(*constants: Any) -> Kernel:
         function = factory(*constants)
-        # Symbols are named after this. Two cached kernels must never share one.
-        name = function.__qualname__ = f"{factory.__name__}{constants}"
+        # Symbols are named after this. Two kernels must never share one, not even a kernel of
+        # another release that lives on in a user's cached function.
+        name = f"{factory.__name__}{constants}"
+        function.__qualname__ = f"{name}{_cache.source_digest('_cpu')}"
         dispatcher = CPUDispatcher(
             function, targetoptions={"nopython": True, **_OPTIONS, **options}
         )

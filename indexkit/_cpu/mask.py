@@ -18,6 +18,7 @@ from .intrinsics import (
     lowest_bit,
     nonzero_bits,
     popcount,
+    smaller,
     split,
     words,
 )
@@ -55,7 +56,7 @@ def mask_bits(mask: int, step: int, count: int) -> int:
     """One bit for each of the first 64, at most, of `count` bytes."""
     if step == 1 and count >= GROUP:
         return nonzero_bits(mask)
-    bits, k = 0, min(count, GROUP)
+    bits, k = 0, smaller(count, GROUP)
     while k:
         k -= 1
         bits = 2 * bits + (load_byte(mask + k * step) != 0)
@@ -75,10 +76,10 @@ def mask_counter() -> Callable[..., int]:
             if chunk >= p.entry_parts:
                 return 0
             position = chunk * p.entry_chunk
-            stop = min(position + p.entry_chunk, p.entries)
+            stop = smaller(position + p.entry_chunk, p.entries)
             total = 0
             while position < stop:
-                left = min(stop - position, extent - split(position, extent)[1])
+                left = smaller(stop - position, extent - split(position, extent)[1])
                 mask = frame[INDEX_AT] + offset_at(table, p.entry_loops, _COLUMNS, INDEX, position)
                 position += left
                 while left > 0:
@@ -119,12 +120,12 @@ def mask_walker() -> Callable[..., int]:
                 task = fetch_add(frame_at + NEXT_TASK * WORD, p.batch)
                 if task >= p.tasks:
                     return 0
-                last_task = min(task + p.batch, p.tasks)
+                last_task = smaller(task + p.batch, p.tasks)
             chunk, _, run, x, dense = begin_task(p, task, notes)
             x += frame[INDEXED_AT]
             task += 1
             position = chunk * p.entry_chunk
-            stop = min(position + p.entry_chunk, p.entries)
+            stop = smaller(position + p.entry_chunk, p.entries)
             # The limit holds even if another thread has changed the mask since it was counted.
             taken, limit = 0, _UNLIMITED
             if frame[TALLY_AT]:
@@ -133,7 +134,7 @@ def mask_walker() -> Callable[..., int]:
                 limit = tally[split(stop - 1, p.tally_chunk)[0] + 1]
             found = 0
             while position < stop and taken < limit:
-                n = min(stop - position, across[EXTENT] - split(position, across[EXTENT])[1])
+                n = smaller(stop - position, across[EXTENT] - split(position, across[EXTENT])[1])
                 mask = frame[INDEX_AT] + offset_at(table, loops, _COLUMNS, INDEX, position)
                 start = offset_at(table, loops, _COLUMNS, INDEXED, position)
                 v = frame[DENSE_AT] + dense + taken * p.selected_stride
@@ -142,12 +143,12 @@ def mask_walker() -> Callable[..., int]:
                     room = limit - taken
                     taken += call(p.visit, x + start, v, mask, room, n, run, program_at, notes)
                     continue
-                n = min(n, (MAX_TILE - found) & -GROUP)
+                n = smaller(n, (MAX_TILE - found) & -GROUP)
                 position += n
                 end = offsets + found * WORD
                 found += sift(end, mask, across[INDEX], n, start, across[INDEXED])
                 if found >= MAX_TILE // 2 or position == stop:
-                    found = min(found, limit - taken)
+                    found = smaller(found, limit - taken)
                     if found > laid:
                         laid = found
                         lay_offsets(places, 0, 1, laid, 0, p.selected_stride)

@@ -8,7 +8,7 @@ from numba.core import cgutils
 
 from .._lowering.problem import GATHER, LOCATE, READS, SCATTER, WRITES_BOTH
 from . import numbers
-from .intrinsics import emit_prefetch, emit_prefetches, emits, prefetch_bytes, split, words
+from .intrinsics import emit_prefetch, emit_prefetches, emits, prefetch_bytes, smaller, split, words
 from .jit import helper, stage
 from .numbers import Number
 from .program import STREAM_LIST, STREAMS, forget_streams, read_program
@@ -122,9 +122,9 @@ def next_block(notes_at: int, first: int, count: int) -> int:
         at -= 2
         address, size = notes[at], notes[at + 1]
         share = (split(size, blocks_left)[0] + VECTOR_BYTES - 1) & -VECTOR_BYTES
-        notes[at], notes[at + 1] = address + share, max(size - share, 0)
+        notes[at], notes[at + 1] = address + share, size - smaller(size, share)
         prefetch_bytes(address, share)
-    return min(count, first + _BLOCK)
+    return smaller(count, first + _BLOCK)
 
 
 @stage

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .address import lay_offsets
-from .intrinsics import WORD, call, fetch_add, split, words
+from .intrinsics import WORD, call, fetch_add, smaller, split, words
 from .jit import entry, helper, stage
 from .program import (
     AXIS_BYTES,
@@ -51,7 +51,7 @@ def outer_visitor() -> Callable[..., int]:
         entry_table = program_at + PROGRAM_BYTES + p.axes * AXIS_BYTES
         table = entry_table + p.entry_loops * p.entry_columns * WORD
         point = words(notes)[OUTER_PART] * p.outer_chunk
-        stop = min(point + p.outer_chunk, p.outer)
+        stop = smaller(point + p.outer_chunk, p.outer)
         result = 0
         while point < stop:
             x = indexed + offset_at(table, p.outer_loops, INDEX, INDEXED, point)
@@ -82,19 +82,21 @@ def walker() -> Callable[..., int]:
                 task = fetch_add(frame_at + NEXT_TASK * WORD, p.batch)
                 if task >= p.tasks or frame[FAILED]:
                     return 0
-                last_task = min(task + p.batch, p.tasks)
+                last_task = smaller(task + p.batch, p.tasks)
             entry_part, owner, run, indexed, dense = begin_task(p, task, notes)
             indexed += frame[INDEXED_AT] + entry_part * p.private
             dense += frame[DENSE_AT]
             task += 1
             position = entry_part * p.entry_chunk
-            stop = min(position + p.entry_chunk, frame[LENGTH] or p.entries)
+            stop = smaller(position + p.entry_chunk, frame[LENGTH] or p.entries)
             while position < stop:
                 row, column = split(position, across[EXTENT])
-                room = min(p.tile, stop - position)
-                height, width = 1, min(room, across[EXTENT] - column)
+                room = smaller(p.tile, stop - position)
+                height, width = 1, smaller(room, across[EXTENT] - column)
                 if width == across[EXTENT]:
-                    height = min(split(room, width)[0], down[EXTENT] - split(row, down[EXTENT])[1])
+                    height = smaller(
+                        split(room, width)[0], down[EXTENT] - split(row, down[EXTENT])[1]
+                    )
 
                 n = height * width
                 start = offset_at(table, loops, columns, INDEXED, position)

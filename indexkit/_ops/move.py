@@ -55,7 +55,9 @@ def read_into(target: Target, out: Buffer, fill_value: Any = 0) -> None:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {target.shape}")
     same = same_bytes(x.dtype, out.dtype)
     if not same and not np.can_cast(x.dtype, out.dtype, "equiv"):
-        raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {x.dtype}")
+        raise TypeError(
+            f"out has dtype {name_of(out.dtype)}, but the result has {name_of(x.dtype)}"
+        )
     whole = Target(out)
     if (
         not same

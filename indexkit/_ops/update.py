@@ -38,7 +38,7 @@ def update_wide(
     if name_of(wide) == name_of(x.dtype):
         update(target, value, op, unordered)
         return
-    if region.repeats or region.interleaves:
+    if (region.repeats or region.interleaves) and 0 not in x.shape:
         raise ValueError("acc_dtype needs an x whose elements do not share memory")
     wide = promote(wide, wide)
     # 64-bit integers do not survive a round trip through a float.
