@@ -5,8 +5,9 @@ import os
 
 import numpy as np
 
-from .benchmarks.common import SCALE, cuda_torch, numpy_answer, on_device, our_call
+from .benchmarks.common import SCALE, cuda_torch, mover, numpy_answer, on_device, our_call, waiter
 from .benchmarks.datasets import CASES, OTHERS, TWENTY
+from .benchmarks.workloads import WORKLOADS
 from .limit import bytes_moved, copy_rate
 from .peers import cpu_peers, cuda_peers, torch_calls
 from .timing import fastest, print_header, print_row, print_summary, race
@@ -71,6 +72,27 @@ def race_on_cuda(names, rounds):
     return unordered, ordered
 
 
+def race_workloads(names, rounds, device):
+    print_header("workload", "indexkit, ms", "fastest peer", "its ms", "ratio")
+    for name in names:
+        try:
+            ours, peers = WORKLOADS[name](mover(device))
+        except NotImplementedError as reason:
+            print_row(name, "", f"skipped: {reason}", "", "")
+            continue
+        # The peers sum in other orders, so their bits differ.
+        found, expected = (_on_host(call()) for call in (ours, next(iter(peers.values()))))
+        np.testing.assert_allclose(found, expected, rtol=1e-3, err_msg=name)
+        times = race({"ours": ours}, peers, rounds, waiter(device))
+        peer, best = fastest(times, peers)
+        ratio = best / times["ours"]
+        print_row(name, f"{times['ours'] * 1e3:.2f}", peer, f"{best * 1e3:.2f}", f"{ratio:.2f}×")
+
+
+def _on_host(array):
+    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+
+
 def _in_order(torch, call):
     def ordered():
         torch.use_deterministic_algorithms(True)
@@ -99,8 +121,6 @@ def save_chart(ratios, path):
 
 
 def main():
-    from .workloads import WORKLOADS, race_workloads
-
     sets = {"twenty": TWENTY, "others": OTHERS, "workloads": WORKLOADS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"cases, or sets of them: {', '.join(sets)}")

@@ -30,17 +30,26 @@ def cuda_torch():
     return torch
 
 
-def on_device(inputs, device):
+def mover(device):
+    """A function that puts a NumPy array on the device."""
     if device == "cpu":
-        return inputs
+        return lambda array: array
     torch = cuda_torch()
-    return converted(inputs, lambda array: torch.from_numpy(array).cuda())
+    return lambda array: torch.from_numpy(array).cuda()
+
+
+def waiter(device):
+    """A function that returns once the device is idle."""
+    return (lambda: None) if device == "cpu" else cuda_torch().cuda.synchronize
+
+
+def on_device(inputs, device):
+    return converted(inputs, mover(device))
 
 
 def load(name, device="cpu"):
-    if device == "cuda":
-        cuda_torch()
-    return on_device(CASES[name](SCALE[device]), device)
+    move = mover(device)
+    return converted(CASES[name](SCALE[device]), move)
 
 
 def our_call(inputs, deterministic=True):
