@@ -135,3 +135,79 @@ def test_a_users_function_can_be_cached(tmp_path):
         print(count(np.zeros(2), np.array([1, 1, 0])), sum(count.stats.cache_hits.values()))
     """
     assert [run(script).strip() for _ in range(2)] == ["[1. 2.] 0", "[1. 2.] 1"]
+
+
+def outcome(call, x, *arguments):
+    """The result or the error's type, and x afterwards."""
+    x = strided(x)
+    try:
+        result = call(x, *arguments)
+    except (IndexError, ValueError) as error:
+        return type(error), x.tobytes()
+    return result.shape, result.tobytes(), x.tobytes()
+
+
+@pytest.mark.parametrize("form", ["array", "pair", "mask", "whole mask", "0-d"])
+def test_random_shapes_end_as_they_do_outside(form):
+    rng = np.random.default_rng(0)
+
+    def near(shape):
+        return tuple(int(rng.choice([n, 1, n + 1], p=[0.8, 0.15, 0.05])) for n in shape)
+
+    ends = set()
+    for _ in range(300):
+        x = rng.integers(0, 99, rng.integers(0, 7, 3), "i2")
+        block = tuple(rng.integers(0, 4, 2))
+        i, j = (
+            rng.integers(-n, n + (rng.random() < 0.3 or not n), near(block)) for n in x.shape[:2]
+        )
+        index, shape = {
+            "array": (strided(i.astype("i4")), i.shape + x.shape[1:]),
+            "pair": ((i, strided(j.astype("u1"))), block + x.shape[2:]),
+            "mask": (
+                mask := strided(rng.random(near(x.shape[:2])) < 0.5),
+                (mask.sum(), x.shape[2]),
+            ),
+            "whole mask": (x > 40, ((x > 40).sum(),)),
+            "0-d": (np.array(rng.integers(-3, 3)), x.shape[1:]),
+        }[form]
+        value = strided(rng.integers(0, 99, near(shape), "i2"))
+        ends.add((found := outcome(get, x, index))[0])
+        assert found == outcome(ik.getitem, x, index)
+        for inside, outside in (put, ik.setitem), (add, ik.accumulate):
+            found, expected = (outcome(call, x, index, value) for call in (inside, outside))
+            # With two faults, either may be named.
+            assert found == expected or (
+                len(found) == len(expected) == 2 and found[1] == expected[1]
+            )
+    assert len(ends) > 10
+
+
+def test_an_overlapping_index_and_strided_value_are_copied_first():
+    x = np.arange(3000)[::-1].copy()
+    expected = x.copy()
+    np.add.at(expected, x.copy(), x[::-1].copy())
+    same(add(x, x, x[::-1]), expected)
+    table = np.arange(12.0).reshape(4, 3)
+    put(table, np.array([0, 3]), np.broadcast_to(table[:3, 0], (2, 3)))
+    assert table[[0, 3]].tolist() == [[0, 3, 6]] * 2
+
+
+def test_the_largest_unsigned_index_is_named():
+    with pytest.raises(IndexError, match=f"index {2**64 - 1} is out of bounds for axis 0"):
+        get(np.zeros(3), np.array([1, 2**64 - 1], "u8"))
+
+
+def test_a_first_call_from_a_parallel_loop():
+    script = """
+        import numba, numpy as np, indexkit as ik
+
+        @numba.njit(parallel=True)
+        def count(x, i):
+            for row in numba.prange(len(x)):
+                ik.accumulate(x[row], i[row], 1.0)
+            return x
+
+        print(count(np.zeros((8, 2)), np.ones((8, 5), int)).sum(0))
+    """
+    assert run(script) == "[ 0. 40.]"

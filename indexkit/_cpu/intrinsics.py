@@ -72,15 +72,33 @@ def reader(record: type) -> Any:
 
 
 @intrinsic
+def on_stack(typingctx: Any, record: Any) -> Any:
+    """The address of a copy of a tuple of integers, which lasts until the caller returns."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit_on_stack(builder, cgutils.unpack_tuple(builder, args[0]))
+
+    return types.int64(record), codegen
+
+
+def emit_on_stack(builder: Any, fields: list[Any]) -> Any:
+    slot = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, fields))
+    return builder.ptrtoint(slot, I64)
+
+
+def emit_call(context: Any, builder: Any, address: Any, *args: Any) -> Any:
+    kinds = [types.int64] * len(args)
+    function_type = context.call_conv.get_function_type(types.int64, kinds)
+    function = builder.inttoptr(address, function_type.as_pointer())
+    return context.call_conv.call_function(builder, function, types.int64, kinds, args)[1]
+
+
+@intrinsic
 def call(typingctx: Any, *args: Any) -> Any:
     """`call(address, *args)` runs the stage at that address."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address, *rest = cgutils.unpack_tuple(builder, values[0])
-        kinds = [types.int64] * len(rest)
-        function_type = context.call_conv.get_function_type(types.int64, kinds)
-        function = builder.inttoptr(address, function_type.as_pointer())
-        return context.call_conv.call_function(builder, function, types.int64, kinds, rest)[1]
+        return emit_call(context, builder, *cgutils.unpack_tuple(builder, values[0]))
 
     return types.int64(types.StarArgTuple([types.int64] * len(args))), codegen
 
@@ -116,12 +134,9 @@ def fetch_add(builder: Any, address: Any, amount: Any) -> Any:
 
 
 def emit_prefetch(builder: Any, address: Any, write: bool = False) -> None:
+    """A hint: it cannot fault, whatever the address."""
     pointer = builder.inttoptr(address, I8.as_pointer())
     call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(write)), I32(3), I32(1))
-
-
-# A prefetch is a hint: it cannot fault, whatever the address.
-prefetch = emits(types.void)(lambda builder, address: emit_prefetch(builder, address))
 
 
 def emit_prefetches(builder: Any, start: Any, end: Any, write: bool = False) -> None:

@@ -25,6 +25,7 @@ helper = register_jitable(forceinline=True, **_OPTIONS)
 class Kernel(NamedTuple):
     """A compiled function of int64 arguments that returns an int64."""
 
+    # It owns the code.
     dispatcher: Any
     # For `intrinsics.call`.
     address: int
@@ -49,14 +50,13 @@ def _builder(factory: Factory, options: dict[str, bool]) -> Callable[..., Kernel
     @functools.cache
     def compiled(*constants: Any) -> Kernel:
         function = factory(*constants)
-        # Symbols are named after this. Two kernels must never share one, not even a kernel of
-        # another release that lives on in a user's cached function.
-        name = f"{factory.__name__}{constants}"
-        function.__qualname__ = f"{name}{_cache.source_digest('_cpu')}"
+        # Symbols are named after this, and two kernels must never share one.
+        name = function.__qualname__ = f"{factory.__name__}{constants}"
         dispatcher = CPUDispatcher(
             function, targetoptions={"nopython": True, **_OPTIONS, **options}
         )
-        dispatcher._cache = _DiskCache(f"{factory.__module__}.{name}")
+        source = _cache.source_digest(factory.__module__.split(".")[-2])
+        dispatcher._cache = _DiskCache(f"{factory.__module__}.{name} {source}")
         signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
         call = dispatcher.compile(signature)
         dispatcher.disable_compile()

@@ -10,57 +10,60 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import overload, register_jitable
 from numba.np.numpy_support import as_dtype
-from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from .._api.core import accumulate, getitem, setitem
-from .._arrays.dtypes import NUMBERS, field_runs, promote
-from .._cpu.numbers import BYTE, Number
-from .._cpu.program import EXTENT
-from .._cpu.rows import Row
+from .._arrays.dtypes import field_runs, promote
 from .._lowering.bounds import MODES
-from .._lowering.problem import GATHER, REDUCTIONS, SCATTER
-from .._lowering.values import compute_dtype
-from .loops import apart_from
-from .selection import Form, form_of, kernels_for, launcher, selector
-from .support import constant_choice, is_absent, linked
+from .._lowering.problem import REDUCTIONS
+from .arguments import constant_choice, fill, is_absent
+from .bridge import Refusal, kernel
+from .refusals import REPORT_WORDS
+
+_SUPPORTED = (
+    "inside @njit, the index must be an integer array, a tuple of integer arrays for the leading "
+    "axes, or a boolean mask for the leading axes"
+)
 
 
 @overload(getitem, prefer_literal=True)
 def _getitem(x, index, out=None, fill_value=0, mode="raise", wrap_negative_indices=True):
-    dtype, form = _dtype_of(x), form_of(x, index)
-    mode = constant_choice(mode, "mode", MODES)
+    _dtype_of(x)
+    rank, mode = _selection_rank(x, index), constant_choice(mode, "mode", MODES)
     if not is_absent(out):
         raise TypingError("inside @njit, getitem takes no `out`; it supports all other arguments")
-    select, as_arrays = selector(form), _tuple_maker(index)
-    row = _move(GATHER, dtype, form)
-    launch = launcher(form, mode, row, dtype.itemsize, dtype.itemsize)
-    link = kernels_for(form, mode, row)
-    masked = form.dtypes is None
-    rank = (1 if masked else form.rank) + x.ndim - form.used_axes
-    as_shape = register_jitable((lambda s: to_fixed_tuple(s, rank)) if rank else lambda s: ())
-    fill = _fill if mode == "drop" else register_jitable(lambda result, value: None)
+    measure, gather = (
+        kernel("indexing", "shape", mode, results=rank),
+        kernel("indexing", "get", mode),
+    )
+    prefill = fill if mode == "drop" else _leave
 
     def get(x, index, out=None, fill_value=0, mode="raise", wrap_negative_indices=True):
-        arrays, kernels = as_arrays(index), link()
-        selection = select(x, arrays, kernels)
-        loops, _, selected = selection
-        shape = np.empty(rank, np.int64)
-        for axis in range(rank):
-            shape[axis] = selected if masked and not axis else loops[axis - rank, EXTENT]
-        result = np.empty(as_shape(shape), x.dtype)
-        fill(result, fill_value)
-        launch(x, arrays, selection, result, wrap_negative_indices, kernels)
+        found = measure(x, x, True, index)
+        if found[0]:
+            raise Refusal(found[0], found[1], found[2], found[3])
+        result = np.empty(found[REPORT_WORDS:], x.dtype)
+        prefill(result, fill_value)
+        reason, a, b, c = gather(x, result, bool(wrap_negative_indices), index)
+        if reason:
+            raise Refusal(reason, a, b, c)
         return result
 
     return get
 
 
+@register_jitable
+def _leave(result, value):
+    pass
+
+
 @overload(setitem, prefer_literal=True)
 def _setitem(x, index, value, deterministic=True, mode="raise", wrap_negative_indices=True):
-    write, link, link_exact = _writer(x, index, value, "set", mode)
+    write = _writer(x, index, value, "set", mode)
 
     def put(x, index, value, deterministic=True, mode="raise", wrap_negative_indices=True):
-        write(x, index, value, wrap_negative_indices, link(), link_exact())
+        reason, a, b, c = write(x, value, bool(wrap_negative_indices), index)
+        if reason:
+            raise Refusal(reason, a, b, c)
         return x
 
     return put
@@ -81,7 +84,7 @@ def _accumulate(
         raise TypingError(
             "inside @njit, accumulate takes no `acc_dtype`; it supports all other arguments"
         )
-    write, link, link_exact = _writer(x, index, value, constant_choice(op, "op", REDUCTIONS), mode)
+    write = _writer(x, index, value, constant_choice(op, "op", REDUCTIONS), mode)
 
     def update(
         x,
@@ -93,63 +96,54 @@ def _accumulate(
         mode="raise",
         wrap_negative_indices=True,
     ):
-        write(x, index, value, wrap_negative_indices, link(), link_exact())
+        reason, a, b, c = write(x, value, bool(wrap_negative_indices), index)
+        if reason:
+            raise Refusal(reason, a, b, c)
         return x
 
     return update
 
 
-def _writer(x: Any, index: Any, value: Any, op: str, mode: Any) -> tuple[Any, Any, Any]:
-    """`write(x, index, value, wraps, kernels, exact_kernels)`, and intrinsics for the last two."""
-    dtype, form = _dtype_of(x), form_of(x, index)
-    mode = constant_choice(mode, "mode", MODES)
+def _writer(x: Any, index: Any, value: Any, op: str, mode: Any) -> Any:
+    """`write(x, value, wraps, index)`, which gives a report."""
+    dtype = _dtype_of(x)
+    _selection_rank(x, index)
     if not x.mutable:
         raise TypingError("assignment destination is read-only")
     is_array = isinstance(value, types.Array)
     if not is_array and not isinstance(value, types.Number | types.Boolean):
         raise TypingError(f"inside @njit, the value must be an array or a number; got {value}")
     own = _dtype_of(value) if is_array else as_dtype(types.unliteral(value))
-    scalar = not is_array or not value.ndim
-    select, as_arrays = selector(form), _tuple_maker(index)
-    as_dense = _apart if is_array else _boxed
-
-    row = _write_row(op, dtype, own, form, scalar)
-    launch = launcher(form, mode, row, dtype.itemsize, own.itemsize)
-    link = kernels_for(form, mode, row)
-
-    @register_jitable
-    def write(x, index, value, wraps, kernels, exact_kernels):
-        arrays = apart_from(x, as_arrays(index))
-        launch(x, arrays, select(x, arrays, kernels), as_dense(x, value), wraps, kernels)
-
+    write = kernel("indexing", op, constant_choice(mode, "mode", MODES))
     if is_array or dtype.kind not in "iu" or op == "set" or promote(dtype, own).kind != "f":
-        return write, link, linked([None])
+        return write
 
     # As outside, a scalar that x's integers hold exactly does not take them through a float.
-    write_exact, link_exact, _ = _writer(x, index, x.dtype, op, mode)
     narrow, low, high = dtype.type, float(np.iinfo(dtype).min), float(np.iinfo(dtype).max + 1)
 
     @register_jitable
-    def write_either(x, index, value, wraps, kernels, exact_kernels):
+    def write_either(x, value, wraps, index):
         if low <= value < high and narrow(value) == value:
-            write_exact(x, index, narrow(value), wraps, exact_kernels, exact_kernels)
-        else:
-            write(x, index, value, wraps, kernels, kernels)
+            return write(x, narrow(value), wraps, index)
+        return write(x, value, wraps, index)
 
-    return write_either, link, link_exact
+    return write_either
 
 
-def _write_row(op: str, dtype: np.dtype, own: np.dtype, form: Form, scalar: bool) -> Row:
-    if op == "set" and own == dtype and not (scalar and dtype.name in NUMBERS):
-        return _move(SCATTER, dtype, form)
-    try:
-        compute = compute_dtype(op, dtype, own)
-    except TypeError as error:
-        raise TypingError(str(error)) from None
-    if op == "set":
-        op, compute = "convert", dtype
-    x_type, v_type, compute_type = map(Number.of, (dtype, own, compute))
-    return Row(op, x_type, v_type, compute_type, int(not form.has_rows), scalar and form.has_rows)
+def _selection_rank(x: Any, index: Any) -> int:
+    """The rank of `x[index]`, if the index has a supported form."""
+    arrays = list(index) if isinstance(index, types.BaseTuple) else [index]
+    if not arrays or not all(isinstance(array, types.Array) for array in arrays):
+        raise TypingError(f"{_SUPPORTED}; got {index}")
+    if len(arrays) == 1 and arrays[0].dtype == types.boolean:
+        used_axes, rank = arrays[0].ndim, 1
+    elif all(isinstance(array.dtype, types.Integer) for array in arrays):
+        used_axes, rank = len(arrays), max(array.ndim for array in arrays)
+    else:
+        raise TypingError(f"{_SUPPORTED}; got {index}")
+    if used_axes > x.ndim:
+        raise TypingError(f"{_SUPPORTED}; this one needs more axes than the {x.ndim} of x")
+    return rank + x.ndim - used_axes
 
 
 def _dtype_of(array: Any) -> np.dtype:
@@ -159,38 +153,3 @@ def _dtype_of(array: Any) -> np.dtype:
     if field_runs(dtype) != ((0, dtype.itemsize),):
         raise TypingError("inside @njit, only records with no gaps between fields are supported")
     return dtype
-
-
-def _move(op: str, dtype: np.dtype, form: Form) -> Row:
-    return Row(op, BYTE, BYTE, BYTE, 0 if form.has_rows else dtype.itemsize, False)
-
-
-def _tuple_maker(index: Any) -> Any:
-    return _same if isinstance(index, types.BaseTuple) else _alone
-
-
-@register_jitable
-def _same(index):
-    return index
-
-
-@register_jitable
-def _alone(index):
-    return (index,)
-
-
-@register_jitable
-def _apart(x, value):
-    return apart_from(x, (value,))[0]
-
-
-@register_jitable
-def _boxed(x, value):
-    return np.array(value)
-
-
-@register_jitable
-def _fill(result, value):
-    flat = result.ravel()
-    for k in range(len(flat)):
-        flat[k] = value

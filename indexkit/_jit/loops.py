@@ -1,170 +1,138 @@
-"""The lowering, for compiled code: a table with a row for each loop, built at run time.
+"""The lowering, at run time: a table with a row for each loop, and then a program for the walk.
 
 The rows are the axes of the broadcast index or of the mask, then the other axes of x. The columns
-are those of a program's loop table.
+are those of a program's loop table. A table starts out zeroed.
 """
 
-# Numba compares an overload's signature with its implementation's, annotations included.
-# mypy: disable-error-code="no-untyped-def"
+from .._cpu.intrinsics import WORD, words
+from .._cpu.jit import helper
+from .._cpu.program import DENSE, EXTENT, INDEX, INDEXED, Axis, Program
+from .._cpu.schedule import TILE
+from .operands import RANK, extent_of, stride_of
+from .refusals import INDEX_SHAPES, MASK_SHAPE, VALUE_SHAPE, refuse
 
-from typing import Any
-
-import numpy as np
-from numba.extending import overload, register_jitable
-
-from .._cpu.program import DENSE, EXTENT, INDEX, INDEXED
-from .support import OutOfBounds
-
-
-@register_jitable
-def new_loops(x: Any, used_axes: int, rank: int, arrays: int) -> Any:
-    """A table whose first `rank` rows are still to be filled."""
-    loops = np.zeros((rank + x.ndim - used_axes, INDEX + arrays), np.int64)
-    for row in range(rank):
-        loops[row, EXTENT] = 1
-    for axis in range(used_axes, x.ndim):
-        loops[rank + axis - used_axes, EXTENT] = x.shape[axis]
-        loops[rank + axis - used_axes, INDEXED] = x.strides[axis]
-    return loops
+# Where each field is in a program's words.
+FIELD = Program(*range(len(Program._fields)))
+HEADER_WORDS, AXIS_WORDS = len(Program._fields), len(Axis._fields)
 
 
-def dimension(array: Any, axis: int) -> Any:
-    """The extent and stride of an axis. A 0-d array's empty shape cannot be subscripted."""
+@helper
+def add_x(table: int, columns: int, rank: int, rows: int, x: int) -> None:
+    row = 0
+    while row < rows:
+        loop, axis = words(table + row * columns * WORD), words(x)[RANK] - rows + row
+        loop[EXTENT] = 1
+        if row >= rank:
+            loop[EXTENT], loop[INDEXED] = extent_of(x, axis), stride_of(x, axis)
+        row += 1
 
 
-@overload(dimension)
-def _dimension(array, axis):
-    if array.ndim == 0:
-        return lambda array, axis: (1, 0)
-    return lambda array, axis: (array.shape[axis], array.strides[axis])
-
-
-@register_jitable
-def add_index(loops: Any, rank: int, column: int, array: Any) -> None:
-    for axis in range(array.ndim):
-        extent, stride = dimension(array, axis)
-        row = rank - array.ndim + axis
+@helper
+def add_index(table: int, columns: int, rank: int, column: int, array: int, report: int) -> int:
+    axis, own_rank = 0, words(array)[RANK]
+    while axis < own_rank:
+        loop = words(table + (rank - own_rank + axis) * columns * WORD)
+        extent = extent_of(array, axis)
         if extent != 1:
-            if loops[row, EXTENT] != 1 and loops[row, EXTENT] != extent:
-                raise IndexError("shape mismatch: indexing arrays could not be broadcast together")
-            loops[row, EXTENT] = extent
-            loops[row, column] = stride
+            if loop[EXTENT] != 1 and loop[EXTENT] != extent:
+                return refuse(report, INDEX_SHAPES, loop[EXTENT], extent, 0)
+            loop[EXTENT], loop[column] = extent, stride_of(array, axis)
+        axis += 1
+    return 0
 
 
-@register_jitable
-def add_mask(loops: Any, x: Any, mask: Any) -> None:
-    for axis in range(mask.ndim):
-        extent, stride = dimension(mask, axis)
-        if extent != x.shape[axis]:
-            raise IndexError("boolean index did not match indexed array: their shapes differ")
-        loops[axis, EXTENT] = extent
-        loops[axis, INDEXED] = x.strides[axis]
-        loops[axis, INDEX] = stride
+@helper
+def add_mask(table: int, columns: int, x: int, mask: int, report: int) -> int:
+    axis = 0
+    while axis < words(mask)[RANK]:
+        loop, extent = words(table + axis * columns * WORD), extent_of(mask, axis)
+        if extent != extent_of(x, axis):
+            return refuse(report, MASK_SHAPE, axis, extent_of(x, axis), extent)
+        loop[EXTENT], loop[INDEXED], loop[INDEX] = extent, stride_of(x, axis), stride_of(mask, axis)
+        axis += 1
+    return 0
 
 
-@register_jitable
-def add_dense(loops: Any, rank: int, selected: int, dense: Any, drops_ones: bool) -> int:
-    """Broadcast the dense array to the selection. `selected` is a mask's count, or else -1.
+@helper
+def add_dense(
+    table: int, columns: int, first: int, rows: int, dense: int, skipped: int, report: int
+) -> int:
+    """Broadcast the dense array, but for its axis `skipped`, over the rows from `first` on.
 
-    Returns the dense stride between selected entries.
+    Any axes that it has beyond those rows must have extent 1.
     """
-    selected_stride = 0
-    # A mask's rows make one axis of the selection.
-    first = rank - 1 if selected >= 0 else 0
-    for axis in range(dense.ndim):
-        extent, stride = dimension(dense, axis)
-        row = len(loops) - dense.ndim + axis
-        if row < first:
-            fits = drops_ones and extent == 1
-        elif selected >= 0 and row == first:
-            fits = extent in (1, selected)
-            selected_stride = stride * (extent != 1)
-        else:
-            fits = extent in (1, loops[row, EXTENT])
-            loops[row, DENSE] = stride * (extent != 1)
-        if not fits:
-            raise ValueError("shape mismatch: the value could not be broadcast to the selection")
-    return selected_stride
+    axis, own_rank = 0, words(dense)[RANK]
+    while axis < own_rank:
+        row, extent = rows - own_rank + axis, extent_of(dense, axis)
+        if extent != 1 and axis != skipped:
+            loop = words(table + row * columns * WORD)
+            if row < first or extent != loop[EXTENT]:
+                return refuse(report, VALUE_SHAPE, axis, extent, 0)
+            loop[DENSE] = stride_of(dense, axis)
+        axis += 1
+    return 0
 
 
-@register_jitable
-def points(loops: Any, start: int, stop: int) -> int:
-    total = 1
-    for row in range(start, stop):
-        total *= loops[row, EXTENT]
-    return total
+@helper
+def find_row(
+    table: int, columns: int, rank: int, rows: int, itemsize: int, dense_itemsize: int
+) -> tuple[int, int]:
+    """The first of the trailing loops that make one row in both arrays, and that row's length."""
+    width = 1
+    while rows > rank:
+        loop = words(table + (rows - 1) * columns * WORD)
+        adjacent = loop[INDEXED] == width * itemsize and loop[DENSE] == width * dense_itemsize
+        if loop[EXTENT] != 1 and not adjacent:
+            break
+        width *= loop[EXTENT]
+        rows -= 1
+    return rows, width
 
 
-@register_jitable
-def byte_range(array: Any) -> tuple[int, int]:
-    low = np.int64(array.ctypes.data)
-    high = low + array.itemsize
-    for axis in range(array.ndim):
-        extent, stride = dimension(array, axis)
-        if stride < 0:
-            low += (extent - 1) * stride
-        else:
-            high += (extent - 1) * stride
-    return low, high
+@helper
+def write_entries(program_at: int, table: int, columns: int, rank: int, axes: int) -> int:
+    """Make a program of one task over the first `rank` loops. Returns where outer loops go."""
+    program = words(program_at)
+    start = HEADER_WORDS + axes * AXIS_WORDS
+    # The walk wants two entry loops at least, so two of one step come first.
+    last = start + columns
+    program[start] = program[last] = entries = 1
+    row, count = 0, 2
+    while row < rank:
+        loop = words(table + row * columns * WORD)
+        extent, column = loop[EXTENT], INDEXED
+        entries *= extent
+        while column < columns and program[last + column] == loop[column] * extent:
+            column += 1
+        if extent != 1:
+            if column == columns:
+                extent *= program[last + EXTENT]
+            else:
+                last += columns
+                count += 1
+            column = INDEXED
+            while column < columns:
+                program[last + column] = loop[column]
+                column += 1
+            program[last + EXTENT] = extent
+        row += 1
+    program[FIELD.entries] = program[FIELD.entry_chunk] = program[FIELD.tally_chunk] = entries
+    program[FIELD.tasks] = program[FIELD.batch] = program[FIELD.owners] = 1
+    program[FIELD.entry_parts] = program[FIELD.run_parts] = 1
+    program[FIELD.entry_loops], program[FIELD.entry_columns] = count, columns
+    program[FIELD.tile], program[FIELD.axes] = TILE, axes
+    return last + columns
 
 
-def apart_from(x: Any, arrays: Any) -> Any:
-    """The arrays, each copied if it may share memory with x."""
-
-
-@overload(apart_from)
-def _apart_from(x, arrays):
-    if not arrays:
-        return lambda x, arrays: arrays
-
-    def apart(x, arrays):
-        array = first = arrays[0]
-        (low, high), (start, end) = byte_range(x), byte_range(first)
-        if start < high and low < end:
-            array = np.empty(first.shape, first.dtype)
-            for position in np.ndindex(first.shape):
-                array[position] = first[position]
-        return (array,) + apart_from(x, arrays[1:])
-
-    return apart
-
-
-def add_indices(loops: Any, rank: int, frame: Any, axis: int, arrays: Any) -> None:
-    """Add each index array to the table, and its address to the end of the frame."""
-
-
-@overload(add_indices)
-def _add_indices(loops, rank, frame, axis, arrays):
-    if not arrays:
-        return lambda loops, rank, frame, axis, arrays: None
-
-    def add(loops, rank, frame, axis, arrays):
-        add_index(loops, rank, INDEX + axis, arrays[0])
-        frame[len(frame) - len(arrays)] = arrays[0].ctypes.data
-        add_indices(loops, rank, frame, axis + 1, arrays[1:])
-
-    return add
-
-
-def name_bad_index(x: Any, axis: int, arrays: Any, wraps: bool, raises: bool) -> None:
-    """Raise for the first index that the bounds refuse."""
-
-
-@overload(name_bad_index)
-def _name_bad_index(x, axis, arrays, wraps, raises):
-    if not arrays:
-
-        def changed(x, axis, arrays, wraps, raises):
-            raise IndexError("an index was out of bounds, and was changed while it was in use")
-
-        return changed
-
-    def name(x, axis, arrays, wraps, raises):
-        size = x.shape[axis]
-        if raises or not size:
-            for value in arrays[0].flat:
-                if value >= size or value < -size * wraps:
-                    raise OutOfBounds(value, axis, size)
-        name_bad_index(x, axis + 1, arrays[1:], wraps, raises)
-
-    return name
+@helper
+def write_outer(program_at: int, at: int, table: int, columns: int, first: int, end: int) -> None:
+    program, points = words(program_at), 1
+    program[FIELD.outer_loops] = end - first
+    while first < end:
+        loop = words(table + first * columns * WORD)
+        program[at + EXTENT], program[at + INDEXED] = loop[EXTENT], loop[INDEXED]
+        program[at + DENSE] = loop[DENSE]
+        points *= loop[EXTENT]
+        at += INDEX
+        first += 1
+    program[FIELD.outer] = program[FIELD.outer_chunk] = points

@@ -52,7 +52,7 @@ def signature_of(index: Any) -> Signature | None:
         return None
     first = index[0]
     shape = first.shape if type(first) is ndarray else ()
-    length = shape[0] if len(shape) == 1 and shape[0] > 1 else 0
+    length = len(first) if len(shape) == 1 and len(first) > 1 else 0
     parts: list[Any] = []
     arrays = []
     for item in index:
