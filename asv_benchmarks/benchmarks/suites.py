@@ -90,7 +90,7 @@ def process_seconds(code, folder):
     if not os.path.exists(script):  # Numba's cache goes by the file's time
         with open(script, "w") as file:
             file.write(f"import time\nt = time.perf_counter(){code}print(time.perf_counter() - t)")
-    environment = os.environ | {"NUMBA_CACHE_DIR": folder}
+    environment = os.environ | {"NUMBA_CACHE_DIR": os.path.join(folder, "cache")}
     return float(subprocess.check_output([sys.executable, script], env=environment))
 
 
