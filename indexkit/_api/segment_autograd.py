@@ -5,10 +5,11 @@ from typing import Any
 import torch
 
 from .._arrays.buffer import c_strides
-from .._ops.index import Selection
+from .._lowering.bounds import DROP_MARKED
+from .._ops.index import Selection, index_of
 from .._ops.segment import reduce_segments, sum_duplicates
 from .._ops.segment_arguments import parse_terms
-from .._ops.segment_edges import DROP_MARKED, Edges, Rows, index_of
+from .._ops.segment_edges import Edges, Rows
 from .._ops.segment_grad import segment_gradients
 from .._ops.segment_terms import as_numbers
 from .core import getitem

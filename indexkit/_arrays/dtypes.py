@@ -49,6 +49,20 @@ def promote(a: np.dtype, b: np.dtype) -> np.dtype:
     return np.result_type(*["float32" if name == "bfloat16" else name for name in names])
 
 
+def widened(dtype: np.dtype) -> np.dtype:
+    """The native dtype in which numbers of this one are summed: float32 for a half type."""
+    return np.dtype(np.float32) if name_of(dtype) in HALVES else promote(dtype, dtype)
+
+
+def check_arithmetic(dtype: np.dtype, role: str) -> None:
+    if name_of(dtype) not in NUMBERS:
+        shown = name_of(dtype) if is_placeholder(dtype) else dtype
+        raise TypeError(
+            f"{role} has dtype {shown}; arithmetic takes bool, integers, "
+            "float16, bfloat16, float32, float64, complex64 and complex128"
+        )
+
+
 @lru_cache(maxsize=256)
 def field_runs(dtype: np.dtype) -> tuple[tuple[int, int], ...]:
     """The (offset, size) runs of an element that hold data.

@@ -10,6 +10,10 @@ from .region import Region
 MODES = ("raise", "wrap", "clip", "drop")
 _ALL = {(mode, wrap): Bounds(mode, wrap) for mode in MODES for wrap in (False, True)}
 DEFAULT = _ALL["raise", True]
+# For positions that have been checked. Clipping them changes nothing, and needs no check pass.
+TRUSTED = _ALL["clip", False]
+# Likewise, where -1 marks an entry that was dropped.
+DROP_MARKED = _ALL["drop", False]
 
 
 def as_bounds(mode: str, wrap_negative_indices: bool) -> Bounds:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays import numpy as host
 from .._arrays.buffer import HOST, Buffer, Ints
-from .._arrays.dtypes import NUMBERS, is_placeholder, name_of, promote, same_bytes
+from .._arrays.dtypes import NUMBERS, check_arithmetic, is_placeholder, name_of, promote, same_bytes
 from .._arrays.libraries import describe
 from .region import CACHE_SIZE, broadcast_strides
 
@@ -20,8 +20,11 @@ def assigned_value(value: Any, dtype: np.dtype) -> Buffer:
     """The value of an assignment. An array keeps its dtype; anything else is checked into x's."""
     buffer = describe(value)
     if is_placeholder(dtype) and (buffer is None or buffer.dtype == object):
+        # NumPy lacks this dtype, so the value is checked as for one of the same kind.
         numbers = _numbers(value)
-        return host.describe(numbers.astype(float) if numbers.dtype.kind in "OSU" else numbers)
+        if numbers.dtype.kind not in "biuf":
+            numbers = np.asarray(value, complex if "complex" in name_of(dtype) else float)
+        return host.describe(numbers)
     if buffer is not None:
         return buffer
     return host.describe(np.asarray(value, dtype))
@@ -87,12 +90,8 @@ def _numbers(value: Any) -> np.ndarray:
 @lru_cache(maxsize=CACHE_SIZE)
 def compute_dtype(op: str, indexed: np.dtype, dense: np.dtype) -> np.dtype:
     """The dtype in which each step is computed."""
-    for role, dtype in (("x", indexed), ("the value", dense)):
-        if name_of(dtype) not in NUMBERS:
-            raise TypeError(
-                f"cannot {op}: {role} has dtype {dtype}; arithmetic takes bool, integers, "
-                "float16, bfloat16, float32, float64, complex64 and complex128"
-            )
+    check_arithmetic(indexed, "x")
+    check_arithmetic(dense, "the value")
     compute = promote(indexed, dense)
     if compute.kind == "c" and op in ("min", "max"):
         raise TypeError(f"complex numbers have no order, so {op!r} is not supported")

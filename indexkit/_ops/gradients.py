@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from .._arrays.buffer import Buffer, Ints
-from .._arrays.dtypes import HALVES, NUMBERS, name_of, promote, same_bytes
+from .._arrays.dtypes import HALVES, NUMBERS, name_of, promote, same_bytes, widened
 from .._frontend.terms import Along, Mask
 from .._lowering.bounds import DEFAULT
 from .._lowering.problem import Bounds
@@ -71,7 +71,7 @@ def update_grad(
 def _product_grad(source: Target, x: Buffer, value: Buffer) -> tuple[Buffer, Buffer]:
     """Each entry gets the product of the factors before it and those after it: no division."""
     grad, index = source.x, source.index
-    dtype = _widened(promote(grad.dtype, promote(x.dtype, value.dtype)))
+    dtype = widened(promote(grad.dtype, promote(x.dtype, value.dtype)))
     before = grad.empty(source.shape, dtype)
     write(Target(before), value, in_kernel=True)
     after = copy_of(_conjugate(before))
@@ -96,7 +96,7 @@ def _extreme_grad(source: Target, x: Buffer, value: Buffer, op: str) -> tuple[Bu
     update(Target(table_wins), x, "equal")
     update(Target(entry_wins), _in_dtype(value, x.dtype), "equal")
 
-    dtype = _widened(grad.dtype) if _generality(grad.dtype) else _FLOAT64
+    dtype = widened(grad.dtype) if _generality(grad.dtype) else _FLOAT64
     exact = math.prod(entry_wins.shape) < 2**24  # where float32 stops counting
     winners = copy_of(table_wins, dtype if exact else _FLOAT64)
     update(Target(winners, index), entry_wins, "add")
@@ -117,7 +117,7 @@ def summed_to(entries: Buffer, shape: Ints, dtype: np.dtype) -> Buffer:
         return _in_dtype(entries, dtype)
     # One running sum may take in millions of terms, more than single precision can.
     single = name_of(dtype) in ("float32", "complex64")
-    wide = promote(dtype, _FLOAT64) if single else _widened(dtype)
+    wide = promote(dtype, _FLOAT64) if single else widened(dtype)
     sums = fill(entries.empty(shape, wide), 0)
     strides = value_strides(shape, sums.strides, entries.shape, "reshape")
     update(Target(sums.restride(entries.shape, strides)), entries, "add")
@@ -215,10 +215,6 @@ def _in_dtype(buffer: Buffer, dtype: np.dtype) -> Buffer:
     return buffer if same_bytes(buffer.dtype, dtype) else copy_of(buffer, dtype)
 
 
-def _widened(dtype: np.dtype) -> np.dtype:
-    return _FLOAT32 if name_of(dtype) in HALVES else promote(dtype, dtype)
-
-
 def _generality(dtype: np.dtype) -> int:
     """0 for integers, 1 for reals, 2 for complex numbers."""
-    return {"f": 1, "c": 2}.get(_widened(dtype).kind, 0)
+    return {"f": 1, "c": 2}.get(widened(dtype).kind, 0)

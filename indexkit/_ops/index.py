@@ -5,7 +5,7 @@ from typing import Any
 from .._arrays.buffer import HOST, Buffer, Ints
 from .._arrays.libraries import describe
 from .._frontend.parse import parse
-from .._frontend.terms import Term
+from .._frontend.terms import Indices, Term
 from .._lowering.bounds import DEFAULT, as_bounds
 from .._lowering.problem import Bounds
 
@@ -27,6 +27,11 @@ class Index:
         self.bounds = bounds
         # Only a prepared index has one: its arrays never change, so work on them can be kept.
         self.memo = memo
+
+
+def index_of(array: Buffer, bounds: Bounds, memo: dict[Any, Any] | None = None) -> Index:
+    """One integer array, on the first axis."""
+    return Index((Indices(array.shape),), [], [array], bounds, memo)
 
 
 class Selection:

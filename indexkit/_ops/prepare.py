@@ -4,16 +4,12 @@ import numpy as np
 
 from .._arrays import numpy as host
 from .._arrays.buffer import HOST, Buffer, Ints
-from .._frontend.terms import Indices
+from .._lowering.bounds import DROP_MARKED, TRUSTED
 from .._lowering.problem import Bounds
 from .._lowering.values import expanded
-from .index import Index, Selection
+from .index import Index, Selection, index_of
 from .move import copy_of, fill
 from .target import Target, locate, position_dtype
-
-# A checked copy holds positions on the axis, so clipping changes nothing and needs no check pass.
-_TRUSTED = Bounds("clip", False)
-_DROP_MARKED = Bounds("drop", False)
 
 
 def make_selection(shape: Ints, index: Index) -> Selection:
@@ -25,21 +21,20 @@ def make_selection(shape: Ints, index: Index) -> Selection:
     if region.masked:
         arrays = [copy_of(checked.arrays[0], like=like)]
     else:
-        unused = 0 in region.resolved.broadcast_shape
+        applied = DROP_MARKED if 0 in region.resolved.broadcast_shape else index.bounds
         arrays = [
-            _positions(array, axis.size, _DROP_MARKED if unused else index.bounds, like)
+            expanded(positions_of(array.compact(), axis.size, applied, like), array.shape)
             for array, axis in zip(checked.arrays, region.axes, strict=True)
         ]
-    bounds = _DROP_MARKED if index.bounds.mode == "drop" else _TRUSTED
+    bounds = DROP_MARKED if index.bounds.mode == "drop" else TRUSTED
     own = Index(checked.terms, checked.integers, arrays, bounds, memo={})
     return Selection(shape, like.device if index.arrays else None, own, index.bounds)
 
 
-def _positions(array: Buffer, size: int, bounds: Bounds, like: Buffer) -> Buffer:
-    """The array with the bounds applied, and -1 for what they drop."""
-    compact = array.compact()
-    positions = like.empty(compact.shape, position_dtype(size))
+def positions_of(array: Buffer, size: int, bounds: Bounds, like: Buffer) -> Buffer:
+    """A C-contiguous copy of the array with the bounds applied, and -1 for what they drop."""
+    positions = like.empty(array.shape, position_dtype(size))
     if bounds.mode == "drop":
         fill(positions, -1)
-    locate(Index((Indices(compact.shape),), [], [compact], bounds), (size,), (1,), like, positions)
-    return expanded(positions, array.shape)
+    locate(index_of(array, bounds), (size,), (1,), like, positions)
+    return positions

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from .._arrays.buffer import Buffer
+from .._arrays.dtypes import widened
 from .._frontend.terms import Mask
+from .._lowering.bounds import TRUSTED
 from .._lowering.problem import ARG_OPS, REDUCE, Groups, identity
 from .._lowering.values import assigned_value
-from .index import Index
+from .index import Index, index_of
 from .move import copy_of, fill, write
-from .segment_edges import TRUSTED, Edges, Grouped, Rows, group_rows, in_group_order, index_of
-from .segment_terms import INT64, Terms, Walker, new_like, offsets_of, single_stride, widened
+from .segment_edges import Edges, Grouped, Rows, group_rows, in_group_order
+from .segment_terms import INT64, Terms, Walker, new_like, offsets_of, single_stride
 from .target import Target
 from .update import update
 

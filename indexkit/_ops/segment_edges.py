@@ -7,15 +7,13 @@ import numpy as np
 
 from .._arrays.buffer import Buffer, Ints
 from .._frontend.terms import WHOLE_AXIS, Indices
-from .._lowering.problem import Bounds, Groups
+from .._lowering.bounds import DROP_MARKED, TRUSTED
+from .._lowering.problem import Groups
 from .engines import engine_for
-from .index import Index, Selection, as_index
+from .index import Index, Selection, as_index, index_of
 from .move import fill, read
-from .target import Target, locate, on_device_of, position_dtype
-
-# For positions that have been checked. Clipping them changes nothing, and needs no check pass.
-TRUSTED = Bounds("clip", False)
-DROP_MARKED = Bounds("drop", False)
+from .prepare import positions_of
+from .target import Target, locate, on_device_of
 
 
 class Rows(NamedTuple):
@@ -37,10 +35,7 @@ class Rows(NamedTuple):
         array, memo = self.index.arrays[0], self.index.memo
         if memo is not None and array.compact().shape == array.shape:
             return self
-        positions = like.empty(array.shape, position_dtype(self.size))
-        if self.drops:
-            fill(positions, -1)
-        locate(self.index, (self.size,), (1,), like, positions)
+        positions = positions_of(array, self.size, self.index.bounds, like)
         bounds = DROP_MARKED if self.drops else TRUSTED
         return Rows(index_of(positions, bounds, {} if memo is None else memo), self.size)
 
@@ -49,10 +44,6 @@ class Rows(NamedTuple):
         """Of checked rows, in one dimension."""
         array = self.index.arrays[0]
         return array.restride((math.prod(array.shape),), (array.dtype.itemsize,))
-
-
-def index_of(array: Buffer, bounds: Bounds, memo: dict[Any, Any] | None = None) -> Index:
-    return Index((Indices(array.shape),), [], [array], bounds, memo)
 
 
 def parse_rows(

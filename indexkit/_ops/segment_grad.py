@@ -3,13 +3,13 @@
 import numpy as np
 
 from .._arrays.buffer import Buffer
-from .._arrays.dtypes import name_of
+from .._arrays.dtypes import name_of, widened
 from .._lowering.problem import SCALE, VALUES_GRAD, WEIGHTS_GRAD
 from .._lowering.values import assigned_value
 from .move import copy_of, fill, read_into
 from .segment import fill_unowned
 from .segment_edges import Edges
-from .segment_terms import Terms, Walker, dense, inexact, new_like, widened
+from .segment_terms import Terms, Walker, dense, inexact, new_like
 from .target import Target
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._arrays import numpy as host
 from .._arrays.buffer import Buffer, Ints, c_strides
-from .._arrays.dtypes import HALVES, NUMBERS, name_of, promote
+from .._arrays.dtypes import check_arithmetic, name_of, promote
 from .._arrays.libraries import describe
 from .._lowering.layout import merge
 from .._lowering.problem import Loop, Reduction
@@ -43,17 +43,9 @@ def inexact(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float64) if dtype.kind in "biu" else promote(dtype, dtype)
 
 
-def widened(dtype: np.dtype) -> np.dtype:
-    return np.dtype(np.float32) if name_of(dtype) in HALVES else dtype
-
-
 def as_numbers(array: Any, role: str) -> Buffer:
     buffer = describe(array) or host.describe(np.asarray(array))
-    if name_of(buffer.dtype) not in NUMBERS:
-        raise TypeError(
-            f"{role} has dtype {buffer.dtype}; arithmetic takes bool, integers, "
-            "float16, bfloat16, float32, float64, complex64 and complex128"
-        )
+    check_arithmetic(buffer.dtype, role)
     return buffer
 
 

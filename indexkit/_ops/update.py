@@ -7,7 +7,7 @@ import numpy as np
 from .._arrays.buffer import Buffer, c_strides
 from .._arrays.dtypes import NUMBERS, name_of, promote
 from .._frontend.terms import WHOLE_AXIS, Indices
-from .._lowering.problem import Bounds
+from .._lowering.bounds import DROP_MARKED
 from .._lowering.values import compute_dtype, warn_if_imaginary_lost
 from .grouping import group_entries
 from .index import Index
@@ -62,7 +62,7 @@ def update_wide(
         )
         terms = (WHOLE_AXIS,) * first + (Indices(block),)
         table = x.empty(shape[:first] + (groups.length,) + shape[first + len(block) :], wide)
-        slots = Target(table, Index(terms, [], [ranks], Bounds("drop", False)))
+        slots = Target(table, Index(terms, [], [ranks], DROP_MARKED))
     else:
         slots = Target(x.empty(selected.shape, wide))
     write(slots, selected, in_kernel=True)
