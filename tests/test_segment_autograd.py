@@ -29,7 +29,7 @@ def test_gradcheck(op):
     assert torch.autograd.gradcheck(fused(op, None), leaves(6)[:1])
 
 
-@pytest.mark.parametrize("op", ["sum", "mean"])
+@pytest.mark.parametrize("op", DIFFERENTIABLE)
 def test_gradgradcheck(op):
     assert torch.autograd.gradgradcheck(fused(op), leaves(4))
     assert torch.autograd.gradgradcheck(fused(op, None), leaves(6)[:1])
@@ -38,6 +38,8 @@ def test_gradgradcheck(op):
 def test_complex_gradcheck():
     assert torch.autograd.gradcheck(fused("prod"), leaves(4, np.complex128))
     assert torch.autograd.gradgradcheck(fused("sum"), leaves(4, np.complex128))
+    values, weights = leaves(4, np.complex128)[0], leaves(4)[1]
+    assert torch.autograd.gradgradcheck(fused("prod"), (values, weights), fast_mode=True)
 
 
 def test_only_one_argument_needs_grad():
@@ -53,12 +55,32 @@ def test_the_gradient_call_is_tracked_too():
     assert torch.autograd.gradcheck(call, (leaves(3)[0], *leaves(4)))
 
 
-def test_other_second_derivatives_are_refused_not_wrong():
-    values, weights = leaves(4)
-    total = fused("logsumexp")(values, weights).sum()
-    (first,) = torch.autograd.grad(total, values, create_graph=True)
-    with pytest.raises(NotImplementedError, match="second derivatives"):
-        first.square().sum().backward()
+@pytest.mark.parametrize("op", ["max", "logsumexp", "prod"])
+def test_third_derivatives_where_one_argument_comes_from_another(op):
+    def gradient(values):
+        total = ik.segment_reduce(values, [1, 0, 1], 2, op, weights=values.cos()).square().sum()
+        return torch.autograd.grad(total, values, create_graph=True)[0]
+
+    values = torch.tensor([0.5, 0.0, -1.25], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(gradient, [values])
+    assert torch.autograd.gradgradcheck(gradient, [values])
+
+
+def test_masked_out_terms_of_logsumexp_have_no_curvature():
+    def total(values):
+        return ik.segment_reduce(values, [0, 0, 0, 1], 2, "logsumexp").sum()
+
+    values = torch.tensor([1, 1, -np.inf, -np.inf], dtype=torch.float64)
+    expected = torch.zeros(4, 4, dtype=torch.float64)
+    expected[:2, :2] = torch.tensor([[0.25, -0.25], [-0.25, 0.25]])
+    torch.testing.assert_close(torch.autograd.functional.hessian(total, values), expected)
+
+
+def test_a_sparse_gradient_may_arrive():
+    values = torch.ones(3, 2, dtype=torch.float64, requires_grad=True)
+    for table in ik.segment_reduce(values, [0, 1, 0], 2), ik.coalesce([0, 1, 0], values, 2)[1]:
+        row = torch.nn.functional.embedding(torch.tensor([0]), table, sparse=True)
+        assert torch.autograd.grad(row.sum(), values)[0][:, 0].tolist() == [1, 0, 1]
 
 
 def test_changing_an_index_after_the_forward_pass_has_no_effect():

@@ -13,7 +13,8 @@ from .._ops.segment_edges import Edges, Rows
 from .._ops.segment_grad import segment_gradients
 from .._ops.segment_terms import as_numbers
 from .core import getitem
-from .tracking import needs_grad
+from .segment_higher_order import second_derivatives
+from .tracking import needs_grad, untraced
 
 _LINEAR = ("sum", "mean")
 
@@ -67,9 +68,10 @@ class Reduce(torch.autograd.Function):
         return reduce_segments(parse_terms(values, weights), edges, op, fill_value, unordered).owner
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, grad: Any) -> Any:
         wanted = ctx.needs_input_grad[:2]
-        found = Gradients.apply(grad, *ctx.saved_tensors, ctx.edges, ctx.op, *wanted)
+        found = Gradients.apply(grad.to_dense(), *ctx.saved_tensors, ctx.edges, ctx.op, *wanted)
         return *found, None, None, None, None
 
 
@@ -87,15 +89,18 @@ class Gradients(torch.autograd.Function):
         return grad_values, None if grad_weights is None else grad_weights.to(weights.device)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, for_values: Any, for_weights: Any) -> Any:
-        """A sum or mean is linear in each argument, so swapping one gives each derivative."""
-        edges, op = ctx.edges, ctx.op
+        edges, op, wanted = ctx.edges, ctx.op, ctx.needs_input_grad[:3]
+        unused = (None,) * 4
+        incoming = [t if t is None else t.to_dense() for t in (for_values, for_weights)]
         if op not in _LINEAR:
-            raise NotImplementedError(
-                f"segment_reduce has second derivatives for 'sum' and 'mean', but not for {op!r}"
-            )
+            return *second_derivatives(ctx.saved_tensors, wanted, incoming, edges, op), *unused
+
+        # A sum or mean is linear in each argument, so swapping one gives each derivative.
+        for_values, for_weights = incoming
         grad, values, weights = ctx.saved_tensors
-        wants_grad, wants_values, wants_weights = ctx.needs_input_grad[:3]
+        wants_grad, wants_values, wants_weights = wanted
         results = []
         to_values = to_weights = None
         if for_values is not None:
@@ -109,7 +114,7 @@ class Gradients(torch.autograd.Function):
             if wants_values:
                 to_values = Gradients.apply(grad, values, for_weights, edges, op, True, False)[0]
         to_grad = sum(results[1:], results[0]).to(grad.device) if results else None
-        return to_grad, to_values, to_weights, None, None, None, None
+        return to_grad, to_values, to_weights, *unused
 
 
 class Coalesce(torch.autograd.Function):
@@ -124,5 +129,6 @@ class Coalesce(torch.autograd.Function):
         return distinct.owner, sums.owner
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, _: Any, grad: Any) -> Any:
-        return getitem(grad, ctx.places), None
+        return getitem(grad.to_dense(), ctx.places), None
