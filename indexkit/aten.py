@@ -569,12 +569,15 @@ def _slices(x: Any, dim: int, index: Any) -> tuple[Any, AxisIndex]:
     return x, chosen
 
 
-def _elements(x: Any, dim: int, index: Any) -> tuple[Any, Selection, Ints]:
+def _elements(x: Any, dim: int, index: Any) -> tuple[Any, Any, Ints]:
     """The array to index, the selection, and the shape of both the selection and the index."""
     x, chosen = _on_axis(x, dim, index)
     shape = chosen.array.shape
     if len(chosen.shape) == 1 and not shape:
         return x, chosen.slices(), shape
+    if 0 in shape and len(shape) != len(chosen.shape):
+        # Torch takes an empty index of any rank. This one selects nothing, in that shape.
+        return x, (np.empty(shape, np.intp),) * len(chosen.shape), shape
     selection = chosen.elements(shape)
     for axis, (extent, size) in enumerate(zip(shape, chosen.shape, strict=True)):
         if extent > size and axis != chosen.axis and 0 not in shape:

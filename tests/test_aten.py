@@ -258,3 +258,11 @@ def test_bad_arguments_are_named_and_change_nothing(library, call, error, messag
     with pytest.raises(error, match=message):
         call(x)
     assert_same(library.get(x), counting(2, 3))
+
+
+@pytest.mark.parametrize("shape", [(0,), (2, 0, 1)])
+def test_an_empty_index_may_have_any_rank(shape):
+    x, index = np.ones((2, 3)), np.zeros(shape, int)
+    assert aten.gather(x, 1, index).shape == shape
+    assert_same(aten.scatter(x, 1, index, np.zeros((2, 2))), x)
+    assert aten.scatter_add_(x, 0, index, np.zeros(shape)) is x

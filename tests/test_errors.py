@@ -139,3 +139,14 @@ def test_a_result_that_64_bits_cannot_count():
     zeros = np.broadcast_to(0, 2**33)
     with pytest.raises(ValueError, match="too many"):
         ik.getitem(np.ones((1, 1)), (zeros[:, None], zeros))
+
+
+class Unsure:
+    def __index__(self):
+        raise RuntimeError
+
+
+@pytest.mark.parametrize("index", [Unsure(), int, np.ndarray], ids=["instance", "int", "ndarray"])
+def test_a_failed_conversion_to_an_integer_is_an_index_error(index):
+    with pytest.raises(IndexError, match="only integers"):
+        ik.getitem(counting(3), index)

@@ -153,3 +153,9 @@ def test_stand_ins_check_their_shape(kind):
 def test_a_mask_of_any_library_is_counted(library):
     mask = library.put(np.array([[True, False, True], [False, False, True]]))
     assert ik.plan((2, 3, 4), mask).final_shape == (3, 4)
+
+
+def test_a_vast_broadcast_mask_is_counted_at_once():
+    mask = np.broadcast_to([True, False, True], (10**7, 10**7, 3))
+    assert ik.plan(mask.shape, mask).final_shape == (2 * 10**14,)
+    assert ik.plan((0, 3), mask[0, :0]).final_shape == (0,)

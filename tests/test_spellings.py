@@ -180,7 +180,7 @@ def test_a_selection_stands_for_its_array(library):
         (lambda x: ik.take(x, [0], mode="drop"), ValueError, "mode must be one of"),
         (lambda x: ik.take(x, np.ones(1)), TypeError, "must be integers, not float64"),
         (lambda x: ik.take(x, [6]), IndexError, "index 6 is out of bounds"),
-        (lambda x: ik.take([1, 2], [0]), TypeError, "not list"),
+        (lambda x: ik.take_along_axis([1, 2], [0]), TypeError, "not list"),
         (lambda x: ik.take_along_axis(x, [0]), ValueError, "same number of dimensions"),
         (lambda x: ik.take_along_axis(x, np.ones((2, 1))), IndexError, "not of float64"),
         (lambda x: ik.take_along_axis(x, [[0]] * 3), IndexError, "could not be broadcast"),
@@ -197,3 +197,7 @@ def test_bad_arguments_are_named_and_change_nothing(library, call, error, messag
     with pytest.raises(error, match=message):
         call(x)
     assert_same(library.get(x), counting(2, 3))
+
+
+def test_take_converts_a_list_as_numpy_does():
+    assert ik.take([[1, 2], [3, 4]], [1, 0], axis=1).tolist() == [[2, 1], [4, 3]]

@@ -140,3 +140,16 @@ def test_tensors_without_plain_memory_are_refused():
     for x in torch.zeros(3, device="meta"), torch.zeros(3).to_sparse():
         with pytest.raises(TypeError, match="not supported"):
             ik.getitem(x, [0])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_jit_trace_is_refused_since_it_would_miss_the_kernel():
+    with pytest.raises(RuntimeError, match="cannot record indexkit"):
+        torch.jit.trace(lambda x: ik.getitem(x, [0, 0]), torch.ones(2))
+
+
+def test_a_dtype_that_numpy_lacks_is_treated_like_its_own():
+    with pytest.raises(TypeError, match="complex"):
+        ik.setitem(torch.ones(2, dtype=torch.bfloat16), [0], 1j)
+    with pytest.raises(TypeError, match="x has dtype float8_e5m2;"):
+        ik.accumulate(torch.ones(2).to(torch.float8_e5m2), [0], 1)

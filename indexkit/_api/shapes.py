@@ -1,10 +1,11 @@
 """Calls that take a shape instead of an array."""
 
+import math
 from typing import Any, cast
 
 import numpy as np
 
-from .._arrays.buffer import Ints
+from .._arrays.buffer import Buffer, Ints
 from .._arrays.libraries import describe
 from .._frontend.parse import parse
 from .._frontend.plan import Plan, plan_of
@@ -62,13 +63,20 @@ def plan(shape: Any, index: Any) -> Plan:
         if isinstance(term, Indices | Mask) and not isinstance(item, IntArray | BoolArray):
             array = next(data)
             if isinstance(term, Mask):
-                term = Mask(term.shape, int(np.count_nonzero(array.library.download(array))))
+                term = Mask(term.shape, _selected(array))
         counted.append(term)
     resolved = resolve(extents, counted)
     for value, axis in zip(integers, resolved.integer_axes, strict=True):
         if (size := extents[axis]) is not None:
             checked_integer(value, axis, size)
     return plan_of(resolved)
+
+
+def _selected(mask: Buffer) -> int:
+    """Count a mask without Numba. A broadcast one may be vast, so each element is read once."""
+    compact = mask.compact()
+    stored = int(np.count_nonzero(mask.library.download(compact)))
+    return stored and stored * (math.prod(mask.shape) // math.prod(compact.shape))
 
 
 def prepare(

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.libraries import describe_array
+from .._arrays.libraries import describe, describe_array
 from .._lowering.bounds import as_bounds
 from .._lowering.problem import REDUCTIONS
 from .._ops import calls
@@ -55,7 +55,7 @@ def take(
 
     Parameters
     ----------
-    x : array
+    x : array_like
     indices : array_like of int
         Of any shape. Booleans count as 0 and 1.
     axis : int, optional
@@ -79,6 +79,8 @@ def take(
     """
     if mode not in _TAKE_MODES:
         raise ValueError(f"mode must be one of {', '.join(map(repr, _TAKE_MODES))}; got {mode!r}")
+    if describe(x) is None:
+        x = np.asarray(x)
     source = describe_array(x, "x")
     if axis is None or not source.shape:
         x, axis = flattened(x), 0 if axis is None else axis

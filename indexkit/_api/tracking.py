@@ -25,6 +25,9 @@ def needs_grad(*arrays: Any) -> bool:
     forward_ad = torch.autograd.forward_ad
     for array in arrays:
         if isinstance(array, torch.Tensor):
+            if torch._C._is_tracing():
+                # The trace would hold the result's allocation, and not the kernel that fills it.
+                raise RuntimeError("torch.jit.trace cannot record indexkit; use torch.compile")
             if array.requires_grad and torch.is_grad_enabled():
                 return True
             # A dual tensor must meet autograd too, or its tangent would vanish without a word.

@@ -40,6 +40,8 @@ def describe(array: Any) -> Buffer | None:
                 driver.require_extra()
             _libraries[type(array)] = cast(Library, import_module(f".{ours}", __package__))
             return describe(array)
+    if isinstance(array, type):  # an array class has all the attributes that we go by below
+        return None
     if borrowed.lends(array):
         return borrowed.describe(array)
     if hasattr(array, "__dlpack__"):

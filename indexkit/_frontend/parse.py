@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -45,9 +46,9 @@ def parse(
             if kind is np.bool_:
                 terms.append(bool(item))
                 continue
-            if kind is int or _is_integer(item):
+            if (integer := item if kind is int else _integer(item)) is not None:
                 terms.append(INTEGER)
-                integers.append(operator.index(item))
+                integers.append(integer)
                 continue
             if kind is IntArray or kind is BoolArray:
                 terms.append(Indices(item.shape) if kind is IntArray else Mask(item.shape, None))
@@ -66,11 +67,13 @@ def parse(
     return tuple(terms), integers, arrays
 
 
-def _is_integer(item: object) -> bool:
+def _integer(item: Any) -> int | None:
     # Arrays have __index__ too; they are told apart by having a dtype.
-    return hasattr(item, "__index__") and (
-        isinstance(item, np.integer) or not hasattr(item, "dtype")
-    )
+    if hasattr(item, "__index__") and (isinstance(item, np.integer) or not hasattr(item, "dtype")):
+        # If that fails, NumPy goes on to try the item as a sequence.
+        with suppress(Exception):
+            return operator.index(item)
+    return None
 
 
 def _slice(item: slice) -> Slice:

@@ -82,8 +82,8 @@ def copy_of(buffer: Buffer, dtype: np.dtype | None = None, like: Buffer | None =
 
 
 def fill(buffer: Buffer, value: Any) -> Buffer:
-    if type(value) is int and value == 0 and buffer.dtype.kind in "SUVM":
-        # The default fill of a string or a record is empty, not "0", and a date may have no unit.
+    if type(value) is int and value == 0 and buffer.dtype.kind in "SUV":
+        # The default fill of a string or a record is empty, not "0".
         value = np.zeros((), buffer.dtype)
     write(Target(buffer), assigned_value(value, buffer.dtype))
     return buffer
