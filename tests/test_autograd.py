@@ -392,3 +392,19 @@ def test_the_embedding_example_learns_and_repeats(monkeypatch, capsys):
 def test_the_example_in_the_docs():
     failed, tried = doctest.testfile(str(ROOT / "docs" / "gradients.md"), module_relative=False)
     assert tried and not failed
+
+
+def test_the_backward_pass_reads_the_index_that_torch_hands_back():
+    x, points = torch.ones(3, 2, requires_grad=True), torch.tensor([[2, 1], [0, 0], [2, 1]])
+    # With hooks, torch does not check versions: the copy is all that is right.
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+        picked = ik.gather_nd(x, points)
+    points.zero_()
+    assert torch.autograd.grad(picked.sum(), x)[0].tolist() == [[1, 0], [0, 0], [0, 2]]
+
+
+def test_an_index_may_move_before_the_backward_pass():
+    x, ids = torch.ones(3, requires_grad=True), torch.tensor([2, 0, 2]).repeat(2**16)
+    picked = ik.getitem(x, ids)
+    ids.untyped_storage().resize_(2**26)  # frees the old memory, as `share_memory_` does
+    assert torch.autograd.grad(picked.sum(), x)[0].tolist() == [2**16, 0, 2**17]

@@ -9,14 +9,14 @@ from .._arrays.dtypes import promote
 from .._arrays.libraries import describe_array
 from .._lowering.values import assigned_value, compute_dtype, operand_value
 from .._ops import calls, gradients
-from .._ops.index import Index, Selection, as_index
+from .._ops.index import Index, as_index
 from .._ops.move import copy_of, read, view
-from .._ops.prepare import make_selection
 from .._ops.target import Target
 from .copies import copied
 from .core import getitem, setitem
 from .grad import accumulate_grad, getitem_grad, setitem_grad
 from .indices import selection_of
+from .saving import lasting, restore, save
 from .tracking import needs_grad, untraced
 
 
@@ -31,12 +31,12 @@ def get(x: Any, index: Any, out: Any, fill_value: Any, mode: str, wrap: bool) ->
     target = Target(source, as_index(index, source.shape, source.device, mode, wrap))
     if target.region.resolved.is_view and (shared := view(target, x)) is not None:
         return shared
-    return _Get.apply(x, _lasting(target), fill_value)
+    return _Get.apply(x, lasting(target), fill_value)
 
 
 def get_grad(grad: torch.Tensor, index: Index, shape: Ints, ordered: bool) -> torch.Tensor:
     stand_in = describe_array(grad, "grad").restride(shape, (0,) * len(shape))
-    return _GetGrad.apply(grad, _lasting(Target(stand_in, index)), shape, ordered)
+    return _GetGrad.apply(grad, lasting(Target(stand_in, index)), shape, ordered)
 
 
 def put(
@@ -48,7 +48,7 @@ def put(
         return calls.put(x, index, value, op, ordered, acc_dtype, mode, wrap)
     _check_in_place(x, destination)
     target = Target(destination, as_index(index, destination.shape, destination.device, mode, wrap))
-    kept = _lasting(target)
+    kept = lasting(target)
     before = None
     if isinstance(value, list | tuple):
         # Here torch refuses a list of tensors that require grad. Inside a Function it would not.
@@ -106,48 +106,17 @@ def _check_in_place(x: torch.Tensor, buffer: Buffer) -> None:
         )
 
 
-def _lasting(target: Target) -> Index:
-    """The index in a form that cannot change unnoticed before the backward pass.
-
-    Tensors are borrowed, as their version counters tell of a change. Other arrays are copied.
-    """
-    index = target.index
-    if index.memo is not None:
-        return index
-    arrays = []
-    for array in index.arrays:
-        if not isinstance(array.owner, torch.Tensor) or array.owner.is_inference():
-            return as_index(make_selection(target.x.shape, index), target.x.shape, None)
-        arrays.append(array.restride(array.shape, array.strides))
-        arrays[-1].owner = array.owner.detach()  # holds the memory, should `.data` be replaced
-    return Index(index.terms, index.integers, arrays, index.bounds)
-
-
-def _save(ctx: Any, index: Index, shape: Ints, *tensors: torch.Tensor) -> None:
-    """Keep an index that the forward pass has checked, and any tensors."""
-    bounds = gradients.trusted(index.bounds)
-    ctx.shape = shape
-    ctx.index = Index(index.terms, index.integers, index.arrays, bounds, index.memo)
-    borrowed = [array.owner for array in index.arrays] if index.memo is None else []
-    ctx.save_for_backward(*tensors, *borrowed)
-
-
-def _restore(ctx: Any) -> tuple[Selection, tuple[torch.Tensor, ...]]:
-    """Raises if a saved tensor, or a borrowed index, has changed."""
-    return selection_of(ctx.shape, ctx.index), ctx.saved_tensors
-
-
 class _Get(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor, index: Index, fill_value: Any) -> torch.Tensor:
         source = describe_array(x, "x")
-        _save(ctx, index, source.shape)
+        save(ctx, index, source.shape)
         return read(Target(source, index), fill_value).owner
 
     @staticmethod
     @untraced
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
-        selection, _ = _restore(ctx)
+        selection, _ = restore(ctx)
         return getitem_grad(grad.to_dense(), selection, ctx.shape), None, None
 
 
@@ -156,13 +125,13 @@ class _GetGrad(torch.autograd.Function):
     def forward(
         ctx: Any, grad: torch.Tensor, index: Index, shape: Ints, ordered: bool
     ) -> torch.Tensor:
-        _save(ctx, index, shape)
+        save(ctx, index, shape)
         return getitem_grad(grad, selection_of(shape, index), shape, deterministic=ordered)
 
     @staticmethod
     @untraced
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
-        selection, _ = _restore(ctx)
+        selection, _ = restore(ctx)
         return getitem(grad.to_dense(), selection), None, None, None
 
 
@@ -183,7 +152,7 @@ class _Put(torch.autograd.Function):
         shape = tuple(x.shape)
         calls.put(x, selection_of(shape, index), value, op, ordered, acc_dtype, "raise", True)
         ctx.mark_dirty(x)
-        _save(ctx, index, shape, *([] if before is None else [before, value]))
+        save(ctx, index, shape, *([] if before is None else [before, value]))
         ctx.op = op
         if ctx.needs_input_grad[1]:
             ctx.value = tuple(value.shape), value.dtype, value.device
@@ -192,7 +161,7 @@ class _Put(torch.autograd.Function):
     @staticmethod
     @untraced
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
-        selection, saved = _restore(ctx)
+        selection, saved = restore(ctx)
         grad, op = grad.to_dense(), ctx.op
         unused = (None,) * 5
         if not ctx.needs_input_grad[1]:
