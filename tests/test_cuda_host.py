@@ -1,5 +1,6 @@
 """The host side of the CUDA engine, on a mock card: streams, contexts, waits and libraries."""
 
+import ctypes
 import gc
 import importlib.util
 import sys
@@ -26,7 +27,7 @@ def card(request):
         pytest.skip("needs numba-cuda")
     with mock_card(request.config) as mock:
         yield mock
-        assert not mock.contexts
+        assert mock.contexts in ([], [context_of(0)])
 
 
 def zeros(card, shape, dtype="f4", device=0):
@@ -73,6 +74,12 @@ def test_a_new_thread_needs_no_context_of_its_own(card):
     thread.start()
     thread.join()
     assert [(call.context, call.stream) for call in card.calls] == [(context_of(0), LEGACY)]
+
+
+@pytest.mark.parametrize(("device", "left"), [(0, [context_of(0)]), (1, [])])
+def test_a_thread_without_a_context_keeps_only_the_default_one(card, device, left):
+    ik.setitem(zeros(card, 9, device=device), np.s_[::2], 1)
+    assert card.contexts == left
 
 
 def test_a_basic_index_launches_nothing(card):
@@ -122,6 +129,13 @@ def test_a_long_index_into_a_small_array_is_read_once(card):
     ik.accumulate(zeros(card, 1000), index, 1, deterministic=False)
     assert sum(index.data.ptr in launch.words for launch in card.launches) == 1
     assert card.steps.count("wait") == 1
+
+
+@pytest.mark.parametrize(("rows", "is_grouped"), [(50_000, False), (500_000, True)])
+def test_any_order_sorts_wide_rows_only_for_an_array_beyond_the_cache(card, rows, is_grouped):
+    x, index = zeros(card, (rows, 256)), zeros(card, 2**18, "i4")
+    ik.accumulate(x, index, 1, mode="clip", deterministic=False)
+    assert (card.steps != ["pointwise"]) == is_grouped
 
 
 def test_a_read_checks_in_its_one_launch(card):
@@ -206,6 +220,31 @@ def test_a_borrowed_array_is_held_until_the_card_is_done(card):
     assert first() is None
 
 
+def test_a_borrowed_array_is_not_held_after_a_wait(card):
+    index, card.is_idle = Interface(card, np.zeros(2, int)), False
+    ik.getitem(zeros(card, 9), index)
+    index = weakref.ref(index)
+    assert index() is None
+
+
+def test_a_numba_array_may_be_bound_to_any_kind_of_stream(card):
+    from cuda import core
+    from numba.cuda.cudadrv.devicearray import DeviceNDArray
+    from numba.cuda.cudadrv.driver import Stream
+
+    memory = SimpleNamespace(device_ctypes_pointer=ctypes.c_void_p(0x7000))
+    card.devices[0x7000] = 1
+    for bound, handle in [
+        (0, LEGACY),
+        (Stream(card.CUstream(0)), LEGACY),
+        (Stream(card.CUstream(0x70)), 0x70),
+        (core.PER_THREAD_DEFAULT_STREAM, driver.PER_THREAD_STREAM),
+    ]:
+        buffer = describe(DeviceNDArray((3,), (4,), "f4", bound, memory))
+        assert (buffer.address, buffer.device) == (0x7000, "cuda:1")
+        assert driver.stream_of(buffer) == handle
+
+
 @pytest.mark.parametrize("dtype", ["?", "u2", "i8", "f2", "c8"])
 @pytest.mark.parametrize("index", [np.s_[...], np.s_[::-1, 1::2], np.s_[1, 2, ...]], ids=str)
 def test_borrowed_arrays_are_described_without_a_copy(card, dtype, index):
@@ -258,9 +297,9 @@ def test_a_driver_error_is_named():
 def test_without_the_extra_the_error_names_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "numba_cuda", None)
     array = SimpleNamespace(__cuda_array_interface__=np.zeros(3).__array_interface__)
-    with pytest.raises(ImportError, match=r'pip install "indexkit\[cu12\]"'):
+    with pytest.raises(ImportError, match=r'pip install "numba-cuda\[cu12\]"'):
         ik.getitem(array, [0])
     # Torch describes its own tensors, so there it is the engine that says so.
     monkeypatch.delitem(sys.modules, "indexkit._cuda", raising=False)
-    with pytest.raises(ImportError, match=r'pip install "indexkit\[cu13\]"'):
+    with pytest.raises(ImportError, match=r'pip install "numba-cuda\[cu13\]"'):
         importlib.import_module("indexkit._cuda")

@@ -210,6 +210,7 @@ def test_sums_into_a_twin_reach_x_only_if_all_is_well(library, rng, tune, dtype,
 
 def test_any_order_groups_wide_rows(library, rng, tune):
     tune("schedule.GROUPED_FROM_BYTES", 0)
+    tune("schedule.CACHED_BYTES", 0)
     x, value = [random_numbers(rng, (n, 32), "f4", specials=False) for n in (2, 9)]
     index = rng.integers(0, 2, 9)
     want = expected_write(x, index, value, "add")

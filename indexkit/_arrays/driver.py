@@ -25,8 +25,8 @@ _keeping = threading.Lock()
 def require_extra() -> None:
     if importlib.util.find_spec("numba_cuda") is None:
         raise ImportError(
-            'CUDA arrays need numba-cuda: run `pip install "indexkit[cu12]"` for CUDA 12, '
-            'or `pip install "indexkit[cu13]"` for CUDA 13'
+            'CUDA arrays need numba-cuda: run `pip install "numba-cuda[cu12]"` for CUDA 12, '
+            'or `pip install "numba-cuda[cu13]"` for CUDA 13'
         )
 
 
@@ -58,10 +58,13 @@ def primary_context(device: int) -> int:
 
 def enter(context: int) -> bool:
     """Make a context current, and give what `leave` needs to put the caller's back."""
-    if int(_checked(_api().cuCtxGetCurrent())) == context:
+    current = int(_checked(_api().cuCtxGetCurrent()))
+    if current == context:
         return False
     _checked(_api().cuCtxPushCurrent(context))
-    return True
+    # A thread that had none keeps the first card's, as it would after any call of the runtime.
+    # Numba frees its arrays later, and makes no context current for that.
+    return bool(current or int(_checked(_api().cuCtxGetDevice())))
 
 
 def leave(pushed: bool) -> None:

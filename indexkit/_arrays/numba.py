@@ -19,11 +19,13 @@ STREAM_PER_ARRAY = True
 
 
 def describe(array: Any) -> Buffer:
-    address = array.__cuda_array_interface__["data"][0]
-    return _described(array, address, driver.device_of(address))
+    return _described(array, None)
 
 
-def _described(array: Any, address: int, device: str) -> Buffer:
+def _described(array: Any, device: str | None) -> Buffer:
+    # Its CUDA array interface raises if the array is bound to a stream of `cuda.core`.
+    address = array.device_ctypes_pointer.value or 0
+    device = device or driver.device_of(address)
     shape, strides = tuple(map(int, array.shape)), tuple(map(int, array.strides))
     return Buffer(address, shape, strides, array.dtype, device, array, _LIBRARY)
 
@@ -42,7 +44,7 @@ def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
             if error.code != driver.OUT_OF_MEMORY:
                 raise
             raise MemoryError(f"unable to allocate an array of shape {shape}") from error
-    return _described(array, array.__cuda_array_interface__["data"][0], like.device)
+    return _described(array, like.device)
 
 
 def view(array: Any, buffer: Buffer, index: tuple[Any, ...]) -> Any:
@@ -70,4 +72,5 @@ def mark_written(array: Any, buffer: Buffer) -> None:
 
 
 def stream(buffer: Buffer) -> int:
-    return int(buffer.owner.stream) or LEGACY_STREAM
+    bound = buffer.owner.stream
+    return (int(bound.handle) if bound else 0) or LEGACY_STREAM

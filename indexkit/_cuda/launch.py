@@ -53,12 +53,13 @@ class DeviceQueue:
     the launches. None of that makes the host wait.
     """
 
-    __slots__ = ("_foreign", "_pushed", "card", "like", "stream")
+    __slots__ = ("_foreign", "_is_busy", "_pushed", "card", "like", "stream")
 
     def __init__(self, like: Buffer, operands: Iterable[Buffer] = ()) -> None:
         library = cast(DeviceLibrary, like.library)
         shares_stream = None if library.STREAM_PER_ARRAY else library
         self.like = like
+        self._is_busy = False
         self.card = card_of(like.device)
         self.stream = library.stream(like) or driver.LEGACY_STREAM
         self._foreign: list[Any] = [
@@ -86,7 +87,8 @@ class DeviceQueue:
                 for stream in self._other_streams():
                     driver.follow(stream, self.stream)
                 # An unknown library may reuse an array's memory as soon as the array is dropped.
-                loans = [o.owner for o in self._foreign if o.library is borrowed]
+                # But JAX cannot donate one that is held, so after a wait none is.
+                loans = [o.owner for o in self._foreign if self._is_busy and o.library is borrowed]
                 driver.keep_until_done(loans, self.stream)
         finally:
             driver.leave(self._pushed)
@@ -111,6 +113,7 @@ class DeviceQueue:
             # Of two threads that race to here, both must use the handle that stays alive.
             loaded = jit.load(kernel, tuple(shape), self.card.capability)
             handle = kernel.loaded.setdefault(key, loaded)
+        self._is_busy = True
         core.launch(_stream_object(self.stream), _configuration(blocks, threads), handle, *words)
 
     def ask(self, enqueue: Callable[[int], object]) -> int:
@@ -127,6 +130,7 @@ class DeviceQueue:
         reply.value = 0
         enqueue(ctypes.addressof(reply))
         driver.synchronize(self.stream)
+        self._is_busy = False
         answer = reply.value
         # Not after an exception, when a kernel might still write to it.
         self.card.replies.append(reply)

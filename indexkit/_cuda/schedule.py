@@ -11,13 +11,16 @@ from .direct import Direct, in_memory_order, nest_of
 from .jit import Capability
 from .mask import choose_sweep, mask_nest
 from .ordered import Ordered, overlaps_partly
-from .step import OVERWRITES, Addresses, Step, choose_step
-from .twin import PartialSums, saves_time
+from .step import OVERWRITES, WORD_BYTES, Addresses, Step, choose_step
+from .twin import PartialSums, saves_time, span
 
 # Sorting the entries, and then reading each value once, beats atomics where an entry's values
 # outweigh its share of the sort, and all of them together outweigh its launches.
 GROUPED_FROM_ENTRY_BYTES = 128
 GROUPED_FROM_BYTES = 128 << 20
+# But not vector atomics into an x of about the size of the card's cache. Grouping saves no memory
+# traffic there, and makes the sum of the most frequent index serial.
+CACHED_BYTES = 64 << 20
 
 # (queue, address of x, dense side, addresses of the indices, operands) -> no index was refused
 Launcher = Callable[[Any, int, Table, Table, Operands], bool]
@@ -42,7 +45,7 @@ def schedule(
         return Schedule(step, _direct(problem, step, in_memory_order(problem, loops), index))
     if problem.aliased and overlaps_partly(problem):
         return Schedule(step, _direct(problem, step, loops, index, serial=True))
-    if _suits_atomics(problem, step):
+    if _suits_atomics(problem, step, capability):
         step, slices = choose_step(problem, addresses, atomics.max_lanes(problem, capability))
         step = step._replace(atomic=True)
         loops = in_memory_order(problem, [*problem.entries, *slices])
@@ -66,10 +69,14 @@ def _needs_no_order(problem: Problem, step: Step) -> bool:
     return (problem.unordered and is_whole) or not any(loop.dense for loop in colliding)
 
 
-def _suits_atomics(problem: Problem, step: Step) -> bool:
+def _suits_atomics(problem: Problem, step: Step, capability: Capability) -> bool:
     if not atomics.can_apply(problem) or step.x.align < step.x.number.bits // 8:
         return False
     entry_bytes = points_of(problem.slices) * problem.indexed_dtype.itemsize
+    has_vectors = atomics.max_lanes(problem, capability) > 1 and step.x.size == WORD_BYTES
+    low, high = span(problem)
+    if has_vectors and high - low <= CACHED_BYTES:
+        return True
     all_bytes = entry_bytes * points_of(problem.entries)
     return entry_bytes < GROUPED_FROM_ENTRY_BYTES or all_bytes < GROUPED_FROM_BYTES
 

@@ -30,7 +30,8 @@ def _reach(problem: Problem) -> list[Loop]:
     return fuse([Loop(extent, stride, stride) for extent, stride in pairs if stride])
 
 
-def _span(problem: Problem) -> tuple[int, int]:
+def span(problem: Problem) -> tuple[int, int]:
+    """The offsets between which x might be written."""
     loops = _reach(problem)
     extents, strides = [tuple([loop[k] for loop in loops]) for k in (0, 1)]
     return byte_span(extents, strides, problem.indexed_dtype.itemsize)  # type: ignore[arg-type]
@@ -40,13 +41,13 @@ def saves_time(problem: Problem) -> bool:
     if problem.op != "add" or problem.aliased:
         return False
     index_bytes = sum(points_of(c.entries) * c.axes[0].dtype.itemsize for c in problem.checks)
-    low, high = _span(problem)
+    low, high = span(problem)
     return index_bytes >= max(FROM_INDEX_BYTES, _SIZE_RATIO * (high - low))
 
 
 class PartialSums:
     def __init__(self, problem: Problem, step: Step, loops: list[Loop], index_bits: int) -> None:
-        self.low, self.high = _span(problem)
+        self.low, self.high = span(problem)
         self.summer = Direct(step, nest_of(problem, loops, index_bits, checked=False))
         number = Number.of(problem.indexed_dtype)
         word = Word(number, 1, min(step.x.align, number.itemsize))
