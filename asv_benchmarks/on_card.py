@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
+import traceback
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,6 +92,15 @@ def speed(args):
 PARTS = {part.__name__: part for part in (tests, sanitizer, latency, speed)}
 
 
+def outcomes_of(name, args):
+    """A part that fails must not cost the table, which the others took minutes to fill."""
+    try:
+        yield from PARTS[name](args)
+    except (Exception, SystemExit) as error:  # the race exits on a wrong result
+        traceback.print_exc()
+        yield Outcome(f"The part `{name}`", "finishes", type(error).__name__, False)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
@@ -105,7 +115,7 @@ def main():
     # Otherwise JAX takes three quarters of the card.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-    outcomes = [outcome for name in args.parts or PARTS for outcome in PARTS[name](args)]
+    outcomes = [outcome for name in args.parts or PARTS for outcome in outcomes_of(name, args)]
     print(f"\n{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
     print_header("check", "target", "found", "met")
     for *cells, is_met in outcomes:

@@ -54,7 +54,7 @@ class TorchCuda(Torch, OnDevice):
         import torch
 
         size = array.itemsize
-        if not array.flags.aligned or any(step < 0 or step % size for step in array.strides):
+        if array.ctypes.data % size or any(step < 0 or step % size for step in array.strides):
             array = array.copy()
         memory, offset = _memory_of(array)
         dtype = getattr(torch, array.dtype.name)
@@ -69,7 +69,8 @@ class CuPy(Torch, OnDevice):
     def put(self, array):
         import cupy
 
-        if not array.flags.aligned or any(step % array.itemsize for step in array.strides):
+        # NumPy calls a complex array aligned at half its itemsize, where CuPy's kernels fault.
+        if any(number % array.itemsize for number in (array.ctypes.data, *array.strides)):
             array = array.copy()
         memory, offset = _memory_of(array)
         return cupy.ndarray(
@@ -142,6 +143,8 @@ def device_libraries(device):
 
     if not cuda.is_available():
         raise pytest.UsageError("--device cuda needs a card, and none was found")
+    # Otherwise JAX takes three quarters of the card, and the vast cases may not fit.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     found = [NumbaCuda()]
     if importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available():
         found.append(TorchCuda())

@@ -1,5 +1,7 @@
 """What only a real card can show. Needs `--device cuda`."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,7 @@ def test_a_graph_replays_with_new_indices(torch, sum_case):
     ik.getitem(
         ik.accumulate(tensors[0].clone(), *tensors[1:], mode="drop"), tensors[1], mode="clip"
     )
+    gc.collect()  # freeing an earlier test's Numba arrays would spoil the capture
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         rows = ik.getitem(ik.accumulate(*tensors, mode="drop"), tensors[1], mode="clip")
