@@ -42,7 +42,7 @@ FEW_KEYS = 24 if SIMULATED else 1024
 # Keys that each thread compares between branches.
 _COMPARED = 8
 # Bytes of keys for each thread of a tile. More would spill registers.
-_TILE_BYTES = 8 if SIMULATED else 48
+_TILE_BYTES = 8 if SIMULATED else 32
 
 
 def _load_key(keys: Int, position: Int, size: Int, width: int, when: Int) -> Int:
