@@ -4,7 +4,7 @@ import ctypes
 import math
 import mmap
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -47,25 +47,39 @@ def is_lazy(tensor: torch.Tensor) -> bool:
 def describe(tensor: torch.Tensor) -> Buffer:
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError("sparse and nested tensors are not supported; make the tensor dense first")
-    if not (tensor.is_cpu or tensor.is_cuda):
+    if tensor.is_cuda:
+        device = f"cuda:{tensor.get_device()}"
+    elif tensor.is_cpu:
+        device = HOST
+    else:
         raise TypeError(f"tensors on device '{tensor.device}' are not supported")
     if is_lazy(tensor):
         tensor = tensor.resolve_conj().resolve_neg()
-    dtype = _dtype_of(tensor.dtype)
-    size = dtype.itemsize
+    dtype, strides = _in_bytes(tensor.dtype, tensor.stride())
     address, shape = tensor.data_ptr(), tuple(tensor.shape)
-    if address == tensor.storage_offset() * size and 0 not in shape:
+    if address == tensor.storage_offset() * dtype.itemsize and 0 not in shape:
         raise TypeError("this tensor has no memory behind it")
-    device = HOST if tensor.is_cpu else f"cuda:{tensor.get_device()}"
-    strides = tuple([step * size for step in tensor.stride()])
     return Buffer(address, shape, strides, dtype, device, tensor, _LIBRARY)
 
 
+# This and the next are cached because each takes a microsecond, which shows beside a launch.
+@lru_cache(maxsize=1024)
+def _in_bytes(kind: torch.dtype, steps: Ints) -> tuple[np.dtype, Ints]:
+    dtype = _dtype_of(kind)
+    return dtype, tuple([step * dtype.itemsize for step in steps])
+
+
+@lru_cache(maxsize=1024)
+def _contiguous(shape: Ints, dtype: np.dtype) -> tuple[torch.dtype, np.dtype, Ints, int]:
+    """A new tensor's dtype, as torch and as a buffer name it, its strides and its size."""
+    kind, size = torch_dtype(dtype), math.prod(shape) * dtype.itemsize
+    return kind, _dtype_of(kind), c_strides(shape, dtype.itemsize), size
+
+
 def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
-    size = math.prod(shape) * dtype.itemsize
-    kind = torch_dtype(dtype)
+    kind, dtype, strides, size = _contiguous(shape, dtype)
     try:
-        tensor = torch.empty(shape, dtype=kind, device=_device(like.device))
+        tensor = torch.empty(size=shape, dtype=kind, device=_device(like.device))
     except RuntimeError as error:
         raise MemoryError(f"unable to allocate {size} bytes for shape {shape}") from error
     address = tensor.data_ptr()
@@ -74,8 +88,7 @@ def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
         _libc().madvise(ctypes.c_void_p(first_page), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
     if not address:  # it is empty, or it has no memory
         return describe(tensor)
-    strides = c_strides(shape, dtype.itemsize)
-    return Buffer(address, shape, strides, _dtype_of(kind), like.device, tensor, _LIBRARY)
+    return Buffer(address, shape, strides, dtype, like.device, tensor, _LIBRARY)
 
 
 @cache
