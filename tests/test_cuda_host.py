@@ -7,6 +7,7 @@ import sys
 import threading
 import weakref
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -284,6 +285,16 @@ def test_torch_names_its_current_stream(monkeypatch):
     for device, stream in ("cuda:0", LEGACY), ("cuda:1", 0x70):
         buffer.device = device
         assert driver.stream_of(buffer) == stream
+
+
+def test_only_a_lack_of_memory_is_a_memory_error(monkeypatch):
+    torch = pytest.importorskip("torch")
+    buffer = describe(torch.zeros(1))
+    buffer.device = "cuda:0"
+    for raised, seen in (torch.cuda.OutOfMemoryError, MemoryError), (RuntimeError, RuntimeError):
+        monkeypatch.setattr(torch, "empty", Mock(side_effect=raised))
+        with pytest.raises(seen):
+            buffer.empty((3,))
 
 
 @needs_numba_cuda

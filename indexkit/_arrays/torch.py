@@ -81,6 +81,10 @@ def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
     try:
         tensor = torch.empty(size=shape, dtype=kind, device=_device(like.device))
     except RuntimeError as error:
+        # A card reports here whatever went wrong earlier, in anyone's kernel.
+        is_refusal = like.device == HOST or size >= 2**63
+        if not (is_refusal or isinstance(error, torch.cuda.OutOfMemoryError)):
+            raise
         raise MemoryError(f"unable to allocate {size} bytes for shape {shape}") from error
     address = tensor.data_ptr()
     if size >= _HUGE_PAGES_FROM and like.device == HOST and sys.platform == "linux":
