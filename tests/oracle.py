@@ -180,6 +180,11 @@ def attempt(function, *args, **options):
             return function(*args, **options)
     except ERRORS as error:
         return next(kind for kind in ERRORS if isinstance(error, kind))
+    except DeprecationWarning as warning:
+        # Early NumPy 2 only warns of a bad index that selects nothing.
+        if "Out of bound index" not in str(warning):
+            raise
+        return IndexError
 
 
 def check_get(library, x, index, *, prepared=False, fill_value=0, **bounds):

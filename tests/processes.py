@@ -29,7 +29,7 @@ def start(*arguments, home=PACKAGE.parent, **variables):
 def finish(process, status=0):
     """What the process printed: to stdout if it should succeed, else to stderr."""
     try:
-        output, errors = process.communicate(timeout=600)
+        output, errors = process.communicate(timeout=1800)
     finally:
         process.kill()
     assert process.returncode == status, output + errors

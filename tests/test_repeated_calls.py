@@ -40,6 +40,8 @@ def warm_up(library, op):
 def test_one_thing_changes(library, op):
     warm_up(library, op)
     for change in CHANGES:
+        if "x" in change and not library.supports(change["x"].dtype):
+            continue
         for _ in range(1 if library.is_slow else 3):
             call = usual() | change
             check_write(library, op=op, **call)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from .._arrays.buffer import Buffer
-from .._arrays.dtypes import BFLOAT16
+from .._arrays.dtypes import BFLOAT16, check_arithmetic
 from .._arrays.libraries import describe, describe_array
 from .._lowering.problem import GATHER, REDUCTIONS, SCATTER
 from .._lowering.values import assigned_value, compute_dtype, exact_scalar, operand_value
@@ -80,7 +80,8 @@ def put(
             update(target, operand_value(value, dtype), op, not ordered)
         else:
             wide = _as_dtype(acc_dtype)
-            compute_dtype(op, wide, wide)
+            check_arithmetic(wide, "acc_dtype")
+            compute_dtype(op, wide, wide)  # refuses a complex min or max
             update_wide(target, operand_value(value, wide), op, wide, not ordered)
     destination.library.mark_written(x, destination)
     if key and known and key not in shortcuts.known:
