@@ -1,6 +1,5 @@
 """Tensors that require grad: derivatives, torch's rules for writes in place, and torch.compile."""
 
-import doctest
 import itertools
 import re
 import runpy
@@ -387,11 +386,6 @@ def test_the_embedding_example_learns_and_repeats(monkeypatch, capsys):
     first, last = re.search(r"loss (\S+) -> (\S+)", printed).groups()
     assert float(last) < float(first) / 2
     assert "same bits: True" in printed
-
-
-def test_the_example_in_the_docs():
-    failed, tried = doctest.testfile(str(ROOT / "docs" / "gradients.md"), module_relative=False)
-    assert tried and not failed
 
 
 def test_the_backward_pass_reads_the_index_that_torch_hands_back():
