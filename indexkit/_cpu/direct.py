@@ -11,7 +11,7 @@ from numba import types
 
 from .._lowering.problem import READS
 from . import numbers
-from .intrinsics import below, emits, smaller, unlikely
+from .intrinsics import STREAM_LEAD, below, emits, smaller, stream_prefetcher, unlikely
 from .jit import stage
 from .numbers import Number
 from .program import forget_streams, read_axis, read_program
@@ -42,6 +42,8 @@ def direct_rows(
     row_bytes = row.width * row.indexed.itemsize
     dense_bytes = 0 if constant else row.width * row.dense.itemsize
     streams, ahead = prefetched == "streams", prefetched == "indexed"
+    prefetch_indices = stream_prefetcher(_UNROLL * index_bytes)
+    prefetch_dense = stream_prefetcher(_UNROLL * dense_bytes)
 
     def apply(
         indexed: int,
@@ -75,6 +77,8 @@ def direct_rows(
         while k + distance + _UNROLL <= count:
             stop = smaller(next_block(notes, k, count) if streams else count, count - distance)
             while k + _UNROLL <= stop:
+                prefetch_indices(indices + k * index_bytes + STREAM_LEAD)
+                prefetch_dense(dense + k * dense_bytes + STREAM_LEAD)
                 for j in range(_UNROLL):
                     if refused(k + j, distance):
                         return 1

@@ -12,6 +12,9 @@ from numba.extending import intrinsic
 from .vectors import I8, I32, I64, VECTOR_BYTES, Vector, call_llvm
 
 WORD = 8  # bytes in an int64
+# A stream is prefetched this many bytes ahead. The hardware alone stops at each page, and falls
+# behind between random accesses or mispredicted branches.
+STREAM_LEAD = 2048
 
 
 def emits(result: Any = types.int64) -> Callable[[Callable[..., Any]], Any]:
@@ -147,6 +150,17 @@ def emit_prefetches(builder: Any, start: Any, end: Any, write: bool = False) -> 
 @emits(types.void)
 def prefetch_bytes(builder: Any, address: Any, size: Any) -> None:
     emit_prefetches(builder, address, builder.add(address, size))
+
+
+def stream_prefetcher(size: int) -> Any:
+    """As `prefetch_bytes` for a constant size, with no loop."""
+
+    @emits(types.void)
+    def prefetch_lines(builder: Any, address: Any) -> None:
+        for line in range(0, size, VECTOR_BYTES):
+            emit_prefetch(builder, builder.add(address, I64(line)))
+
+    return prefetch_lines
 
 
 def emit_popcount(builder: Any, bits: Any) -> Any:

@@ -9,6 +9,7 @@ from numba import types
 from .._lowering.problem import GATHER
 from .address import lay_offsets
 from .intrinsics import (
+    STREAM_LEAD,
     WORD,
     call,
     emit_popcount,
@@ -20,6 +21,7 @@ from .intrinsics import (
     popcount,
     smaller,
     split,
+    stream_prefetcher,
     words,
 )
 from .jit import entry, has_feature, helper, stage
@@ -159,7 +161,7 @@ def mask_walker() -> Callable[..., int]:
     return walk
 
 
-def can_sweep(itemsize: int) -> bool:
+def _can_compress(itemsize: int) -> bool:
     """Whether this CPU can compress and expand vectors of such elements."""
     return itemsize in (1, 2, 4, 8) and has_feature("avx512bw" if itemsize > 2 else "avx512vbmi2")
 
@@ -208,7 +210,9 @@ def _group_mover(op: str, itemsize: int, fills: bool) -> Any:
 @stage
 def sweeper(op: str, itemsize: int, fills: bool) -> Callable[..., int]:
     """Compress, expand or fill adjacent elements, with no list of offsets."""
-    move_group = _group_mover(op, itemsize, fills)
+    compresses = _can_compress(itemsize)
+    move_group = _group_mover(op, itemsize, fills) if compresses else None
+    prefetch_group = stream_prefetcher(GROUP * itemsize)
     move_one = applier(Row(op, BYTE, BYTE, BYTE, itemsize, False))
     dense_step = 0 if fills else itemsize
 
@@ -230,9 +234,11 @@ def sweeper(op: str, itemsize: int, fills: bool) -> Callable[..., int]:
                     return room
                 x = indexed + k * itemsize
                 if popcount(bits) > _FEW:
-                    move_group(x, dense + taken * dense_step, bits)
-                    taken += popcount(bits)
-                    bits = 0
+                    prefetch_group(x + STREAM_LEAD)
+                    if compresses:
+                        move_group(x, dense + taken * dense_step, bits)
+                        taken += popcount(bits)
+                        bits = 0
                 while bits:
                     move_one(x + lowest_bit(bits) * itemsize, dense + taken * dense_step, 0)
                     taken += 1

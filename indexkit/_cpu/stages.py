@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 from .._lowering.problem import CHECK, GATHER, LOCATE, SCATTER
+from .bypass import bypassing_rows
 from .direct import direct_rows
-from .mask import GROUP, can_sweep, sweeper
+from .mask import GROUP, sweeper
 from .nest import Nest, ceil_div
 from .numbers import Number
 from .program import MAX_TILE
 from .rows import PREFETCHED_BYTES, rows
+from .run import Run, size_of
 from .vectors import VECTOR_BYTES as LINE
 
 # Fewer rows than this take the general stages, so that small calls compile little.
@@ -16,12 +18,17 @@ SPECIALISE_FROM = 4096
 # An array under this size stays in a core's own cache, and prefetching only costs time.
 CACHED_BYTES = 512 << 10
 # Single elements overlap their misses well enough without help, until they miss every cache.
-ELEMENTS_CACHED_BYTES = 8 << 20
+ELEMENTS_CACHED_BYTES = 2 << 20
 # Cache lines in flight that keep memory busy.
-LINES_AHEAD = 96
+LINES_AHEAD = 48
 # Dense rows up to this size are prefetched as one stream, and wider ones row by row.
 STREAMED_ROW_BYTES = 32
+# Up to this row size, listing the offsets first is a large share of the work.
 DIRECT_BYTES = 16
+# A write this large, to as large a part of x, leaves nothing useful in any cache.
+BYPASS_FROM = 24 << 20
+# In a narrower row, most lines are shared with its neighbours and must be fetched anyway.
+BYPASS_ROW_BYTES = 256
 
 
 class Stage(NamedTuple):
@@ -41,6 +48,8 @@ def choose_stage(nest: Nest, owners: int) -> Stage:
         return Stage(0)
     if _sweeps(nest):
         return Stage(sweeper(problem.op, run.row_bytes, not problem.selected_stride).address, True)
+    if _bypasses(nest):
+        return Stage(bypassing_rows().address, distance=_distance(run))
     specialise = nest.rows >= SPECIALISE_FROM and problem.op != LOCATE
     row = run.compiled_row(specialise)
     prefetched, stage = _lookahead(nest, owners) if specialise else ("nothing", Stage(0))
@@ -60,7 +69,16 @@ def _sweeps(nest: Nest) -> bool:
     size, inner = run.row_bytes, nest.entries[-1]
     adjacent = inner.indexed == size and inner.index == (1,) and inner.extent >= GROUP
     plain = not run.loop and not run.row.splat and problem.selected_stride in (0, size)
-    return adjacent and plain and can_sweep(size)
+    narrow = size in (1, 2, 4, 8) or (size <= DIRECT_BYTES and nest.rows >= SPECIALISE_FROM)
+    return adjacent and plain and narrow
+
+
+def _bypasses(nest: Nest) -> bool:
+    run = nest.run
+    copies = nest.problem.op == SCATTER and not run.loop and not run.row.splat
+    span = max(nest.reach, run.row_bytes) * size_of(nest.slab_loops)
+    large = min(span, nest.rows * run.row_bytes) >= BYPASS_FROM
+    return copies and large and run.row_bytes >= BYPASS_ROW_BYTES
 
 
 def _reads_in_place(nest: Nest) -> bool:
@@ -79,6 +97,11 @@ def _reads_in_place(nest: Nest) -> bool:
     )
 
 
+def _distance(run: Run) -> int:
+    lines = ceil_div(min(run.row_bytes, PREFETCHED_BYTES), LINE) * run.rows
+    return max(1, LINES_AHEAD // lines)
+
+
 def _lookahead(nest: Nest, owners: int) -> tuple[str, Stage]:
     problem, run, reach = nest.problem, nest.run, nest.reach
     if not problem.axes and not problem.masked:
@@ -90,10 +113,9 @@ def _lookahead(nest: Nest, owners: int) -> tuple[str, Stage]:
     if nest.slab_loops and not streamable and run.row_bytes > 8:
         spread = nest.points  # each slab starts cold
     if reach * spread > cached and nest.length >= GROUP:
-        lines = ceil_div(min(run.row_bytes, PREFETCHED_BYTES), LINE) * run.rows
         # An owner skips through the dense rows, which the hardware cannot foresee.
         skips = owners > 1 and run.row_bytes > STREAMED_ROW_BYTES and not run.row.splat
-        stage = Stage(0, distance=max(1, LINES_AHEAD // lines), streams=streams)
+        stage = Stage(0, distance=_distance(run), streams=streams)
         return "both" if skips else "indexed", stage
     if (
         nest.slab_loops

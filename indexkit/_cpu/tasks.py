@@ -17,6 +17,8 @@ CLAIMS = 4
 STRIDED_CHUNK = 128
 # Threads split a run only into pieces this long, which the hardware still sees as streams.
 RUN_PIECE_BYTES = 2048
+# Fewer owners than this gain on narrow rows only if x is beyond the cache that cores share.
+MANY_OWNERS, SHARED_CACHE_BYTES = 4, 8 << 20
 # A mask is counted in this many chunks at most, of at least this size.
 MASK_CHUNKS, MIN_MASK_CHUNK = 64, 1024
 
@@ -73,6 +75,8 @@ def split(nest: Nest, tile: int, threads: int) -> Tasks:
         parts = ceil_div(points, outer_chunk) * ceil_div(count, entry_chunk)
         return parts * (steps.extent // run_chunk)
 
+    passes = _passes(nest, run_chunk)
+    wanted = ceil_div(wanted, passes)
     if made() < wanted:
         outer_chunk = min(outer_chunk, ceil_div(slabs, wanted) * (points // slabs))
     if made() < wanted and not counting:
@@ -83,12 +87,34 @@ def split(nest: Nest, tile: int, threads: int) -> Tasks:
         piece = ceil_div(steps.extent, ceil_div(wanted, made()) * LINE) * LINE
         run_chunk = min(run_chunk, max(shortest, piece))
     owners = 1
-    # Every owner reads the whole index, which takes as long as applying it to a cached element.
-    slow_rows = nest.reach > 2 * CACHED_BYTES or nest.rows * run.row_bytes >= count * LINE // 2
-    if made() < threads and problem.axes and slow_rows:
+    if made() < threads and _repays_owners(nest, threads // made()):
         owners = threads // made()
+    owners *= ceil_div(passes, owners)
     total = made() * owners
     return Tasks(total, min(threads, total), outer_chunk, entry_chunk, run_chunk, owners)
+
+
+def _repays_owners(nest: Nest, owners: int) -> bool:
+    """Every owner reads the whole index, which takes as long as applying it to a cached element."""
+    if not nest.problem.axes:
+        return False
+    wide = nest.rows * nest.run.row_bytes >= nest.length * LINE // 2
+    return wide or nest.reach > (2 * CACHED_BYTES if owners >= MANY_OWNERS else SHARED_CACHE_BYTES)
+
+
+def _passes(nest: Nest, run_chunk: int) -> int:
+    """Passes over the index, each for a part of x that stays cached. Owners serve as these.
+
+    A strided run uses little of each cache line, and other entries want the rest.
+    """
+    problem, loop = nest.problem, nest.run.loop
+    if problem.aliased or not (problem.axes and loop and abs(loop.indexed) >= LINE):
+        return 1
+    footprint = max(nest.reach, abs(loop.indexed) * loop.extent) * run_chunk // loop.extent
+    if nest.length * run_chunk < 2 * footprint // LINE:
+        return 1
+    # More passes than this would take longer than the runs that they apply.
+    return min(ceil_div(footprint, 2 * CACHED_BYTES), ceil_div(run_chunk, 4))
 
 
 def _independent_entries(nest: Nest) -> int:
