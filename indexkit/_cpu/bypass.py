@@ -10,14 +10,12 @@ from numba import types
 from numba.core import cgutils
 
 from .._lowering.problem import SCATTER
-from .intrinsics import emit_prefetch, emits, words
+from .intrinsics import emit_prefetch, emits, prefetch_bytes, smaller, words
 from .jit import stage
 from .numbers import BYTE
 from .program import forget_streams, read_program
-from .rows import Row, applier, prefetcher
+from .rows import FIRST_BYTES, Row, applier
 from .vectors import I8, I32, I64, VECTOR_BYTES, Vector
-
-_BYTES = Row(SCATTER, BYTE, BYTE, BYTE, 0, False)
 
 
 @emits(types.void)
@@ -45,7 +43,7 @@ def _publish(builder: Any) -> None:
 @stage
 def bypassing_rows() -> Callable[..., int]:
     """As `rows`, for a scatter of at least a cache line for each entry."""
-    copy, prefetch_dense = applier(_BYTES), prefetcher(_BYTES, 1, False)
+    copy = applier(Row(SCATTER, BYTE, BYTE, BYTE, 0, False))
 
     def apply(
         indexed: int,
@@ -62,7 +60,7 @@ def bypassing_rows() -> Callable[..., int]:
         k = 0
         while k < count:
             _prefetch_ends(indexed + offsets[k + distance], run)
-            prefetch_dense(dense + places[k + distance], run)
+            prefetch_bytes(dense + places[k + distance], smaller(run, FIRST_BYTES))
             x, v = indexed + offsets[k], dense + places[k]
             head = -x & (VECTOR_BYTES - 1)
             tail = head + ((run - head) & -VECTOR_BYTES)

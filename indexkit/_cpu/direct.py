@@ -9,13 +9,12 @@ from typing import Any
 
 from numba import types
 
-from .._lowering.problem import READS
 from . import numbers
 from .intrinsics import STREAM_LEAD, below, emits, smaller, stream_prefetcher, unlikely
 from .jit import stage
 from .numbers import Number
 from .program import forget_streams, read_axis, read_program
-from .rows import Row, applier, next_block, prefetcher
+from .rows import Row, applier, next_block
 from .vectors import I32
 
 # LLVM leaves a loop with an early exit rolled, and then its own overhead halves the speed.
@@ -36,12 +35,11 @@ def direct_rows(
     row: Row, index: Number, clips: bool, constant: bool, prefetched: str
 ) -> Callable[..., int]:
     """Returns non-zero at a bad index. With `constant`, every entry has the same dense row."""
-    load_index, apply_row = _index_loader(index), applier(row)
-    prefetch_row = prefetcher(row, row.indexed.itemsize, row.op not in READS)
+    streams, ahead = prefetched == "streams", prefetched == "indexed"
+    load_index, apply_row = _index_loader(index), applier(row, ahead)
     index_bytes, signed = index.itemsize, index.kind == "i"
     row_bytes = row.width * row.indexed.itemsize
     dense_bytes = 0 if constant else row.width * row.dense.itemsize
-    streams, ahead = prefetched == "streams", prefetched == "indexed"
     prefetch_indices = stream_prefetcher(_UNROLL * index_bytes)
     prefetch_dense = stream_prefetcher(_UNROLL * dense_bytes)
 
@@ -59,9 +57,7 @@ def direct_rows(
         distance = read_program(program_at).distance
 
         def refused(k: int, lead: int) -> bool:
-            if ahead:
-                later = load_index(indices + (k + lead) * index_bytes)
-                prefetch_row(indexed + later * row_bytes, 0)
+            later = indexed + load_index(indices + (k + lead) * index_bytes) * row_bytes
             i = load_index(indices + k * index_bytes)
             if unlikely(not below(i, size)):
                 negative = signed and i < 0
@@ -70,7 +66,7 @@ def direct_rows(
                     if not clips:
                         return True
                     i = 0 if negative else size - 1
-            apply_row(indexed + i * row_bytes, dense + k * dense_bytes, 0)
+            apply_row(indexed + i * row_bytes, dense + k * dense_bytes, 0, later)
             return False
 
         k = 0

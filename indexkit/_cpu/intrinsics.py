@@ -142,14 +142,11 @@ def emit_prefetch(builder: Any, address: Any, write: bool = False) -> None:
     call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(write)), I32(3), I32(1))
 
 
-def emit_prefetches(builder: Any, start: Any, end: Any, write: bool = False) -> None:
-    with cgutils.for_range_slice(builder, start, end, I64(VECTOR_BYTES)) as (line, _):
-        emit_prefetch(builder, line, write)
-
-
 @emits(types.void)
 def prefetch_bytes(builder: Any, address: Any, size: Any) -> None:
-    emit_prefetches(builder, address, builder.add(address, size))
+    end = builder.add(address, size)
+    with cgutils.for_range_slice(builder, address, end, I64(VECTOR_BYTES)) as (line, _):
+        emit_prefetch(builder, line)
 
 
 def stream_prefetcher(size: int) -> Any:

@@ -8,14 +8,14 @@ from numba.core import cgutils
 
 from .._lowering.problem import GATHER, LOCATE, READS, SCATTER, WRITES_BOTH
 from . import numbers
-from .intrinsics import emit_prefetch, emit_prefetches, emits, prefetch_bytes, smaller, split, words
+from .intrinsics import emit_prefetch, emits, prefetch_bytes, smaller, split, words
 from .jit import helper, stage
 from .numbers import Number
 from .program import STREAM_LIST, STREAMS, forget_streams, read_program
 from .vectors import I64, VECTOR_BYTES, Vector
 
-# Of a long row, only this much is prefetched; the hardware has noticed the stream by then.
-PREFETCHED_BYTES = 1024
+# After this much of a row, the hardware has noticed the stream.
+FIRST_BYTES = 1024
 # Entries between one burst of stream prefetches and the next: a few lines of each stream.
 _BLOCK_BITS = 6
 _BLOCK = 1 << _BLOCK_BITS
@@ -73,19 +73,42 @@ def for_each_vector(builder: Any, width: Any, lanes: int, body: Callable[[Any, i
                 body(builder.and_(width, I64(-2 * lanes)), lanes)
 
 
-def applier(row: Row) -> Any:
-    @emits(types.void)
-    def apply_row(builder: Any, indexed: Any, dense: Any, width: Any) -> None:
-        def step(first: Any, lanes: int) -> None:
-            x = builder.add(indexed, builder.mul(first, I64(row.indexed.itemsize)))
-            v = builder.add(dense, builder.mul(first, I64(0 if row.splat else row.dense.itemsize)))
-            _emit_step(builder, row, x, v, lanes)
+def applier(row: Row, ahead: int = 0) -> Any:
+    """An intrinsic that applies the op to a row.
 
-        lanes = VECTOR_BYTES // max(row.indexed.itemsize, row.dense.itemsize, row.compute.itemsize)
+    Two more addresses may follow: a later row of x, and of the dense array. It prefetches the
+    first `ahead` of them, a line with each vector, since a burst of prefetches stalls the core.
+    """
+    itemsizes = row.indexed.itemsize, 0 if row.splat else row.dense.itemsize
+    writes = row.op not in READS, False
+    widest = VECTOR_BYTES // max(row.indexed.itemsize, row.dense.itemsize, row.compute.itemsize)
+
+    @emits(types.void)
+    def apply_row(builder: Any, indexed: Any, dense: Any, width: Any, *later: Any) -> None:
+        def at(rows: tuple[Any, ...], element: Any) -> list[Any]:
+            pairs = zip(rows, itemsizes, strict=False)
+            return [builder.add(start, builder.mul(element, I64(size))) for start, size in pairs]
+
+        def prefetch(element: Any) -> None:
+            for address, write in zip(at(later[:ahead], element), writes, strict=False):
+                emit_prefetch(builder, address, write)
+
+        def step(first: Any, lanes: int) -> None:
+            if lanes == widest and not row.width:
+                prefetch(first)
+            _emit_step(builder, row, *at((indexed, dense), first), lanes)
+
         if not row.width:
-            for_each_vector(builder, width, lanes, step)
+            for_each_vector(builder, width, widest, step)
+            last = builder.sub(width, I64(1))
+            prefetch(builder.and_(last, I64(-widest)))
+            prefetch(last)
             return
-        first = 0
+        prefetch(I64(0))
+        size = row.width * row.indexed.itemsize
+        if size > 16 or size & (size - 1):  # it may well straddle two lines
+            prefetch(I64(row.width - 1))
+        first, lanes = 0, widest
         while first < row.width:
             while first + lanes > row.width:
                 lanes //= 2
@@ -93,23 +116,6 @@ def applier(row: Row) -> Any:
             first += lanes
 
     return apply_row
-
-
-def prefetcher(row: Row, itemsize: int, write: bool) -> Any:
-    @emits(types.void)
-    def prefetch_row(builder: Any, address: Any, width: Any) -> None:
-        size = row.width * itemsize
-        if row.width:
-            emit_prefetch(builder, address, write)
-            if size > 16 or size & (size - 1):  # it may well straddle two lines
-                emit_prefetch(builder, builder.add(address, I64(size - 1)), write)
-            return
-        length = builder.mul(width, I64(itemsize))
-        long = builder.icmp_unsigned(">", length, I64(PREFETCHED_BYTES))
-        end = builder.add(address, builder.select(long, I64(PREFETCHED_BYTES), length))
-        emit_prefetches(builder, builder.and_(address, I64(-VECTOR_BYTES)), end, write)
-
-    return prefetch_row
 
 
 @helper
@@ -133,11 +139,9 @@ def rows(row: Row, strided: bool, prefetched: str) -> Callable[..., int]:
 
     `prefetched` is "nothing", "streams", "indexed" (those rows too) or "both" (dense rows too).
     """
-    apply_row = applier(row)
-    prefetch_indexed = prefetcher(row, row.indexed.itemsize, row.op not in READS)
-    prefetch_dense = prefetcher(row, row.dense.itemsize, False)
-    streams, both = prefetched != "nothing", prefetched == "both"
-    ahead = both or prefetched == "indexed"
+    ahead = {"indexed": 1, "both": 2}.get(prefetched, 0)
+    apply_row, itemsize = applier(row, ahead), row.indexed.itemsize
+    streams = prefetched != "nothing"
 
     def apply(
         indexed: int,
@@ -155,7 +159,7 @@ def rows(row: Row, strided: bool, prefetched: str) -> Callable[..., int]:
         k = 0
         if ahead and not strided:
             while k < p.distance and k < count:
-                prefetch_indexed(indexed + offsets[k], width)
+                prefetch_bytes(indexed + offsets[k], smaller(width * itemsize, FIRST_BYTES))
                 k += 1
             k = 0
         while k < count:
@@ -165,13 +169,10 @@ def rows(row: Row, strided: bool, prefetched: str) -> Callable[..., int]:
             while k < stop:
                 x, v = indexed + offsets[k], dense + places[k]
                 later = indexed + offsets[k + p.distance]
-                if both:
-                    prefetch_dense(dense + places[k + p.distance], width)
+                later_dense = dense + places[k + p.distance]
                 left = run if strided else 1
                 while left:
-                    if ahead:
-                        prefetch_indexed(later, width)
-                    apply_row(x, v, width)
+                    apply_row(x, v, width, later, later_dense)
                     x += p.indexed_step
                     later += p.indexed_step
                     v += p.dense_step

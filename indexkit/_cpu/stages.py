@@ -9,7 +9,7 @@ from .mask import GROUP, sweeper
 from .nest import Nest, ceil_div
 from .numbers import Number
 from .program import MAX_TILE
-from .rows import PREFETCHED_BYTES, rows
+from .rows import rows
 from .run import Run, size_of
 from .vectors import VECTOR_BYTES as LINE
 
@@ -21,6 +21,8 @@ CACHED_BYTES = 512 << 10
 ELEMENTS_CACHED_BYTES = 2 << 20
 # Cache lines in flight that keep memory busy.
 LINES_AHEAD = 48
+# A longer row is a stream that the hardware follows by itself.
+LONG_ROW_BYTES = 16 << 10
 # Dense rows up to this size are prefetched as one stream, and wider ones row by row.
 STREAMED_ROW_BYTES = 32
 # Up to this row size, listing the offsets first is a large share of the work.
@@ -98,13 +100,12 @@ def _reads_in_place(nest: Nest) -> bool:
 
 
 def _distance(run: Run) -> int:
-    lines = ceil_div(min(run.row_bytes, PREFETCHED_BYTES), LINE) * run.rows
-    return max(1, LINES_AHEAD // lines)
+    return max(1, LINES_AHEAD // (ceil_div(run.row_bytes, LINE) * run.rows))
 
 
 def _lookahead(nest: Nest, owners: int) -> tuple[str, Stage]:
     problem, run, reach = nest.problem, nest.run, nest.reach
-    if not problem.axes and not problem.masked:
+    if not (problem.axes or problem.masked) or run.row_bytes > LONG_ROW_BYTES:
         return "nothing", Stage(0)
     streams = STREAMED_ROW_BYTES if nest.length > MAX_TILE else 0
     spread = run.rows if run.loop and abs(run.loop.indexed) >= reach else 1
@@ -120,7 +121,7 @@ def _lookahead(nest: Nest, owners: int) -> tuple[str, Stage]:
     if (
         nest.slab_loops
         and streamable
-        and nest.length * max(LINE, run.row_bytes) >= reach
+        and reach <= min(cached, nest.length * max(LINE, run.row_bytes))
         and not run.loop
     ):
         # Most lines of the next slab will be wanted.

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._arrays.dtypes import NUMBERS
 from .._cpu.address import keeper, resolver
-from .._cpu.intrinsics import WORD, call, load_byte, reader, smaller, words
+from .._cpu.intrinsics import WORD, call, load_byte, reader, words
 from .._cpu.jit import helper, stage
 from .._cpu.mask import mask_counter, mask_walker
 from .._cpu.numbers import BYTE, Number
@@ -24,9 +24,9 @@ from .._cpu.program import (
     NEXT_TASK,
     TALLY_AT,
 )
-from .._cpu.rows import PREFETCHED_BYTES, Row, rows
+from .._cpu.rows import Row, rows
 from .._cpu.schedule import TILE
-from .._cpu.stages import CACHED_BYTES, ELEMENTS_CACHED_BYTES, LINES_AHEAD
+from .._cpu.stages import CACHED_BYTES, ELEMENTS_CACHED_BYTES, LINES_AHEAD, LONG_ROW_BYTES
 from .._cpu.vectors import VECTOR_BYTES as LINE
 from .._cpu.walk import outer_visitor, walker
 from .._lowering.problem import GATHER, SCATTER
@@ -256,10 +256,9 @@ def _launch(
         bad = call(s.walk, program_at, frame_at)
     if not bad and x_bytes:
         apply = s.cached
-        if x_bytes > s.cached_bytes:
+        if x_bytes > s.cached_bytes and row_bytes <= LONG_ROW_BYTES:
             apply = s.uncached
-            lines = (smaller(row_bytes, PREFETCHED_BYTES) + LINE - 1) // LINE
-            program[FIELD.distance] = LINES_AHEAD // lines
+            program[FIELD.distance] = LINES_AHEAD // ((row_bytes + LINE - 1) // LINE) or 1
         program[FIELD.apply], program[FIELD.keep] = apply, s.keep
         program[FIELD.visit] = s.visit if program[FIELD.outer_loops] else apply
         words(frame_at)[NEXT_TASK] = 0
