@@ -13,6 +13,7 @@ import pytest
 from numpy.lib.array_utils import byte_bounds
 
 import indexkit as ik
+from indexkit._cpu.stages import BYPASS_FROM, BYPASS_ROW_BYTES
 
 from .arrays import laid_out, random_bits, random_numbers
 from .oracle import as_tuple, assert_same, expected_get, expected_write, write
@@ -83,6 +84,13 @@ def test_many_narrow_rows(width):
     check_guarded(x, spread(rng, len(x), 9001), value, ["set"])
 
 
+@pytest.mark.parametrize("width", [BYPASS_ROW_BYTES, 319, 70_001])
+def test_rows_written_past_the_cache(width):
+    rng, count = np.random.default_rng(6), BYPASS_FROM // width + 2
+    x, value = random_bits(rng, (count, width), "u1"), random_bits(rng, (count, width), "u1")
+    check_guarded(x, spread(rng, count, count), value, ["set"])
+
+
 @pytest.mark.parametrize("mode", ["raise", "wrap", "clip", "drop"])
 @pytest.mark.parametrize("dtype", ["i1", "i4", "i8"])
 def test_every_tail_of_an_index(dtype, mode):
@@ -93,7 +101,7 @@ def test_every_tail_of_an_index(dtype, mode):
 
 
 @pytest.mark.parametrize("density", [0.03, 0.5, 1])
-@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
+@pytest.mark.parametrize("dtype", ["u1", "u2", "S3", "u4", "u8", "c16"])
 def test_every_tail_of_a_mask(dtype, density):
     rng = np.random.default_rng(4)
     for length in [1, 15, 63, 64, 65, 79, 96, 127, 128, 129, 1024, 1087, 70_001]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import indexkit as ik
+from indexkit._cpu.stages import BYPASS_FROM
 
 from .arrays import LAYOUTS, laid_out, random_bits, random_numbers
 from .oracle import (
@@ -58,6 +59,32 @@ def test_same_bits_at_any_thread_count(library, thread_counts, name):
         for (op, v), want in zip(writes, wants, strict=True):
             target = library.put(laid_out(x, layout))
             assert_same(library.get(write(target, given, hand_over(library, v), op)), want)
+
+
+@pytest.mark.parametrize("name", ["rows of 67", "row mask", "copy", "block"])
+def test_a_write_too_large_for_any_cache(library, thread_counts, name):
+    rng = np.random.default_rng(6)
+    shape, _, index = WORKLOADS[name](rng, BYPASS_FROM // 7)
+    x = rng.random(shape, "f8") if name != "row mask" else rng.random(shape).astype("c16")
+    value = -x[index] - rng.random(x[index].shape)
+    want = expected_write(x, index, value, "set")
+    for _ in thread_counts():
+        got = ik.setitem(library.put(x.copy()), hand_over(library, index), library.put(value))
+        assert_same(library.get(got), want)
+
+
+def test_strided_rows_that_share_memory_keep_the_order(thread_counts):
+    def overlapping(memory):
+        return np.lib.stride_tricks.as_strided(memory, (300_000, 8), (4, 80_000))
+
+    rng = np.random.default_rng(7)
+    index, value = spread(rng, 300_000, 50_000), rng.random((50_000, 8), "f4")
+    want = np.zeros(440_000, "f4")
+    np.add.at(want, index[:, None] % 300_000 + np.arange(8) * 20_000, value)
+    for _ in thread_counts():
+        got = np.zeros_like(want)
+        ik.accumulate(overlapping(got), index, value)
+        assert_same(got, want)
 
 
 @pytest.mark.parametrize("op", ["set", *OPS])

@@ -146,6 +146,15 @@ def test_small_indices_with_offsets_past_32_bits(vast, step):
         assert_same(ik.getitem(table, index, out=value.copy()), 2 * value)
 
 
+@pytest.mark.parametrize("stride", [1, 2**20, 2**31 - 1, 2**31, -(2**31), -(2**31) - 1])
+def test_whole_vectors_of_indices_on_either_side_of_32_bits(vast, stride):
+    x = vast[::stride]
+    near = [place for place in (0, 1, 2**31 - 1, 2**31, len(x) - 1) if place < len(x)]
+    x[near] = counting(len(near), dtype="u1")
+    for places in np.repeat(near, 8), np.tile(near, 8):
+        assert_same(ik.getitem(x, places, mode="wrap"), x[places])
+
+
 def test_an_axis_longer_than_32_bits():
     x = np.broadcast_to(counting(3), (2**33 + 1, 3))
     assert ik.getitem(x, ([2**33, -(2**33), 2**31], [2, 0, 1])).tolist() == [12, 10, 11]

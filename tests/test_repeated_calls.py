@@ -81,3 +81,20 @@ def test_plain_integers_change(library):
     for row in [0, 0, 0, 2, -3, 3, True, np.int8(1)]:
         check_get(library, counting(3, 4, 5), S[row, :, 1])
         check_get(library, counting(3, 4, 5), S[row, :, INDEX])
+
+
+@pytest.mark.parametrize("shape", [(7,), (70, 3), (3000,), (5, 1)], ids=str)
+def test_what_a_mask_selects_changes(library, shape):
+    if library.is_slow and shape[0] > 7:
+        pytest.skip("too large for the simulator")
+    x, draws = counting(*shape), np.random.default_rng(0).random(shape)
+    # The call that is remembered selects nothing, one element, or half.
+    first = {7: 0, 5: np.sort(draws, None)[1]}.get(shape[0], 0.5)
+    for share in first, 0.5, 0, 1, 0.1:
+        whole = draws < share
+        rows = whole.reshape(len(x), -1)[:, 0].copy()
+        for mask in whole, rows, (rows,), rows[:-1], (..., rows), S[:, rows]:
+            check_get(library, x, mask)
+            for value in 5, counting(*shape[1:]), counting(rows.sum(), *shape[1:]):
+                check_write(library, x.copy(), mask, value, "set")
+                check_write(library, x.copy(), mask, value, "add")

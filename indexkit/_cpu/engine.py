@@ -7,7 +7,7 @@ from itertools import accumulate
 from .._lowering.problem import LOCATE, Operands, Problem, Tally
 from .._settings import get_num_threads
 from .group import group
-from .nest import arrange
+from .nest import arrange, ceil_div
 from .program import FAILED
 from .schedule import Schedule, schedule
 from .segment import reduce
@@ -38,7 +38,8 @@ def run(problem: Problem, operands: Operands) -> bool:
 def bind(problem: Problem) -> Callable[[int, int, int, list[int]], bool] | None:
     """`run` with the least Python, for a problem too small for threads; else `None`.
 
-    It takes the indexed address, the dense address, the frame's length, and the index addresses.
+    It takes the indexed address, the dense address, a length, and the index addresses. The length
+    is the frame's, or the count of a mask that is read.
     """
     nest = arrange(problem)
     if useful_threads(nest, 2) > 1 or small_table(nest, 1):
@@ -53,7 +54,16 @@ def bind(problem: Problem) -> Callable[[int, int, int, list[int]], bool] | None:
         frame = array("q", (0, 0, indexed, dense, 0, length, *indices))
         return not plan.walk(plan.address, frame.buffer_info()[0])
 
-    return launch
+    def read_masked(indexed: int, dense: int, selected: int, masks: list[int]) -> bool:
+        # One task takes every chunk, so it reads only the two ends of the tally.
+        tally = no_counts + array("q", (selected,))
+        frame = array("q", (0, 0, indexed, dense, tally.buffer_info()[0], 0, *masks))
+        return not plan.walk(plan.address, frame.buffer_info()[0])
+
+    if not problem.selected_stride:
+        return launch
+    no_counts = array("q", (0,)) * ceil_div(nest.length, plan.program.tally_chunk)
+    return read_masked
 
 
 def count(problem: Problem, operands: Operands) -> Tally:

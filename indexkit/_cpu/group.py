@@ -19,7 +19,7 @@ from .intrinsics import WORD
 from .threads import share, threads_for
 
 # Each key gets a bucket if their counters fit the L2 cache and cost no more than the entries do.
-_MOST_WHOLE_KEYS = 1 << 17
+_MOST_WHOLE_KEYS = 1 << 16
 _KEYS_PER_ENTRY, _FREE_KEYS = 4, 1024
 # Otherwise a bucket gets about 2**this entries, which stay in the L1 cache,
 _BUCKET_BITS = 11

@@ -25,13 +25,14 @@ from .target import Target
 class Shortcut(NamedTuple):
     launch: Callable[[int, int, int, list[int]], bool]
     offset: int
-    # Of the result, less its first axis if the length is free.
+    # Of the result, less its first axis if the length is free or a mask decides it.
     shape: Ints
+    masked: bool
 
 
-# Of an index: its key, its arrays, their addresses, and its free length. Equally long 1-d arrays
-# at the front of an index share one launch for all lengths up to the next power of two, so that
-# varying lengths still find it. Any other index has a free length of 0.
+# Of an index: its key, its arrays, their addresses, and its free length. Equally long 1-d integer
+# arrays at the front of an index share one launch for all lengths up to the next power of two, so
+# that varying lengths still find it. Any other index has a free length of 0.
 Signature = tuple[Any, Any, list[int], int]
 
 # None marks a call that cannot be replayed.
@@ -43,8 +44,9 @@ def signature_of(index: Any) -> Signature | None:
     kind = type(index)
     if kind is ndarray:
         shape: Ints = index.shape
-        length = shape[0] if len(shape) == 1 and shape[0] > 1 else 0
-        key: Any = index.dtype, index.strides, length.bit_length() or shape
+        dtype = index.dtype
+        length = shape[0] if len(shape) == 1 and shape[0] > 1 and dtype.kind != "b" else 0
+        key: Any = dtype, index.strides, length.bit_length() or shape
         return key, (index,), [address_of(index)], length
     if kind is Selection:
         return index._signature
@@ -59,7 +61,7 @@ def signature_of(index: Any) -> Signature | None:
         if type(item) is ndarray:
             parts += item.dtype, item.strides
             arrays.append(item)
-            if item.shape != shape:
+            if item.shape != shape or item.dtype.kind == "b":
                 length = 0
         elif type(item) is slice and item.start is item.stop is item.step is None:
             parts += None, ...
@@ -70,9 +72,11 @@ def signature_of(index: Any) -> Signature | None:
 
 
 def read(x: ndarray, shortcut: Shortcut, signature: Signature) -> ndarray | None:
-    launch, offset, shape = shortcut
-    _, _, addresses, length = signature
-    result = np.empty((length, *shape) if length else shape, x.dtype)
+    launch, offset, shape, masked = shortcut
+    _, arrays, addresses, length = signature
+    if masked:
+        length = int(np.count_nonzero(arrays[0]))
+    result = np.empty((length, *shape) if length or masked else shape, x.dtype)
     return result if launch(address_of(x) + offset, address_of(result), length, addresses) else None
 
 
@@ -83,7 +87,7 @@ def write(x: ndarray, value: ndarray, shortcut: Shortcut, signature: Signature) 
     for array in arrays:
         if may_share_memory(x, array):
             return False
-    launch, offset, _ = shortcut
+    launch, offset, _, _ = shortcut
     return launch(address_of(x) + offset, address_of(value), length, addresses)
 
 
@@ -105,10 +109,10 @@ def _shortcut(
 ) -> Shortcut | None:
     _, given, _, length = signature
     x, index, region = target.x, target.index, target.region
+    masked = any(array.dtype == bool for array in given)
     if (
-        not region.axes
+        not (_is_plain_mask(target, value) if masked else region.axes)
         or region.is_empty
-        or any(array.dtype == bool for array in given)
         or (index.bounds.mode == "drop" and op == GATHER)
         or not all(x.shape)
         or x.dtype.kind == "V"
@@ -143,4 +147,15 @@ def _shortcut(
     if length and [loop.extent for loop in problem.entries] != [capacity]:
         return None
     launch = engine_for(HOST).bind(problem)  # type: ignore[attr-defined]
-    return launch and Shortcut(launch, target.address - x.address, shape[bool(length) :])
+    free = masked or length > 0
+    return launch and Shortcut(launch, target.address - x.address, shape[free:], masked)
+
+
+def _is_plain_mask(target: Target, value: Buffer | None) -> bool:
+    """Whether the index is one mask, whose count changes nothing but a result's first extent."""
+    region = target.region
+    if not region.masked or region.resolved.fancy_position or region.repeats or region.interleaves:
+        return False
+    mask = target.index.arrays[0]
+    same_for_all = value is None or len(value.shape) < len(region.shape)
+    return same_for_all and bool(mask.shape) and all(mask.strides)
