@@ -96,7 +96,8 @@ def applier(row: Row, ahead: int = 0) -> Any:
         def step(first: Any, lanes: int) -> None:
             if lanes == widest and not row.width:
                 prefetch(first)
-            _emit_step(builder, row, *at((indexed, dense), first), lanes)
+            x, v = at((indexed, dense), first)
+            _emit_step(builder, row, x, v, lanes)
 
         if not row.width:
             for_each_vector(builder, width, widest, step)
