@@ -27,7 +27,7 @@ def best_times(inputs):
     calls = {"indexkit": our_call(inputs._replace(index=inputs.index[0]))}
     calls |= array_api_calls(np, inputs)
     calls |= torch_calls(converted(inputs, torch.from_numpy))
-    times = race_in_loops(calls, rounds=7 if inputs.x.size < 10**7 else 1)
+    times = race_in_loops(calls, rounds=7 if inputs.x.size < 10**7 else 3)
     return [min(t for name, t in times.items() if name.startswith(tool)) for tool in TOOLS]
 
 
