@@ -51,6 +51,7 @@ WORKLOADS = {
     "reversed": lambda r, n: ((n // 50, 21), "reversed", spread(r, n // 50, n // 21)[::-1]),
     "columns": lambda r, n: ((n // 301, 301), "c", S[:, spread(r, 301, 333)]),
     "two columns": lambda r, n: ((n // 2, 3), "c", S[:, np.array([2, 0])]),
+    "few columns": lambda r, n: ((n // 4, 12), "c", S[:, np.array([11, 0, 3, 11])]),
     "long inner index": lambda r, n: ((3, n // 5), "c", S[:, spread(r, n // 5, n // 3)]),
     "middle axis": lambda r, n: ((n // 999, 50, 19), "c", S[:, spread(r, 50, 53)]),
     "pairs": lambda r, n: ((n // 70, 53), "c", (spread(r, n // 70, n), skewed(r, 53, n))),

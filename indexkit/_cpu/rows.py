@@ -139,10 +139,11 @@ def rows(row: Row, strided: bool, prefetched: str) -> Callable[..., int]:
     """For each entry, one row of `run` elements; or, if `strided`, `run` rows of `width`.
 
     `prefetched` is "nothing", "streams", "indexed" (those rows too) or "both" (dense rows too).
+    With "run", each entry prefetches an equal share of the next part of a strided run.
     """
-    ahead = {"indexed": 1, "both": 2}.get(prefetched, 0)
+    ahead = {"indexed": 1, "both": 2, "run": 2}.get(prefetched, 0)
     apply_row, itemsize = applier(row, ahead), row.indexed.itemsize
-    streams = prefetched != "nothing"
+    streams, next_run = prefetched in ("streams", "indexed", "both"), prefetched == "run"
 
     def apply(
         indexed: int,
@@ -157,6 +158,9 @@ def rows(row: Row, strided: bool, prefetched: str) -> Callable[..., int]:
         p = read_program(program_at)
         offsets, places = words(tile), words(dense_tile)
         width = p.width if strided else run
+        lead, dense_lead = p.indexed_step, p.dense_step
+        if next_run:
+            lead, dense_lead = lead // count, dense_lead // count
         k = 0
         if ahead and not strided:
             while k < p.distance and k < count:
@@ -171,12 +175,16 @@ def rows(row: Row, strided: bool, prefetched: str) -> Callable[..., int]:
                 x, v = indexed + offsets[k], dense + places[k]
                 later = indexed + offsets[k + p.distance]
                 later_dense = dense + places[k + p.distance]
+                if next_run:
+                    later = indexed + run * (p.indexed_step + k * lead)
+                    later_dense = dense + run * (p.dense_step + k * dense_lead)
                 left = run if strided else 1
                 while left:
                     apply_row(x, v, width, later, later_dense)
                     x += p.indexed_step
-                    later += p.indexed_step
+                    later += lead
                     v += p.dense_step
+                    later_dense += dense_lead
                     left -= 1
                 k += 1
         forget_streams(notes)

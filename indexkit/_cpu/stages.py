@@ -25,6 +25,8 @@ LINES_AHEAD = 48
 LONG_ROW_BYTES = 16 << 10
 # Dense rows up to this size are prefetched as one stream, and wider ones row by row.
 STREAMED_ROW_BYTES = 32
+# The hardware fetches most lines of a record this short, whichever of them are wanted.
+SHORT_RECORD_BYTES = 128
 # Up to this row size, listing the offsets first is a large share of the work.
 DIRECT_BYTES = 16
 # A write this large, to as large a part of x, leaves nothing useful in any cache.
@@ -100,7 +102,17 @@ def _reads_in_place(nest: Nest) -> bool:
 
 
 def _distance(run: Run) -> int:
-    return max(1, LINES_AHEAD // (ceil_div(run.row_bytes, LINE) * run.rows))
+    return max(2 if run.loop else 1, LINES_AHEAD // (ceil_div(run.row_bytes, LINE) * run.rows))
+
+
+def _shares_short_records(nest: Nest) -> bool:
+    """Whether a few entries pick from each record along the run, and want most of its lines.
+
+    The first entry would wait for them all, and memory would stand idle during the others.
+    """
+    step = abs(nest.run.steps.indexed)
+    few = 1 < nest.length <= step // 4  # more would spend their time on prefetches
+    return few and max(nest.reach, LINE // 2) <= step <= SHORT_RECORD_BYTES
 
 
 def _lookahead(nest: Nest, owners: int) -> tuple[str, Stage]:
@@ -115,9 +127,11 @@ def _lookahead(nest: Nest, owners: int) -> tuple[str, Stage]:
         spread = nest.points  # each slab starts cold
     if reach * spread > cached and nest.length >= GROUP:
         # An owner skips through the dense rows, which the hardware cannot foresee.
-        skips = owners > 1 and run.row_bytes > STREAMED_ROW_BYTES and not run.row.splat
+        skips = owners > 1 and run.row_bytes * run.rows > STREAMED_ROW_BYTES and not run.row.splat
         stage = Stage(0, distance=_distance(run), streams=streams)
         return "both" if skips else "indexed", stage
+    if run.loop and reach * spread > cached and _shares_short_records(nest):
+        return "run", Stage(0)
     if (
         nest.slab_loops
         and streamable
