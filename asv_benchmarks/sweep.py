@@ -1,6 +1,7 @@
 """Every size from 10 to 10**8, small calls and first calls: `python -m asv_benchmarks.sweep`."""
 
 import argparse
+import statistics
 
 import numpy as np
 
@@ -51,7 +52,8 @@ def print_overheads():
     for name, seconds in times.items():
         print_row(name, f"{seconds * 1e6:.1f}", f"{seconds / times['np.add.at']:.1f}")
     first = FirstCall()
-    print(f"\nImport, first gather and first accumulate: {first.track_empty_cache():.2f} s")
+    cold = statistics.median(first.track_empty_cache() for _ in range(5))
+    print(f"\nImport, first gather and first accumulate: {cold:.2f} s")
     later = first.track_warm_cache_beyond_trivial_njit()
     print(f"With a warm cache, beyond a trivial cached @njit function: {later:+.2f} s\n")
 
