@@ -98,3 +98,13 @@ def test_what_a_mask_selects_changes(library, shape):
             for value in 5, counting(*shape[1:]), counting(rows.sum(), *shape[1:]):
                 check_write(library, x.copy(), mask, value, "set")
                 check_write(library, x.copy(), mask, value, "add")
+
+
+@pytest.mark.parametrize("op", ["set", "add", "max"])
+@pytest.mark.parametrize("index", [np.array([0, 2]), np.array([True, False, True])], ids=str)
+def test_an_object_array_of_numbers_is_converted_each_time(index, op):
+    for first in 1, 2.5, 2**70:
+        for value in np.array(first, object), np.array([first, 4], object):
+            want = np.zeros(3)
+            want[index] = value
+            assert_same(write(np.zeros(3), index, value, op), want)

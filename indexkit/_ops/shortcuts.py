@@ -117,9 +117,10 @@ def _shortcut(
         or not all(x.shape)
         or x.dtype.kind == "V"
         or not x.dtype.itemsize
-        or (op == SCATTER and value is not None and value.dtype != x.dtype)
     ):
         return None
+    if value is not None and (value.dtype != x.dtype if op == SCATTER else value.dtype.hasobject):
+        return None  # the launch read a converted copy
     capacity = (1 << length.bit_length()) - 1
     if length:
         if not all(array.strides[0] for array in index.arrays):
