@@ -83,7 +83,7 @@ REFUSED = {
     "a float": (2.0, IndexError),
     "a NumPy float": (np.float32(1), IndexError),
     "a complex number": (1j, IndexError),
-    "a timedelta": (np.timedelta64(1), IndexError),
+    "a timedelta": (np.timedelta64(1, "s"), IndexError),
     "a float array": (np.array([1.0]), IndexError),
     "an empty float array": (np.array([]), IndexError),
     "an object array": (np.array([1], object), IndexError),
