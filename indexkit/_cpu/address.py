@@ -80,8 +80,7 @@ def _folder(number: Number, mode: str, lanes: int, same: bool = False) -> Any:
             index = index.llvm("llvm.bswap.{}")
         index = index.cast("sext" if signed else "zext", I64)
         so_far = Vector.load(builder, tile, I64, lanes) & Vector.splat(builder, keep, lanes)
-        refused = cgutils.alloca_once(builder, I64)
-        builder.store(I64(0), refused)
+        refused = cgutils.alloca_once_value(builder, I64(0))
 
         def add(shares: Vector, inside: Vector | None = None) -> None:
             offsets = so_far + shares.pick(spread)

@@ -211,7 +211,7 @@ def _group_mover(op: str, itemsize: int, fills: bool) -> Any:
 def sweeper(op: str, itemsize: int, fills: bool) -> Callable[..., int]:
     """Compress, expand or fill adjacent elements, with no list of offsets."""
     compresses = _can_compress(itemsize)
-    move_group: Any = _group_mover(op, itemsize, fills) if compresses else None
+    move_group = _group_mover(op, itemsize, fills)
     prefetch_group = stream_prefetcher(GROUP * itemsize)
     move_one = applier(Row(op, BYTE, BYTE, BYTE, itemsize, False))
     dense_step = 0 if fills else itemsize

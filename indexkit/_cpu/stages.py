@@ -5,8 +5,9 @@ from typing import NamedTuple
 from .._lowering.problem import CHECK, GATHER, LOCATE, SCATTER
 from .bypass import bypassing_rows
 from .direct import direct_rows
+from .jit import helper
 from .mask import GROUP, sweeper
-from .nest import Nest, ceil_div
+from .nest import Nest
 from .numbers import Number
 from .program import MAX_TILE
 from .rows import rows
@@ -101,8 +102,14 @@ def _reads_in_place(nest: Nest) -> bool:
     )
 
 
+@helper
+def rows_ahead(row_bytes: int) -> int:
+    """How many such rows to prefetch ahead. Calls inside `@njit` ask this at run time."""
+    return LINES_AHEAD // ((row_bytes + LINE - 1) // LINE) or 1
+
+
 def _distance(run: Run) -> int:
-    return max(2 if run.loop else 1, LINES_AHEAD // (ceil_div(run.row_bytes, LINE) * run.rows))
+    return max(2 if run.loop else 1, rows_ahead(run.row_bytes) // run.rows)
 
 
 def _shares_short_records(nest: Nest) -> bool:

@@ -26,8 +26,7 @@ from .._cpu.program import (
 )
 from .._cpu.rows import Row, rows
 from .._cpu.schedule import TILE
-from .._cpu.stages import CACHED_BYTES, ELEMENTS_CACHED_BYTES, LINES_AHEAD, LONG_ROW_BYTES
-from .._cpu.vectors import VECTOR_BYTES as LINE
+from .._cpu.stages import CACHED_BYTES, ELEMENTS_CACHED_BYTES, LONG_ROW_BYTES, rows_ahead
 from .._cpu.walk import outer_visitor, walker
 from .._lowering.problem import GATHER, SCATTER
 from .._lowering.values import compute_dtype
@@ -258,7 +257,7 @@ def _launch(
         apply = s.cached
         if x_bytes > s.cached_bytes and row_bytes <= LONG_ROW_BYTES:
             apply = s.uncached
-            program[FIELD.distance] = LINES_AHEAD // ((row_bytes + LINE - 1) // LINE) or 1
+            program[FIELD.distance] = rows_ahead(row_bytes)
         program[FIELD.apply], program[FIELD.keep] = apply, s.keep
         program[FIELD.visit] = s.visit if program[FIELD.outer_loops] else apply
         words(frame_at)[NEXT_TASK] = 0
