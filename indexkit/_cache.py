@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 
 _CHECKSUM_BYTES = 32
+# The folders that both engines import from.
+_SHARED = ("_arrays", "_lowering", "_numerics")
 
 
 def load(engine: str, key: str) -> bytes | None:
@@ -39,11 +41,14 @@ def _path(engine: str, key: str) -> Path:
     return Path(root or os.path.expanduser("~/.cache"), "indexkit", source_digest(engine), name)
 
 
+def sources_of(engine: str) -> list[Path]:
+    """Every file whose code or constants may end up in one of an engine's kernels."""
+    package = Path(__file__).parent
+    return sorted(path for part in (engine, *_SHARED) for path in (package / part).rglob("*.py"))
+
+
 @cache
 def source_digest(engine: str) -> str:
-    """A name for all of an engine's source, so that a change to any helper starts afresh."""
-    package = Path(__file__).parent
-    digest = hashlib.sha256()
-    for source in [package / "_lowering/problem.py", *sorted((package / engine).glob("*.py"))]:
-        digest.update(source.read_bytes())
+    """A name for all of those files, so that a change to any helper starts afresh."""
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources_of(engine)))
     return f"{engine.strip('_')}-{digest.hexdigest()[:16]}"

@@ -15,6 +15,7 @@ from numba.extending import register_jitable
 
 from .. import _cache
 
+_PACKAGE = _cache.__package__ or ""
 # Kernels allocate nothing and raise nothing. No fastmath: bits are promised.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False, "no_cfunc_wrapper": True}
 
@@ -55,7 +56,7 @@ def _builder(factory: Factory, options: dict[str, bool]) -> Callable[..., Kernel
         dispatcher = CPUDispatcher(
             function, targetoptions={"nopython": True, **_OPTIONS, **options}
         )
-        source = _cache.source_digest(factory.__module__.split(".")[-2])
+        source = _cache.source_digest(factory.__module__.removeprefix(_PACKAGE).split(".")[1])
         dispatcher._cache = _DiskCache(f"{factory.__module__}.{name} {source}")
         signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
         call = dispatcher.compile(signature)
