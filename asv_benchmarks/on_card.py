@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[1]
 PYTEST = sys.executable, "-m", "pytest", "--device=cuda", "-q"
 VAST = "2_to_the_31"
 # Numba allocates each array on its own, so memcheck sees every overrun. A pool would hide some.
-SMALL_CASES = "tests/test_cuda_kernels.py", "-k", f"numba and not {VAST} and not one_round"
+SMALL_CASES = "tests/cuda/test_kernels.py", "-k", f"numba and not {VAST} and not one_round"
 
 
 class Outcome(NamedTuple):

@@ -15,9 +15,11 @@ from ._api.spellings import (
     take_along_axis,
 )
 from ._frontend.plan import Plan
-from ._frontend.terms import BoolArray, IntArray
+from ._frontend.subscripts import BoolArray, IntArray
 from ._ops.index import Selection
 from ._settings import get_num_threads, set_num_threads
+
+__version__ = "0.1.0"
 
 __all__ = [
     "BoolArray",

@@ -6,7 +6,7 @@ end, an index may have any integer dtype, and a value is cast to the dtype of `x
 """
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from ._api import core
 from ._api.at import at
 from ._api.copies import copied, filled, flattened
 from ._api.indices import AxisIndex, broadcast_mask, mask_array
-from ._api.tracking import untraced
-from ._arrays.buffer import Buffer, Ints
+from ._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints
 from ._arrays.libraries import describe, describe_array
+from ._frontend.parse import Array
+from ._lowering.ops import UpdateName
 from ._ops.index import Selection, as_index
 from ._ops.target import Target
+from ._torch.tracking import untraced
 
 __all__ = [
     "gather",
@@ -43,11 +45,11 @@ __all__ = [
     "scatter_add_",
 ]
 
-_REDUCE = {"add": "add", "multiply": "mul"}
+_REDUCE: dict[str, UpdateName] = {"add": "add", "multiply": "mul"}
 
 
 @untraced
-def index(x: Any, indices: Any) -> Any:
+def index(x: Array, indices: IndexLike) -> Array:
     """Read with one optional index array for each axis.
 
     Parameters
@@ -74,7 +76,7 @@ def index(x: Any, indices: Any) -> Any:
 
 
 @untraced
-def index_put_(x: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
+def index_put_(x: Array, indices: IndexLike, values: ArrayLike, accumulate: bool = False) -> Array:
     """Write with one optional index array for each axis.
 
     Parameters
@@ -106,7 +108,7 @@ def index_put_(x: Any, indices: Any, values: Any, accumulate: bool = False) -> A
 
 
 @untraced
-def index_put(x: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
+def index_put(x: Array, indices: IndexLike, values: ArrayLike, accumulate: bool = False) -> Array:
     """`index_put_` on a copy of `x`.
 
     Examples
@@ -120,7 +122,7 @@ def index_put(x: Any, indices: Any, values: Any, accumulate: bool = False) -> An
 
 
 @untraced
-def index_select(x: Any, dim: int, index: Any) -> Any:
+def index_select(x: Array, dim: int, index: IndexLike) -> Array:
     """Pick slices along one axis.
 
     Parameters
@@ -153,7 +155,9 @@ def index_select(x: Any, dim: int, index: Any) -> Any:
 
 
 @untraced
-def index_add_(x: Any, dim: int, index: Any, source: Any, *, alpha: Any = 1) -> Any:
+def index_add_(
+    x: Array, dim: int, index: IndexLike, source: ArrayLike, *, alpha: ArrayLike = 1
+) -> Array:
     """Add slices along one axis. Duplicates sum, in order.
 
     Parameters
@@ -191,7 +195,9 @@ def index_add_(x: Any, dim: int, index: Any, source: Any, *, alpha: Any = 1) -> 
 
 
 @untraced
-def index_add(x: Any, dim: int, index: Any, source: Any, *, alpha: Any = 1) -> Any:
+def index_add(
+    x: Array, dim: int, index: IndexLike, source: ArrayLike, *, alpha: ArrayLike = 1
+) -> Array:
     """`index_add_` on a copy of `x`.
 
     Examples
@@ -205,7 +211,7 @@ def index_add(x: Any, dim: int, index: Any, source: Any, *, alpha: Any = 1) -> A
 
 
 @untraced
-def index_copy_(x: Any, dim: int, index: Any, source: Any) -> Any:
+def index_copy_(x: Array, dim: int, index: IndexLike, source: ArrayLike) -> Array:
     """Assign slices along one axis. The last duplicate wins.
 
     Parameters
@@ -237,7 +243,7 @@ def index_copy_(x: Any, dim: int, index: Any, source: Any) -> Any:
 
 
 @untraced
-def index_copy(x: Any, dim: int, index: Any, source: Any) -> Any:
+def index_copy(x: Array, dim: int, index: IndexLike, source: ArrayLike) -> Array:
     """`index_copy_` on a copy of `x`.
 
     Examples
@@ -251,7 +257,7 @@ def index_copy(x: Any, dim: int, index: Any, source: Any) -> Any:
 
 
 @untraced
-def index_fill_(x: Any, dim: int, index: Any, value: Any) -> Any:
+def index_fill_(x: Array, dim: int, index: IndexLike, value: ArrayLike) -> Array:
     """Fill slices along one axis.
 
     Parameters
@@ -280,7 +286,7 @@ def index_fill_(x: Any, dim: int, index: Any, value: Any) -> Any:
 
 
 @untraced
-def index_fill(x: Any, dim: int, index: Any, value: Any) -> Any:
+def index_fill(x: Array, dim: int, index: IndexLike, value: ArrayLike) -> Array:
     """`index_fill_` on a copy of `x`.
 
     Examples
@@ -295,7 +301,7 @@ def index_fill(x: Any, dim: int, index: Any, value: Any) -> Any:
 
 
 @untraced
-def gather(x: Any, dim: int, index: Any) -> Any:
+def gather(x: Array, dim: int, index: IndexLike) -> Array:
     """Pick from each line along an axis: ``result[i, j] = x[i, index[i, j]]`` for ``dim=1``.
 
     Parameters
@@ -324,8 +330,14 @@ def gather(x: Any, dim: int, index: Any) -> Any:
 
 @untraced
 def scatter_(
-    x: Any, dim: int, index: Any, src: Any = None, *, value: Any = None, reduce: str | None = None
-) -> Any:
+    x: Array,
+    dim: int,
+    index: IndexLike,
+    src: ArrayLike = None,
+    *,
+    value: ArrayLike = None,
+    reduce: Literal["add", "multiply"] | None = None,
+) -> Array:
     """Write into each line along an axis: ``x[i, index[i, j]] = src[i, j]`` for ``dim=1``.
 
     Parameters
@@ -372,8 +384,14 @@ def scatter_(
 
 @untraced
 def scatter(
-    x: Any, dim: int, index: Any, src: Any = None, *, value: Any = None, reduce: str | None = None
-) -> Any:
+    x: Array,
+    dim: int,
+    index: IndexLike,
+    src: ArrayLike = None,
+    *,
+    value: ArrayLike = None,
+    reduce: Literal["add", "multiply"] | None = None,
+) -> Array:
     """`scatter_` on a copy of `x`.
 
     Examples
@@ -388,7 +406,7 @@ def scatter(
 
 
 @untraced
-def scatter_add_(x: Any, dim: int, index: Any, src: Any) -> Any:
+def scatter_add_(x: Array, dim: int, index: IndexLike, src: ArrayLike) -> Array:
     """Add into each line along an axis: ``x[i, index[i, j]] += src[i, j]`` for ``dim=1``.
 
     Parameters
@@ -417,7 +435,7 @@ def scatter_add_(x: Any, dim: int, index: Any, src: Any) -> Any:
 
 
 @untraced
-def scatter_add(x: Any, dim: int, index: Any, src: Any) -> Any:
+def scatter_add(x: Array, dim: int, index: IndexLike, src: ArrayLike) -> Array:
     """`scatter_add_` on a copy of `x`.
 
     Examples
@@ -431,7 +449,7 @@ def scatter_add(x: Any, dim: int, index: Any, src: Any) -> Any:
 
 
 @untraced
-def masked_select(x: Any, mask: Any) -> Any:
+def masked_select(x: Array, mask: IndexLike) -> Array:
     """The elements where a mask is true, in C order.
 
     Parameters
@@ -457,7 +475,7 @@ def masked_select(x: Any, mask: Any) -> Any:
 
 
 @untraced
-def masked_fill_(x: Any, mask: Any, value: Any) -> Any:
+def masked_fill_(x: Array, mask: IndexLike, value: ArrayLike) -> Array:
     """Fill the elements where a mask is true.
 
     Parameters
@@ -485,7 +503,7 @@ def masked_fill_(x: Any, mask: Any, value: Any) -> Any:
 
 
 @untraced
-def masked_fill(x: Any, mask: Any, value: Any) -> Any:
+def masked_fill(x: Array, mask: IndexLike, value: ArrayLike) -> Array:
     """`masked_fill_` on a copy of `x`. `x` and the mask broadcast against each other.
 
     Examples
@@ -500,7 +518,7 @@ def masked_fill(x: Any, mask: Any, value: Any) -> Any:
 
 
 @untraced
-def masked_scatter_(x: Any, mask: Any, source: Any) -> Any:
+def masked_scatter_(x: Array, mask: IndexLike, source: ArrayLike) -> Array:
     """Assign the first elements of `source`, in C order, to the places where a mask is true.
 
     Parameters
@@ -533,7 +551,7 @@ def masked_scatter_(x: Any, mask: Any, source: Any) -> Any:
 
 
 @untraced
-def masked_scatter(x: Any, mask: Any, source: Any) -> Any:
+def masked_scatter(x: Array, mask: IndexLike, source: ArrayLike) -> Array:
     """`masked_scatter_` on a copy of `x`. `x` and the mask broadcast against each other.
 
     Examples
@@ -546,7 +564,7 @@ def masked_scatter(x: Any, mask: Any, source: Any) -> Any:
     return masked_scatter_(*_broadcast_together(x, mask, copy=True), source)
 
 
-def _optional_indices(indices: Any) -> Any:
+def _optional_indices(indices: IndexLike) -> Any:
     if type(indices) is Selection:
         return indices
     if not isinstance(indices, list | tuple):
@@ -554,7 +572,7 @@ def _optional_indices(indices: Any) -> Any:
     return tuple([slice(None) if item is None else item for item in indices])
 
 
-def _on_axis(x: Any, dim: int, index: Any) -> tuple[Any, AxisIndex]:
+def _on_axis(x: AnyArray, dim: int, index: IndexLike) -> tuple[Any, AxisIndex]:
     """Torch gives a 0-d array one axis, so this gives a view that has it."""
     source = describe_array(x, "x")
     if not source.shape:
@@ -562,14 +580,14 @@ def _on_axis(x: Any, dim: int, index: Any) -> tuple[Any, AxisIndex]:
     return x, AxisIndex(source, dim, index)
 
 
-def _slices(x: Any, dim: int, index: Any) -> tuple[Any, AxisIndex]:
+def _slices(x: AnyArray, dim: int, index: IndexLike) -> tuple[Any, AxisIndex]:
     x, chosen = _on_axis(x, dim, index)
     chosen.check_at_most_1d()
     chosen.ensure_1d()
     return x, chosen
 
 
-def _elements(x: Any, dim: int, index: Any) -> tuple[Any, Any, Ints]:
+def _elements(x: AnyArray, dim: int, index: IndexLike) -> tuple[Any, Any, Ints]:
     """The array to index, the selection, and the shape of both the selection and the index."""
     x, chosen = _on_axis(x, dim, index)
     shape = chosen.array.shape
@@ -588,30 +606,30 @@ def _elements(x: Any, dim: int, index: Any) -> tuple[Any, Any, Ints]:
     return x, selection, shape
 
 
-def _masked(x: Any, mask: Any) -> Selection:
+def _masked(x: AnyArray, mask: IndexLike) -> Selection:
     source = describe_array(x, "x")
     return broadcast_mask(source.shape, mask_array(mask, source))
 
 
-def _broadcast_together(x: Any, mask: Any, copy: bool) -> tuple[Any, Buffer]:
+def _broadcast_together(x: AnyArray, mask: IndexLike, copy: bool) -> tuple[Any, Buffer]:
     source = describe_array(x, "x")
     array = mask_array(mask, source)
     shape = np.broadcast_shapes(source.shape, array.shape)
     return filled(source, shape, x) if copy or shape != source.shape else x, array
 
 
-def _as_array(value: Any) -> tuple[Any, Ints]:
+def _as_array(value: ArrayLike) -> tuple[Any, Ints]:
     buffer = describe(value)
     return (value, buffer.shape) if buffer else _as_array(np.asarray(value))
 
 
-def _scalar(value: Any, role: str) -> Any:
+def _scalar(value: ArrayLike, role: str) -> Any:
     if shape := _as_array(value)[1]:
         raise ValueError(f"{role} must be a scalar or a 0-d array, got shape {shape}")
     return value
 
 
-def _source_shape(chosen: AxisIndex, source: Any) -> Ints:
+def _source_shape(chosen: AxisIndex, source: ArrayLike) -> Ints:
     """Check that `source` holds one slice for each entry of the index."""
     shape, axis = _as_array(source)[1], chosen.axis
     expected = chosen.shape[:axis] + chosen.array.shape + chosen.shape[axis + 1 :]
@@ -620,7 +638,7 @@ def _source_shape(chosen: AxisIndex, source: Any) -> Ints:
     return shape
 
 
-def _corner(src: Any, shape: Ints) -> Any:
+def _corner(src: ArrayLike, shape: Ints) -> Any:
     """The leading part of `src` that has the shape of the index."""
     array, own = _as_array(src)
     if own in (shape, ()):

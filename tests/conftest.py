@@ -3,9 +3,9 @@ from hypothesis import HealthCheck, settings
 
 import indexkit as ik
 
-from .libraries import libraries_for
+from .support.libraries import libraries_for
 
-pytest.register_assert_rewrite("tests.oracle")
+pytest.register_assert_rewrite("tests.support.oracle")
 
 EXAMPLES = {"cpu": 100, "cuda": 150, "simulator": 12}
 

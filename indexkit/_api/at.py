@@ -1,17 +1,29 @@
 """`at(x)[index]`: JAX's spelling, which leaves `x` alone."""
 
-from typing import Any
+from typing import Any, Generic, TypedDict, Unpack
 
+from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe_array
-from .._ops.index import as_index
+from .._frontend.parse import Array
+from .._lowering.bounds import Mode
+from .._ops.index import as_index, selection_of
 from .._ops.target import Target
+from .._torch.tracking import untraced
 from .copies import copied
 from .core import accumulate, getitem, setitem
-from .indices import selection_of
-from .tracking import untraced
 
 
-class at:
+class _SetOptions(TypedDict, total=False):
+    deterministic: bool
+    mode: Mode
+    wrap_negative_indices: bool
+
+
+class _UpdateOptions(_SetOptions, total=False):
+    acc_dtype: Any
+
+
+class at(Generic[Array]):
     """Read or update ``at(x)[index]`` and get a new array, as with JAX's ``x.at[index]``.
 
     The methods are ``get()``, ``set(value)``, ``add(value)``, ``mul(value)``, ``min(value)`` and
@@ -38,19 +50,19 @@ class at:
     __slots__ = ("_x",)
     __iter__ = None  # Python would otherwise iterate by indexing, for ever
 
-    def __init__(self, x: Any) -> None:
+    def __init__(self, x: Array) -> None:
         self._x = x
 
-    def __getitem__(self, index: Any) -> "Indexed":
+    def __getitem__(self, index: IndexLike) -> "Indexed[Array]":
         return Indexed(self._x, index)
 
 
-class Indexed:
+class Indexed(Generic[Array]):
     """An array and an index, waiting to be told what to do. Made by ``at(x)[index]``."""
 
     __slots__ = ("_index", "_x")
 
-    def __init__(self, x: Any, index: Any) -> None:
+    def __init__(self, x: Array, index: IndexLike) -> None:
         self._x = x
         self._index = index
 
@@ -59,11 +71,11 @@ class Indexed:
         self,
         *,
         copy: bool = True,
-        out: Any = None,
-        fill_value: Any = 0,
-        mode: str = "raise",
+        out: AnyArray = None,
+        fill_value: ArrayLike = 0,
+        mode: Mode = "raise",
         wrap_negative_indices: bool = True,
-    ) -> Any:
+    ) -> Array:
         """``x[index]``; see `getitem`. Only with ``copy=False`` may it be a view."""
         source = describe_array(self._x, "x")
         index = as_index(self._index, source.shape, source.device, mode, wrap_negative_indices)
@@ -79,29 +91,37 @@ class Indexed:
         return result
 
     @untraced
-    def set(self, value: Any, *, copy: bool = True, **options: Any) -> Any:
+    def set(self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_SetOptions]) -> Array:
         """Assign the value; see `setitem`."""
         return setitem(self._destination(copy), self._index, value, **options)
 
     @untraced
-    def add(self, value: Any, *, copy: bool = True, **options: Any) -> Any:
+    def add(
+        self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
+    ) -> Array:
         """Add the value, once for each duplicate; see `accumulate`."""
         return accumulate(self._destination(copy), self._index, value, "add", **options)
 
     @untraced
-    def mul(self, value: Any, *, copy: bool = True, **options: Any) -> Any:
+    def mul(
+        self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
+    ) -> Array:
         """Multiply by the value, once for each duplicate; see `accumulate`."""
         return accumulate(self._destination(copy), self._index, value, "mul", **options)
 
     @untraced
-    def min(self, value: Any, *, copy: bool = True, **options: Any) -> Any:
+    def min(
+        self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
+    ) -> Array:
         """Keep the smaller of each element and the value; see `accumulate`."""
         return accumulate(self._destination(copy), self._index, value, "min", **options)
 
     @untraced
-    def max(self, value: Any, *, copy: bool = True, **options: Any) -> Any:
+    def max(
+        self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
+    ) -> Array:
         """Keep the larger of each element and the value; see `accumulate`."""
         return accumulate(self._destination(copy), self._index, value, "max", **options)
 
-    def _destination(self, copy: bool) -> Any:
+    def _destination(self, copy: bool) -> Array:
         return copied(self._x) if copy else self._x

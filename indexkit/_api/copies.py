@@ -2,23 +2,24 @@
 
 from typing import Any
 
-from .._arrays.buffer import Buffer, Ints, c_strides
+from .._arrays.buffer import ArrayLike, Buffer, Ints, c_strides
 from .._arrays.libraries import describe_array
+from .._frontend.parse import Array
 from .core import getitem, setitem
 
 
-def filled(like: Buffer, shape: Ints, value: Any) -> Any:
+def filled(like: Buffer, shape: Ints, value: ArrayLike) -> Any:
     """A new array of `like`'s kind and dtype that holds the value, broadcast and cast."""
     return setitem(like.empty(shape).owner, ..., value)
 
 
-def copied(x: Any) -> Any:
+def copied(x: Array) -> Array:
     """A C-contiguous copy."""
     source = describe_array(x, "x")
     return filled(source, source.shape, x)
 
 
-def contiguous(x: Any) -> Any:
+def contiguous(x: Array) -> Array:
     """`x` itself if it is C-contiguous, else a copy that is."""
     if hasattr(x, "is_contiguous"):  # the buffer of a lazily conjugated tensor is not its own
         return x if x.is_contiguous() else copied(x)
@@ -29,7 +30,7 @@ def contiguous(x: Any) -> Any:
     return x if all(n == 1 or own == packed for n, own, packed in steps) else copied(x)
 
 
-def flattened(x: Any) -> Any:
+def flattened(x: Array) -> Array:
     """The elements in C order: a view if `x` is 1-d or C-contiguous."""
     shape = describe_array(x, "x").shape
     if len(shape) == 1:

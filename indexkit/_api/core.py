@@ -5,17 +5,20 @@ from typing import Any
 
 from numpy import ndarray
 
+from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
+from .._lowering.bounds import Mode
+from .._lowering.ops import SCATTER, UPDATES, UpdateName, named
 from .._ops import calls
-from .tracking import TRACER, needs_grad, untraced
+from .._torch.tracking import TRACER, needs_grad, untraced
 
 
 def getitem(
-    x: Any,
-    index: Any,
+    x: AnyArray,
+    index: IndexLike,
     *,
-    out: Any = None,
-    fill_value: Any = 0,
-    mode: str = "raise",
+    out: AnyArray = None,
+    fill_value: ArrayLike = 0,
+    mode: Mode = "raise",
     wrap_negative_indices: bool = True,
 ) -> Any:
     """Return ``x[index]``, as NumPy means it.
@@ -58,12 +61,12 @@ def getitem(
 
 
 def setitem(
-    x: Any,
-    index: Any,
-    value: Any,
+    x: AnyArray,
+    index: IndexLike,
+    value: ArrayLike,
     *,
     deterministic: bool = True,
-    mode: str = "raise",
+    mode: Mode = "raise",
     wrap_negative_indices: bool = True,
 ) -> Any:
     """Do ``x[index] = value``, as NumPy means it. An error leaves `x` unchanged.
@@ -95,18 +98,18 @@ def setitem(
     """
     plain = TRACER not in modules and type(x) is ndarray and not hasattr(value, "requires_grad")
     put = calls.put if plain else _put
-    return put(x, index, value, "set", deterministic, None, mode, wrap_negative_indices)
+    return put(x, index, value, SCATTER, deterministic, None, mode, wrap_negative_indices)
 
 
 def accumulate(
-    x: Any,
-    index: Any,
-    value: Any,
-    op: str = "add",
+    x: AnyArray,
+    index: IndexLike,
+    value: ArrayLike,
+    op: UpdateName = "add",
     *,
     deterministic: bool = True,
     acc_dtype: Any = None,
-    mode: str = "raise",
+    mode: Mode = "raise",
     wrap_negative_indices: bool = True,
 ) -> Any:
     """Do ``ufunc.at(x, index, value)``, with NumPy's bits. An error leaves `x` unchanged.
@@ -145,10 +148,11 @@ def accumulate(
     >>> float(ik.accumulate(x, np.zeros(5000, int), ones, acc_dtype=np.float32)[0])
     5000.0
     """
-    calls.check_op(op)
     plain = TRACER not in modules and type(x) is ndarray and not hasattr(value, "requires_grad")
     put = calls.put if plain else _put
-    return put(x, index, value, op, deterministic, acc_dtype, mode, wrap_negative_indices)
+    return put(
+        x, index, value, named(op, UPDATES), deterministic, acc_dtype, mode, wrap_negative_indices
+    )
 
 
 # The public calls test for plain NumPy arrays inline, since one more frame would show in a
@@ -156,18 +160,20 @@ def accumulate(
 
 
 @untraced
-def _get(x: Any, index: Any, out: Any, fill_value: Any, mode: str, wrap: bool) -> Any:
+def _get(
+    x: AnyArray, index: IndexLike, out: AnyArray, fill_value: ArrayLike, mode: str, wrap: bool
+) -> Any:
     if needs_grad(x, out, fill_value):
-        from . import autograd
+        from .._torch import reads
 
-        return autograd.get(x, index, out, fill_value, mode, wrap)
+        return reads.get(x, index, out, fill_value, mode, wrap)
     return calls.get(x, index, out, fill_value, mode, wrap)
 
 
 @untraced
-def _put(x: Any, index: Any, value: Any, *options: Any) -> Any:
+def _put(x: AnyArray, index: IndexLike, value: ArrayLike, *options: Any) -> Any:
     if needs_grad(x, value):
-        from . import autograd
+        from .._torch import writes
 
-        return autograd.put(x, index, value, *options)
+        return writes.put(x, index, value, *options)
     return calls.put(x, index, value, *options)

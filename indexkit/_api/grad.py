@@ -2,23 +2,30 @@
 
 from typing import Any
 
+from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe_array
+from .._frontend.parse import Array
+from .._lowering.bounds import Mode
+from .._lowering.ops import UPDATES, UpdateName, differentiable, named
 from .._lowering.values import operand_value
-from .._ops import calls, gradients
+from .._ops import gradients
 from .._ops.index import as_index
+from .._torch.tracking import needs_grad, untraced
 from .indices import AxisIndex
 from .shapes import known_shape
-from .tracking import needs_grad, untraced
+from .typing import ShapeLike
+
+_DIFFERENTIABLE = differentiable(UPDATES)
 
 
 @untraced
 def getitem_grad(
-    grad: Any,
-    index: Any,
-    shape: Any,
+    grad: AnyArray,
+    index: IndexLike,
+    shape: ShapeLike,
     *,
     deterministic: bool = True,
-    mode: str = "raise",
+    mode: Mode = "raise",
     wrap_negative_indices: bool = True,
 ) -> Any:
     """The gradient of ``x[index]`` with respect to `x`. Duplicates sum.
@@ -51,19 +58,19 @@ def getitem_grad(
     source, shape = describe_array(grad, "grad"), known_shape(shape)
     parsed = as_index(index, shape, source.device, mode, wrap_negative_indices)
     if needs_grad(grad):
-        from . import autograd
+        from .._torch import reads
 
-        return autograd.get_grad(grad, parsed, shape, deterministic)
+        return reads.get_grad(grad, parsed, shape, deterministic)
     return gradients.read_grad(source, parsed, shape, not deterministic).owner
 
 
 @untraced
 def setitem_grad(
-    grad: Any,
-    index: Any,
-    value_shape: Any,
+    grad: AnyArray,
+    index: IndexLike,
+    value_shape: ShapeLike,
     *,
-    mode: str = "raise",
+    mode: Mode = "raise",
     wrap_negative_indices: bool = True,
 ) -> tuple[Any, Any]:
     """The gradients of ``x[index] = value``. An overwritten duplicate gets zero.
@@ -94,22 +101,22 @@ def setitem_grad(
     source, value_shape = describe_array(grad, "grad"), known_shape(value_shape)
     parsed = as_index(index, source.shape, source.device, mode, wrap_negative_indices)
     if needs_grad(grad):
-        from . import higher_order
+        from .._torch import writes
 
-        return higher_order.write_grad(grad, parsed, value_shape)
+        return writes.write_grad(grad, parsed, value_shape)
     grad_x, grad_value = gradients.write_grad(source, parsed, value_shape)
     return grad_x.owner, grad_value.owner
 
 
 @untraced
 def accumulate_grad(
-    grad: Any,
-    x: Any,
-    index: Any,
-    value: Any,
-    op: str = "add",
+    grad: AnyArray,
+    x: AnyArray,
+    index: IndexLike,
+    value: ArrayLike,
+    op: UpdateName = "add",
     *,
-    mode: str = "raise",
+    mode: Mode = "raise",
     wrap_negative_indices: bool = True,
 ) -> tuple[Any, Any]:
     """The gradients of ``accumulate(x, index, value, op)``.
@@ -144,20 +151,20 @@ def accumulate_grad(
     >>> ik.accumulate_grad(grad, x, [0, 1], [3.0, 2.0], "max")
     (array([0.5, 1. ]), array([0.5, 0. ]))
     """
-    calls.check_op(op)
+    row = named(op, _DIFFERENTIABLE)
     source, before = describe_array(grad, "grad"), describe_array(x, "x")
     parsed = as_index(index, before.shape, source.device, mode, wrap_negative_indices)
     if needs_grad(grad, x, value):
-        from . import higher_order
+        from .._torch import writes
 
-        return higher_order.update_grad(grad, x, parsed, value, op)
+        return writes.update_grad(grad, x, parsed, value, row)
     operand = operand_value(value, before.dtype)
-    grad_x, grad_value = gradients.update_grad(source, before, parsed, operand, op)
+    grad_x, grad_value = gradients.update_grad(source, before, parsed, operand, row)
     return grad_x.owner, grad_value.owner
 
 
 @untraced
-def index_select_grad(grad: Any, index: Any, shape: Any, axis: int = 0) -> Any:
+def index_select_grad(grad: Array, index: IndexLike, shape: ShapeLike, axis: int = 0) -> Array:
     """The gradient of ``index_select(x, index, axis)`` with respect to `x`. Duplicates sum.
 
     Parameters

@@ -6,20 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from .._arrays.buffer import Buffer, Ints
+from .._arrays.buffer import Buffer, IndexLike, Ints
 from .._arrays.libraries import describe
 from .._frontend.parse import parse
 from .._frontend.resolve import resolve
-from .._frontend.terms import WHOLE_AXIS, Along, Indices, Mask, Term
+from .._frontend.subscripts import WHOLE_AXIS, Along, Indices, Mask, Subscript
 from .._lowering.bounds import DEFAULT
 from .._lowering.problem import Bounds
 from .._lowering.values import expanded
-from .._ops.index import Index, Selection, as_index
-
-
-def selection_of(shape: Ints, index: Index) -> Selection:
-    """Wrap an index that is already parsed. Unlike `prepare`, this checks and copies nothing."""
-    return Selection(shape, None, index, index.bounds)
+from .._ops.index import Index, Selection, as_index, selection_of
 
 
 def checked_axis(axis: Any, rank: int) -> int:
@@ -30,7 +25,7 @@ def checked_axis(axis: Any, rank: int) -> int:
     return normalize_axis_index(axis, rank)
 
 
-def index_array(index: Any) -> Buffer:
+def index_array(index: IndexLike) -> Buffer:
     """An index that stands for one array, even if it is a tuple or a number."""
     array = index if type(index) is Buffer else describe(index)
     if array is not None:
@@ -41,7 +36,7 @@ def index_array(index: Any) -> Buffer:
     return array.restride(array.shape[1:], array.strides[1:])
 
 
-def integer_array(index: Any) -> Buffer:
+def integer_array(index: IndexLike) -> Buffer:
     array = index_array(index)
     if array.dtype.kind not in "iu":
         raise IndexError(f"the index must be an array of integers, not of {array.dtype}")
@@ -53,7 +48,7 @@ class AxisIndex:
 
     __slots__ = ("array", "axis", "bounds", "prepared", "shape")
 
-    def __init__(self, x: Buffer, axis: Any, index: Any, bounds: Bounds = DEFAULT) -> None:
+    def __init__(self, x: Buffer, axis: Any, index: IndexLike, bounds: Bounds = DEFAULT) -> None:
         self.shape = x.shape
         self.axis = checked_axis(axis, len(x.shape))
         self.prepared = index if type(index) is Selection else None
@@ -63,7 +58,7 @@ class AxisIndex:
         own = as_index(index, x.shape, x.device, *bounds)
         if len(own.arrays) == 1:
             self.array, self.bounds = own.arrays[0], own.bounds
-            if resolve(x.shape, own.terms) == resolve(x.shape, self._terms()):
+            if resolve(x.shape, own.subscripts) == resolve(x.shape, self._subscripts()):
                 return
         raise ValueError(f"this Selection is not one integer array on axis {self.axis}")
 
@@ -78,7 +73,7 @@ class AxisIndex:
 
     def slices(self) -> Selection:
         """``x[:, ..., :, index]``."""
-        return self.prepared or self._selection(self._terms())
+        return self.prepared or self._selection(self._subscripts())
 
     def elements(self, extents: Ints) -> Selection:
         """The index on its axis, and a count up to each of `extents` on every other."""
@@ -88,15 +83,15 @@ class AxisIndex:
                 "the index and the array must have the same number of dimensions, "
                 f"got shapes {self.array.shape} and {self.shape}"
             )
-        terms: list[Term] = [Along(n, rank - 1 - axis) for axis, n in enumerate(extents)]
-        terms[self.axis] = Indices(self.array.shape)
-        return self._selection(tuple(terms))
+        subscripts: list[Subscript] = [Along(n, rank - 1 - axis) for axis, n in enumerate(extents)]
+        subscripts[self.axis] = Indices(self.array.shape)
+        return self._selection(tuple(subscripts))
 
-    def _terms(self) -> tuple[Term, ...]:
+    def _subscripts(self) -> tuple[Subscript, ...]:
         return (WHOLE_AXIS,) * self.axis + (Indices(self.array.shape),)
 
-    def _selection(self, terms: tuple[Term, ...]) -> Selection:
-        return selection_of(self.shape, Index(terms, [], [self.array], self.bounds))
+    def _selection(self, subscripts: tuple[Subscript, ...]) -> Selection:
+        return selection_of(self.shape, Index(subscripts, [], [self.array], self.bounds))
 
 
 def coordinates(shape: Ints, indices: Buffer) -> Selection:
@@ -109,11 +104,11 @@ def coordinates(shape: Ints, indices: Buffer) -> Selection:
     return selection_of(shape, Index((Indices(tuple(points)),) * depth, [], columns, DEFAULT))
 
 
-def mask_array(mask: Any, x: Buffer) -> Buffer:
+def mask_array(mask: IndexLike, x: Buffer) -> Buffer:
     """A boolean array. A `Selection` of one mask of `x`'s shape may stand for it."""
     if type(mask) is Selection:
         own = as_index(mask, x.shape, x.device)
-        if own.terms != (Mask(x.shape, None),):
+        if own.subscripts != (Mask(x.shape, None),):
             raise ValueError(f"this Selection is not one mask of shape {x.shape}")
         return own.arrays[0]
     array = index_array(mask)

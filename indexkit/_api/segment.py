@@ -1,32 +1,36 @@
 """`segment_reduce`, its gradient, and `coalesce`."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from .._lowering.problem import ARG_OPS, SEGMENT_OPS
-from .._ops.calls import check_op
-from .._ops.segment import reduce_segments, sum_duplicates
-from .._ops.segment_arguments import parse_edges, parse_sparse, parse_terms, row_count
-from .._ops.segment_grad import segment_gradients
-from .._ops.segment_terms import as_numbers
-from .tracking import needs_grad, untraced
+from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
+from .._frontend.parse import Array
+from .._lowering.bounds import Mode
+from .._lowering.ops import SEGMENT_OPS, SegmentName, differentiable, named
+from .._ops.segment.arguments import parse_edges, parse_sparse, parse_terms, row_count
+from .._ops.segment.coalesce import sum_duplicates
+from .._ops.segment.grad import segment_gradients
+from .._ops.segment.reduce import reduce_segments
+from .._ops.segment.terms import as_numbers
+from .._torch.tracking import needs_grad, untraced
 
-_DIFFERENTIABLE = tuple(op for op in SEGMENT_OPS if op not in ARG_OPS)
+_DIFFERENTIABLE = differentiable(SEGMENT_OPS)
 
 
 @untraced
 def segment_reduce(
-    values: Any,
-    segment_ids: Any,
+    values: Array | Sequence[Any],
+    segment_ids: IndexLike,
     num_segments: int,
-    op: str = "sum",
+    op: SegmentName = "sum",
     *,
-    gather: Any = None,
-    weights: Any = None,
-    fill_value: Any = None,
+    gather: IndexLike = None,
+    weights: ArrayLike = None,
+    fill_value: ArrayLike = None,
     deterministic: bool = True,
-    mode: str = "raise",
+    mode: Mode = "raise",
     wrap_negative_indices: bool = True,
-) -> Any:
+) -> Array:
     """Reduce ``weights[e] * values[gather[e]]`` into row ``segment_ids[e]``, for each edge ``e``.
 
     No edges × features array is made. Each segment takes its edges in order, so a sum has the
@@ -75,27 +79,27 @@ def segment_reduce(
     array([[ 2., 20.],
            [ 3., 30.]])
     """
-    check_op(op, SEGMENT_OPS)
+    row = named(op, SEGMENT_OPS)
     terms = parse_terms(values, weights)
     size = row_count(num_segments, "num_segments")
     edges = parse_edges(terms, segment_ids, size, gather, mode, wrap_negative_indices)
-    if op not in ARG_OPS and needs_grad(values, weights, fill_value):
-        from .segment_autograd import tracked_reduce
+    if row.gradient and needs_grad(values, weights, fill_value):
+        from .._torch.segment.autograd import tracked_reduce
 
-        return tracked_reduce(values, weights, edges, op, fill_value, not deterministic)
-    return reduce_segments(terms, edges, op, fill_value, not deterministic).owner
+        return tracked_reduce(values, weights, edges, row, fill_value, not deterministic)
+    return reduce_segments(terms, edges, row, fill_value, not deterministic).owner
 
 
 @untraced
 def segment_reduce_grad(
-    grad: Any,
-    values: Any,
-    segment_ids: Any,
-    op: str = "sum",
+    grad: AnyArray,
+    values: ArrayLike,
+    segment_ids: IndexLike,
+    op: SegmentName = "sum",
     *,
-    gather: Any = None,
-    weights: Any = None,
-    mode: str = "raise",
+    gather: IndexLike = None,
+    weights: ArrayLike = None,
+    mode: Mode = "raise",
     wrap_negative_indices: bool = True,
 ) -> tuple[Any, Any]:
     """The gradients of `segment_reduce` for its values and its weights.
@@ -126,7 +130,7 @@ def segment_reduce_grad(
     >>> ik.segment_reduce_grad([1.0], np.array([3.0]), [0, 0], gather=[0, 0], weights=[2.0, 4.0])
     (array([6.]), array([3., 3.]))
     """
-    check_op(op, _DIFFERENTIABLE)
+    row = named(op, _DIFFERENTIABLE)
     terms = parse_terms(values, weights)
     incoming = as_numbers(grad, "grad")
     if not incoming.shape or incoming.shape[1:] != terms.features:
@@ -137,16 +141,21 @@ def segment_reduce_grad(
     size = incoming.shape[0]
     edges = parse_edges(terms, segment_ids, size, gather, mode, wrap_negative_indices)
     if needs_grad(grad, values, weights):
-        from .segment_autograd import tracked_gradients
+        from .._torch.segment.autograd import tracked_gradients
 
-        return tracked_gradients(grad, values, weights, edges, op)
-    grad_values, grad_weights = segment_gradients(incoming, terms, edges, op)
+        return tracked_gradients(grad, values, weights, edges, row)
+    grad_values, grad_weights = segment_gradients(incoming, terms, edges, row)
     return grad_values and grad_values.owner, grad_weights and grad_weights.owner
 
 
 @untraced
 def coalesce(
-    index: Any, values: Any, size: int, *, mode: str = "raise", wrap_negative_indices: bool = True
+    index: IndexLike,
+    values: ArrayLike,
+    size: int,
+    *,
+    mode: Mode = "raise",
+    wrap_negative_indices: bool = True,
 ) -> tuple[Any, Any]:
     """Sum the values that share a row: the gradient of ``table[index]``, in sparse form.
 
@@ -180,7 +189,7 @@ def coalesce(
     """
     rows, entries = parse_sparse(index, values, size, mode, wrap_negative_indices)
     if needs_grad(values):
-        from .segment_autograd import Coalesce
+        from .._torch.segment.autograd import Coalesce
 
         return Coalesce.apply(values, rows)
     distinct, sums, _ = sum_duplicates(rows, entries)

@@ -5,12 +5,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from .._arrays.buffer import Buffer, Ints
+from .._arrays.buffer import Buffer, IndexLike, Ints
 from .._arrays.libraries import describe
 from .._frontend.parse import parse
 from .._frontend.plan import Plan, plan_of
 from .._frontend.resolve import checked_integer, resolve
-from .._frontend.terms import BoolArray, Indices, IntArray, Mask, Term, as_shape
+from .._frontend.subscripts import BoolArray, Indices, IntArray, Mask, Subscript, as_shape
+from .._lowering.bounds import Mode
 from .._ops.index import Selection, as_index
 from .._ops.prepare import make_selection
 
@@ -25,7 +26,7 @@ def known_shape(shape: Any) -> Ints:
     return cast(Ints, extents)
 
 
-def plan(shape: Any, index: Any) -> Plan:
+def plan(shape: Any, index: IndexLike) -> Plan:
     """Work out the shapes that an index gives, with no array and no Numba.
 
     Parameters
@@ -52,19 +53,19 @@ def plan(shape: Any, index: Any) -> Plan:
     extents = as_shape(shape)
     if isinstance(index, Selection):
         own = as_index(index, cast(Ints, extents), None)
-        terms, integers, arrays = own.terms, own.integers, own.arrays
+        subscripts, integers, arrays = own.subscripts, own.integers, own.arrays
     else:
-        terms, integers, arrays = parse(index, describe)
-    # The parser gives one term for each item, and no array for a stand-in.
-    items = index if isinstance(index, tuple) else (index,) * len(terms)
+        subscripts, integers, arrays = parse(index, describe)
+    # The parser gives one subscript for each item, and no array for a stand-in.
+    items = index if isinstance(index, tuple) else (index,) * len(subscripts)
     data = iter(arrays)
-    counted: list[Term] = []
-    for term, item in zip(terms, items, strict=True):
-        if isinstance(term, Indices | Mask) and not isinstance(item, IntArray | BoolArray):
+    counted: list[Subscript] = []
+    for subscript, item in zip(subscripts, items, strict=True):
+        if isinstance(subscript, Indices | Mask) and not isinstance(item, IntArray | BoolArray):
             array = next(data)
-            if isinstance(term, Mask):
-                term = Mask(term.shape, _selected(array))
-        counted.append(term)
+            if isinstance(subscript, Mask):
+                subscript = Mask(subscript.shape, _selected(array))
+        counted.append(subscript)
     resolved = resolve(extents, counted)
     for value, axis in zip(integers, resolved.integer_axes, strict=True):
         if (size := extents[axis]) is not None:
@@ -80,7 +81,7 @@ def _selected(mask: Buffer) -> int:
 
 
 def prepare(
-    shape: Any, index: Any, *, mode: str = "raise", wrap_negative_indices: bool = True
+    shape: Any, index: IndexLike, *, mode: Mode = "raise", wrap_negative_indices: bool = True
 ) -> Selection:
     """Check and copy an index once, to apply it many times.
 

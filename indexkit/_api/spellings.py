@@ -1,25 +1,27 @@
 """NumPy's, Paddle's and TensorFlow's names for common indices."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, cast
 
 import numpy as np
 
+from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe, describe_array
+from .._frontend.parse import Array
 from .._lowering.bounds import as_bounds
-from .._lowering.problem import REDUCTIONS
-from .._ops import calls
+from .._lowering.ops import WRITES, UpdateName, named
 from .._ops.index import Selection
 from .._ops.move import copy_of
+from .._torch.tracking import untraced
 from .copies import contiguous, flattened
 from .core import accumulate, getitem, setitem
 from .indices import AxisIndex, coordinates, index_array, integer_array
-from .tracking import untraced
 
 _TAKE_MODES = ("raise", "wrap", "clip")
 
 
 @untraced
-def index_select(x: Any, index: Any, axis: int = 0) -> Any:
+def index_select(x: Array, index: IndexLike, axis: int = 0) -> Array:
     """Pick slices of `x` along one axis.
 
     Parameters
@@ -49,8 +51,12 @@ def index_select(x: Any, index: Any, axis: int = 0) -> Any:
 
 @untraced
 def take(
-    x: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise"
-) -> Any:
+    x: Array | Sequence[Any],
+    indices: IndexLike,
+    axis: int | None = None,
+    out: AnyArray = None,
+    mode: Literal["raise", "wrap", "clip"] = "raise",
+) -> Array:
     """Pick elements, or slices along one axis, as `numpy.take` does.
 
     Parameters
@@ -79,12 +85,11 @@ def take(
     """
     if mode not in _TAKE_MODES:
         raise ValueError(f"mode must be one of {', '.join(map(repr, _TAKE_MODES))}; got {mode!r}")
-    if describe(x) is None:
-        x = np.asarray(x)
-    source = describe_array(x, "x")
+    table: AnyArray = x if describe(x) else np.asarray(x)
+    source = describe_array(table, "x")
     if axis is None or not source.shape:
-        x, axis = flattened(x), 0 if axis is None else axis
-        source = describe_array(x, "x")
+        table, axis = flattened(table), 0 if axis is None else axis
+        source = describe_array(table, "x")
     bounds = as_bounds(mode, mode != "clip")
     chosen = AxisIndex(source, axis, _as_integers(indices), bounds)
     outer, inner = source.shape[: chosen.axis], source.shape[chosen.axis + 1 :]
@@ -95,12 +100,12 @@ def take(
         destination = describe_array(out, "out")
         # NumPy casts the result into an `out` of a narrower dtype, and into no other.
         if destination.dtype != source.dtype and np.can_cast(destination.dtype, source.dtype):
-            result = getitem(x, selection, out=source.empty(destination.shape).owner)
+            result = getitem(table, selection, out=source.empty(destination.shape).owner)
             return setitem(out, ..., result)
-    return getitem(x, selection, out=out)
+    return getitem(table, selection, out=out)
 
 
-def _as_integers(indices: Any) -> Any:
+def _as_integers(indices: IndexLike) -> Any:
     if type(indices) is Selection:
         return indices
     array = index_array(indices)
@@ -110,7 +115,7 @@ def _as_integers(indices: Any) -> Any:
 
 
 @untraced
-def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Any:
+def take_along_axis(x: Array, indices: IndexLike, axis: int | None = -1) -> Array:
     """Pick from each line of `x` along an axis, as `numpy.take_along_axis` does.
 
     Parameters
@@ -142,7 +147,7 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Any:
 
 
 @untraced
-def put_along_axis(x: Any, indices: Any, values: Any, axis: int | None) -> None:
+def put_along_axis(x: AnyArray, indices: IndexLike, values: ArrayLike, axis: int | None) -> None:
     """Write into each line of `x` along an axis, as `numpy.put_along_axis` does.
 
     Parameters
@@ -179,7 +184,7 @@ def put_along_axis(x: Any, indices: Any, values: Any, axis: int | None) -> None:
 
 
 @untraced
-def gather_nd(x: Any, indices: Any) -> Any:
+def gather_nd(x: Array, indices: IndexLike) -> Array:
     """Pick elements or slices by their coordinates.
 
     Parameters
@@ -204,7 +209,9 @@ def gather_nd(x: Any, indices: Any) -> Any:
 
 
 @untraced
-def scatter_nd(x: Any, indices: Any, value: Any, op: str = "set") -> Any:
+def scatter_nd(
+    x: AnyArray, indices: IndexLike, value: ArrayLike, op: Literal["set"] | UpdateName = "set"
+) -> Any:
     """Write to elements or slices by their coordinates.
 
     Parameters
@@ -231,15 +238,14 @@ def scatter_nd(x: Any, indices: Any, value: Any, op: str = "set") -> Any:
     array([[0, 5],
            [2, 0]])
     """
-    calls.check_op(op, ("set", *REDUCTIONS))
-    if op == "set":
+    if not named(op, WRITES).combine:
         setitem(*_by_coordinates(x, indices), value)
     else:
-        accumulate(*_by_coordinates(x, indices), value, op)
+        accumulate(*_by_coordinates(x, indices), value, cast(UpdateName, op))
     return x
 
 
-def _by_coordinates(x: Any, indices: Any) -> tuple[Any, Any]:
+def _by_coordinates(x: AnyArray, indices: IndexLike) -> tuple[Any, Any]:
     """An array and an index for it."""
     if type(indices) is Selection:
         return x, indices

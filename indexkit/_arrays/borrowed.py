@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from . import driver
-from .buffer import Buffer, Ints, Library, c_strides
+from .buffer import AnyArray, Buffer, Ints, Library, c_strides
 from .driver import LEGACY_STREAM, download, upload
 from .dtypes import placeholder
 
@@ -60,22 +60,22 @@ _open_capsule = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_ch
 )
 
 
-def lends(array: Any) -> bool:
+def lends(array: AnyArray) -> bool:
     return _speaks_dlpack(array) or hasattr(array, "__cuda_array_interface__")
 
 
-def _speaks_dlpack(array: Any) -> bool:
+def _speaks_dlpack(array: AnyArray) -> bool:
     device = getattr(array, "__dlpack_device__", None)
     return device is not None and device()[0] in _DLPACK_CUDA_DEVICES
 
 
-def describe(array: Any) -> Buffer:
+def describe(array: AnyArray) -> Buffer:
     driver.require_extra()
     # DLPack comes first because it can describe bfloat16, and orders streams without a wait.
     return _from_dlpack(array) if _speaks_dlpack(array) else _from_interface(array)
 
 
-def _from_dlpack(array: Any) -> Buffer:
+def _from_dlpack(array: AnyArray) -> Buffer:
     # The capsule is never marked as used, so it frees the loan itself when it is dropped.
     capsule = array.__dlpack__(stream=LEGACY_STREAM)
     tensor = _Tensor.from_address(_open_capsule(capsule, b"dltensor"))
@@ -100,7 +100,7 @@ def _dlpack_dtype(tensor: _Tensor) -> np.dtype:
         return placeholder(name, tensor.bits // 8)
 
 
-def _from_interface(array: Any) -> Buffer:
+def _from_interface(array: AnyArray) -> Buffer:
     interface = array.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise TypeError("masked arrays are not supported; fill in the missing values first")
@@ -120,17 +120,17 @@ def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
     return numba.empty(shape, dtype, like)
 
 
-def view(array: Any, buffer: Buffer, index: tuple[Any, ...]) -> None:
+def view(array: AnyArray, buffer: Buffer, index: tuple[Any, ...]) -> None:
     """A Numba view could be written through."""
 
 
-def check_writable(array: Any) -> None:
+def check_writable(array: AnyArray) -> None:
     raise ValueError(
         "assignment destination is read-only: only torch, CuPy and Numba device arrays are written"
     )
 
 
-def mark_written(array: Any, buffer: Buffer) -> None:
+def mark_written(array: AnyArray, buffer: Buffer) -> None:
     """Nothing is."""
 
 

@@ -1,30 +1,35 @@
 """Strided memory, whichever library owns it."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 HOST = "cpu"
 
 Ints = tuple[int, ...]
+# What users hand in, and only run-time checks can tell apart: an array of any library; that, or a
+# list or a number; and anything that goes between brackets.
+AnyArray: TypeAlias = Any
+ArrayLike: TypeAlias = Any
+IndexLike: TypeAlias = Any
 
 
 class Library(Protocol):
     """What one array library must provide. Each is a module of this package."""
 
-    def describe(self, array: Any) -> "Buffer":
+    def describe(self, array: AnyArray) -> "Buffer":
         """Describe one of this library's arrays, without copying it."""
 
     def empty(self, shape: Ints, dtype: np.dtype, like: "Buffer") -> "Buffer":
         """A C-contiguous array on `like`'s device. Raises `MemoryError` if it cannot be had."""
 
-    def view(self, array: Any, buffer: "Buffer", index: tuple[Any, ...]) -> Any:
+    def view(self, array: AnyArray, buffer: "Buffer", index: tuple[Any, ...]) -> Any:
         """Apply a basic index that is known to be valid; `None` if no view can express it."""
 
-    def check_writable(self, array: Any) -> None:
+    def check_writable(self, array: AnyArray) -> None:
         """Raise `ValueError` if the array may not be written."""
 
-    def mark_written(self, array: Any, buffer: "Buffer") -> None:
+    def mark_written(self, array: AnyArray, buffer: "Buffer") -> None:
         """Tell the library that a kernel has written to `buffer`, which describes `array`."""
 
     def upload(self, array: np.ndarray, like: "Buffer") -> "Buffer":
@@ -59,7 +64,7 @@ class Buffer:
         strides: Ints,
         dtype: np.dtype,
         device: str,
-        owner: Any,
+        owner: AnyArray,
         library: Library,
     ) -> None:
         self.address = address

@@ -6,7 +6,7 @@ from typing import Any, cast
 import cupy
 import numpy as np
 
-from .buffer import Buffer, Ints, Library
+from .buffer import AnyArray, Buffer, Ints, Library
 from .driver import LEGACY_STREAM, download, upload
 
 __all__ = ["download", "upload"]
@@ -16,7 +16,7 @@ _LIBRARY = cast(Library, sys.modules[__name__])
 STREAM_PER_ARRAY = False
 
 
-def describe(array: Any) -> Buffer:
+def describe(array: AnyArray) -> Buffer:
     memory = array.data
     device = f"cuda:{memory.device_id}"
     return Buffer(memory.ptr, array.shape, array.strides, array.dtype, device, array, _LIBRARY)
@@ -27,15 +27,15 @@ def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
         return describe(cupy.empty(shape, dtype))
 
 
-def view(array: Any, buffer: Buffer, index: tuple[Any, ...]) -> Any:
+def view(array: AnyArray, buffer: Buffer, index: tuple[Any, ...]) -> Any:
     return array[index]
 
 
-def check_writable(array: Any) -> None:
+def check_writable(array: AnyArray) -> None:
     """CuPy has no read-only arrays."""
 
 
-def mark_written(array: Any, buffer: Buffer) -> None:
+def mark_written(array: AnyArray, buffer: Buffer) -> None:
     """CuPy keeps no record of writes."""
 
 

@@ -49,6 +49,10 @@ def promote(a: np.dtype, b: np.dtype) -> np.dtype:
     return np.result_type(*["float32" if name == "bfloat16" else name for name in names])
 
 
+def inexact(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float64) if dtype.kind in "biu" else promote(dtype, dtype)
+
+
 def widened(dtype: np.dtype) -> np.dtype:
     """The native dtype in which numbers of this one are summed: float32 for a half type."""
     return np.dtype(np.float32) if name_of(dtype) in HALVES else promote(dtype, dtype)
@@ -64,8 +68,8 @@ def check_arithmetic(dtype: np.dtype, role: str) -> None:
 
 
 @lru_cache(maxsize=256)
-def field_runs(dtype: np.dtype) -> tuple[tuple[int, int], ...]:
-    """The (offset, size) runs of an element that hold data.
+def field_spans(dtype: np.dtype) -> tuple[tuple[int, int], ...]:
+    """The (offset, size) spans of an element that hold data.
 
     A view of some fields of a record has gaps, where the other fields live.
     """
@@ -76,10 +80,10 @@ def field_runs(dtype: np.dtype) -> tuple[tuple[int, int], ...]:
         parts = [(field[0], field[1]) for field in dtype.fields.values()]
     else:
         return ((0, dtype.itemsize),)
-    runs: list[tuple[int, int]] = []
-    for start, size in sorted((at + o, n) for part, at in parts for o, n in field_runs(part)):
-        if runs and start <= sum(runs[-1]):
-            previous, length = runs.pop()
+    spans: list[tuple[int, int]] = []
+    for start, size in sorted((at + o, n) for part, at in parts for o, n in field_spans(part)):
+        if spans and start <= sum(spans[-1]):
+            previous, length = spans.pop()
             start, size = previous, max(length, start + size - previous)
-        runs.append((start, size))
-    return tuple(runs)
+        spans.append((start, size))
+    return tuple(spans)

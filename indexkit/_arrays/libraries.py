@@ -2,13 +2,13 @@
 
 import sys
 from importlib import import_module
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from . import borrowed, driver
 from . import numpy as host
-from .buffer import Buffer, Library
+from .buffer import AnyArray, Buffer, Library
 
 # (module that defines the class, the class, our module for it)
 _KNOWN = (
@@ -23,7 +23,7 @@ _NOT_ARRAYS = frozenset([bool, int, float, complex, list, tuple])
 _libraries: dict[type, Library] = {np.ndarray: cast(Library, host)}
 
 
-def describe(array: Any) -> Buffer | None:
+def describe(array: AnyArray) -> Buffer | None:
     """Describe an array of any library, or give `None` for a list, a scalar or anything else."""
     library = _libraries.get(type(array))
     if library is not None:
@@ -49,7 +49,7 @@ def describe(array: Any) -> Buffer | None:
     return None
 
 
-def describe_array(array: Any, role: str) -> Buffer:
+def describe_array(array: AnyArray, role: str) -> Buffer:
     """Describe an argument that must be an array of fixed-size elements."""
     buffer = describe(array)
     if buffer is None:
@@ -67,7 +67,7 @@ def describe_array(array: Any, role: str) -> Buffer:
     return buffer
 
 
-def _borrow(array: Any) -> Buffer:
+def _borrow(array: AnyArray) -> Buffer:
     """A read-only look at a DLPack producer's memory."""
     # `__array__` comes first because DLPack cannot hand bfloat16 to NumPy.
     borrowed = np.asarray(array) if hasattr(array, "__array__") else np.from_dlpack(array)

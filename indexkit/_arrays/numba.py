@@ -8,7 +8,7 @@ from numba import cuda
 
 from . import driver
 from . import numpy as host
-from .buffer import Buffer, Ints, Library
+from .buffer import AnyArray, Buffer, Ints, Library
 from .driver import LEGACY_STREAM, download, upload
 
 __all__ = ["download", "upload"]
@@ -18,11 +18,11 @@ _LIBRARY = cast(Library, sys.modules[__name__])
 STREAM_PER_ARRAY = True
 
 
-def describe(array: Any) -> Buffer:
+def describe(array: AnyArray) -> Buffer:
     return _described(array, None)
 
 
-def _described(array: Any, device: str | None) -> Buffer:
+def _described(array: AnyArray, device: str | None) -> Buffer:
     # Its CUDA array interface raises if the array is bound to a stream of `cuda.core`.
     address = array.device_ctypes_pointer.value or 0
     device = device or driver.device_of(address)
@@ -47,7 +47,7 @@ def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
     return _described(array, like.device)
 
 
-def view(array: Any, buffer: Buffer, index: tuple[Any, ...]) -> Any:
+def view(array: AnyArray, buffer: Buffer, index: tuple[Any, ...]) -> Any:
     # Numba's own slicing has no new axes. NumPy works out the layout, and touches no element.
     layout = host.download(buffer)[index]
     if not layout.size or min(layout.strides, default=0) < 0:
@@ -63,11 +63,11 @@ def view(array: Any, buffer: Buffer, index: tuple[Any, ...]) -> Any:
         return cuda.from_cuda_array_interface(interface, owner=array).bind(array.stream)
 
 
-def check_writable(array: Any) -> None:
+def check_writable(array: AnyArray) -> None:
     """Numba has no read-only device arrays."""
 
 
-def mark_written(array: Any, buffer: Buffer) -> None:
+def mark_written(array: AnyArray, buffer: Buffer) -> None:
     """Numba keeps no record of writes."""
 
 

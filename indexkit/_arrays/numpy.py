@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from .buffer import HOST, Buffer, Ints, Library
+from .buffer import HOST, AnyArray, Buffer, Ints, Library
 
 _LIBRARY = cast(Library, sys.modules[__name__])
 
@@ -44,7 +44,7 @@ def allocate(shape: Ints, dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, whole, -address_of(whole) % _HUGE_PAGE)
 
 
-def view(array: Any, buffer: Buffer, index: tuple[Any, ...]) -> np.ndarray:
+def view(array: AnyArray, buffer: Buffer, index: tuple[Any, ...]) -> np.ndarray:
     return buffer.owner[index]
 
 
@@ -53,7 +53,7 @@ def check_writable(array: np.ndarray) -> None:
         raise ValueError("assignment destination is read-only")
 
 
-def mark_written(array: Any, buffer: Buffer) -> None:
+def mark_written(array: AnyArray, buffer: Buffer) -> None:
     """NumPy keeps no record of writes."""
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numba.cuda.cudadrv.devicearray import FakeCUDAArray
 
 from . import numpy as host
-from .buffer import Buffer, Ints, Library
+from .buffer import AnyArray, Buffer, Ints, Library
 from .numpy import download, mark_written
 
 __all__ = ["download", "mark_written"]
@@ -17,7 +17,7 @@ _LIBRARY = cast(Library, sys.modules[__name__])
 STREAM_PER_ARRAY = False
 
 
-def describe(array: Any) -> Buffer:
+def describe(array: AnyArray) -> Buffer:
     held = array._ary
     address = host.address_of(held)
     return Buffer(address, held.shape, held.strides, held.dtype, "cuda:0", array, _LIBRARY)
@@ -27,11 +27,11 @@ def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
     return describe(FakeCUDAArray(np.empty(shape, dtype)))
 
 
-def view(array: Any, buffer: Buffer, index: tuple[Any, ...]) -> Any:
+def view(array: AnyArray, buffer: Buffer, index: tuple[Any, ...]) -> Any:
     return FakeCUDAArray(array._ary[index])
 
 
-def check_writable(array: Any) -> None:
+def check_writable(array: AnyArray) -> None:
     host.check_writable(array._ary)
 
 

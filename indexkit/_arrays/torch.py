@@ -4,12 +4,14 @@ import ctypes
 import math
 import mmap
 import sys
+from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any, cast
 
 import numpy as np
 import torch
 
+from .._private import private_api
 from . import driver
 from . import numpy as host
 from .buffer import HOST, Buffer, Ints, Library, c_strides
@@ -133,8 +135,14 @@ def download(buffer: Buffer) -> np.ndarray:
 
 
 def stream(buffer: Buffer) -> int:
+    return _stream_finder()(_device(buffer.device).index) or driver.LEGACY_STREAM
+
+
+@cache
+def _stream_finder() -> Callable[[int], int]:
     # `torch.cuda.current_stream` builds an object, and takes as long as a launch.
-    return torch._C._cuda_getCurrentRawStream(_device(buffer.device).index) or driver.LEGACY_STREAM
+    with private_api("torch", "find the current stream"):
+        return torch._C._cuda_getCurrentRawStream
 
 
 def convert(buffer: Buffer, dtype: np.dtype) -> Buffer:

@@ -4,15 +4,16 @@ from array import array
 from collections.abc import Callable
 from itertools import accumulate
 
-from .._lowering.problem import LOCATE, Operands, Problem, Tally
+from .._lowering.ops import LOCATE
+from .._lowering.problem import Operands, Problem, Tally
 from .._settings import get_num_threads
-from .group import group
-from .nest import arrange, ceil_div
-from .program import FAILED
-from .schedule import Schedule, schedule
-from .segment import reduce
-from .tables import run_on_table, small_table
-from .tasks import useful_threads
+from .kernels.program import FAILED
+from .plan.group import group
+from .plan.nest import arrange, ceil_div
+from .plan.replicas import replica_for, run_on_replicas
+from .plan.schedule import Schedule, schedule
+from .plan.tasks import useful_threads
+from .segment.plan import reduce
 from .threads import share
 
 __all__ = ["bind", "count", "group", "reduce", "run"]
@@ -26,13 +27,15 @@ def run(problem: Problem, operands: Operands) -> bool:
             return False
     tally = operands.tally.starts.buffer_info()[0] if operands.tally else 0
 
-    def launch(indexed: int, owner: object) -> bool:
+    def launch(indexed: int, keep: object) -> bool:
         frame = array("q", (0, 0, indexed, operands.dense.address, tally, 0, *indices))
-        return _launch(plan, frame, (operands, owner))
+        return _launch(plan, frame, (operands, keep))
 
-    if plan.table:
-        return run_on_table(problem, plan.table, plan.program.entry_parts, operands.address, launch)
-    return launch(0 if problem.op == LOCATE else operands.address, None)
+    if plan.replica:
+        return run_on_replicas(
+            problem, plan.replica, plan.program.entry_parts, operands.address, launch
+        )
+    return launch(0 if problem.op is LOCATE else operands.address, None)
 
 
 def bind(problem: Problem) -> Callable[[int, int, int, list[int]], bool] | None:
@@ -42,7 +45,7 @@ def bind(problem: Problem) -> Callable[[int, int, int, list[int]], bool] | None:
     is the frame's, or the count of a mask that is read.
     """
     nest = arrange(problem)
-    if useful_threads(nest, 2) > 1 or small_table(nest, 1):
+    if useful_threads(nest, 2) > 1 or replica_for(nest, 1):
         return None
     plan = schedule(problem, 1)
 
@@ -75,8 +78,8 @@ def count(problem: Problem, operands: Operands) -> Tally:
     return Tally(starts[-1], starts)
 
 
-def _launch(plan: Schedule, frame: array, owners: object) -> bool:
+def _launch(plan: Schedule, frame: array, keep: object) -> bool:
     if plan.threads == 1:
         return not plan.walk(plan.address, frame.buffer_info()[0])
-    share(plan.walk, (plan.address, frame.buffer_info()[0]), plan.threads, (plan, frame, owners))
+    share(plan.walk, (plan.address, frame.buffer_info()[0]), plan.threads, (plan, frame, keep))
     return not frame[FAILED]

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .._lowering.problem import IndexAxis, Loop
+from .._numerics.number import Number
 from .intrinsics import below, keep_bits, modulo, multiply_high, select
-from .numbers import Number, Word
+from .numbers import Word
 from .tracing import Int
 
-Table = tuple[Int, ...]
+Packed = tuple[Int, ...]
 
 # Modes besides the users' four. The one "index array" is a mask:
 MASK = "mask"
@@ -27,7 +28,7 @@ _AXIS_WORDS = 3
 _LOOP_WORDS = 5  # extent, multiplier, shift and the two arrays' strides; index strides follow
 
 
-class Walk(NamedTuple):
+class Form(NamedTuple):
     """The part of a loop nest that is compiled in. The number of loops is the table's."""
 
     wide: bool
@@ -38,8 +39,8 @@ class Walk(NamedTuple):
 
 
 class Nest(NamedTuple):
-    walk: Walk
-    table: Table
+    form: Form
+    table: Packed
     points: int
 
 
@@ -74,20 +75,20 @@ def plain_nest(loops: Sequence[Loop], columns: int = 0) -> Nest:
     table: list[int] = []
     for extent, indexed, dense, index in reversed(loops):
         table += extent, *_reciprocal(extent, wide), indexed, dense, *(index or (0,) * columns)
-    return Nest(Walk(wide, columns), tuple(table), points)
+    return Nest(Form(wide, columns), tuple(table), points)
 
 
 def indexed_nest(
     loops: Sequence[Loop], axes: Sequence[IndexAxis], mode: str, wraps: bool, index_bits: int
 ) -> Nest:
     """A nest for `locate`. `index_bits` are the low bits set in any index array's address."""
-    walk, table, points = plain_nest(loops, len(axes))
+    form, table, points = plain_nest(loops, len(axes))
     words, head = [], []
     for k, (dtype, size, stride) in enumerate(axes):
         steps = [loop.index[k] for loop in loops if loop.index]
         words.append(Word(Number.of(dtype), 1, alignment(index_bits, *steps, most=dtype.itemsize)))
         head += [size, stride, size * wraps]
-    return Nest(walk._replace(indices=tuple(words), mode=mode), (*head, *table), points)
+    return Nest(form._replace(indices=tuple(words), mode=mode), (*head, *table), points)
 
 
 def _reciprocal(divisor: int, wide: bool) -> tuple[int, int]:
@@ -98,16 +99,16 @@ def _reciprocal(divisor: int, wide: bool) -> tuple[int, int]:
     return -(-(1 << 63 + bits) // divisor) - 2**64, bits  # as an int64
 
 
-def offsets(walk: Walk, table: Table, position: Int) -> list[Int]:
+def offsets(form: Form, table: Packed, position: Int) -> list[Int]:
     """The offset of a C-order position in the indexed array, the dense one and each column."""
-    width = _LOOP_WORDS + walk.columns
-    rows = [table[k : k + width] for k in range(_AXIS_WORDS * len(walk.indices), len(table), width)]
-    bits = 64 if walk.wide else 32
-    sums: list[Int] = [0] * (2 + walk.columns)
+    width = _LOOP_WORDS + form.columns
+    rows = [table[k : k + width] for k in range(_AXIS_WORDS * len(form.indices), len(table), width)]
+    bits = 64 if form.wide else 32
+    sums: list[Int] = [0] * (2 + form.columns)
     for depth, (extent, multiplier, shift, *strides) in enumerate(rows, 1):
         coordinate = position = keep_bits(position, bits)
         if depth < len(rows):
-            if walk.wide:
+            if form.wide:
                 position = multiply_high(position << 1, multiplier) >> shift
             else:
                 position = (position * keep_bits(multiplier, 32)) >> shift
@@ -116,19 +117,19 @@ def offsets(walk: Walk, table: Table, position: Int) -> list[Int]:
     return sums
 
 
-def locate(walk: Walk, table: Table, indices: Table, position: Int) -> tuple[Int, Int, Int]:
+def locate(form: Form, table: Packed, indices: Packed, position: Int) -> tuple[Int, Int, Int]:
     """The offsets in the indexed and the dense array, and whether the point takes part."""
-    indexed, dense, *places = offsets(walk, table, position)
+    indexed, dense, *places = offsets(form, table, position)
     takes_part: Int = 1
-    for k, word in enumerate(walk.indices):
+    for k, word in enumerate(form.indices):
         (index,) = word.load(indices[k] + places[k])
-        if walk.mode == MASK:
+        if form.mode == MASK:
             takes_part = index != 0
-        elif walk.mode == TRUST:
+        elif form.mode == TRUST:
             indexed = indexed + index
         else:
             size, stride, wrap = table[k * _AXIS_WORDS : (k + 1) * _AXIS_WORDS]
-            index, inside = _bounded(index, word.number, size, wrap, walk.mode)
+            index, inside = _bounded(index, word.number, size, wrap, form.mode)
             indexed, takes_part = indexed + index * stride, takes_part & inside
     return indexed, dense, takes_part
 

@@ -1,8 +1,10 @@
 """Updates in any order, by the card's atomic instructions."""
 
+from .._lowering.ops import ADD, Op, Order
 from .._lowering.problem import Problem
+from .._numerics.number import FLOAT32, Number
 from .intrinsics import Parts, atomic_add, atomic_update
-from .numbers import FLOAT32, Number, Word, combine
+from .numbers import Word, combine
 from .tracing import Int
 
 # Cards from this capability add up to four float32 in one instruction.
@@ -27,20 +29,20 @@ def can_apply(problem: Problem) -> bool:
     number = Number.of(problem.indexed_dtype)
     if problem.compute is None or number != Number.of(problem.compute):
         return False
-    if problem.op == "add":
+    if problem.op is ADD:
         return number.part.name in _ADDS and (problem.unordered or number.kind in "iu")
-    return problem.op in ("min", "max") and number.itemsize >= 4
+    return problem.op.order is Order.FREE and number.itemsize >= 4
 
 
 def max_lanes(problem: Problem, capability: tuple[int, int]) -> int:
     """Without a vector instruction, neighbouring threads should take neighbouring elements."""
     is_single = Number.of(problem.indexed_dtype).part == FLOAT32
-    return 4 if problem.op == "add" and is_single and capability >= VECTORS_FROM else 1
+    return 4 if problem.op is ADD and is_single and capability >= VECTORS_FROM else 1
 
 
-def apply(op: str, word: Word, address: Int, amount: Parts, when: Int) -> None:
+def apply(op: Op, word: Word, address: Int, amount: Parts, when: Int) -> None:
     number = word.number.part
-    if op == "add" and word.lanes > 1:
+    if op is ADD and word.lanes > 1:
         together = when
         for part in amount:
             together = together & _is_flush_safe(part)
@@ -50,8 +52,8 @@ def apply(op: str, word: Word, address: Int, amount: Parts, when: Int) -> None:
         _apply_part(op, number, address + k * number.itemsize, part, when)
 
 
-def _apply_part(op: str, number: Number, address: Int, part: Int, when: Int) -> None:
-    if op == "add":
+def _apply_part(op: Op, number: Number, address: Int, part: Int, when: Int) -> None:
+    if op is ADD:
         if number != FLOAT32:
             atomic_add(address, _ADDS[number.name], (part,), when)
             return

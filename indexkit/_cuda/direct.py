@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._lowering.problem import READS, Loop, Problem
-from .address import Nest, Table, Walk, indexed_nest, locate
+from .._lowering.problem import Loop, Problem
+from .address import Form, Nest, Packed, indexed_nest, locate
 from .intrinsics import (
     BLOCK,
     advance,
@@ -22,30 +22,30 @@ from .tracing import Int, inline
 
 
 @kernel
-def _pointwise(step: Step, walk: Walk, serial: bool, marks_dropped: bool) -> Callable[..., None]:
+def _pointwise(step: Step, form: Form, serial: bool, marks_dropped: bool) -> Callable[..., None]:
     items = 1 if serial else words_per_thread(step)
     per_block = 1 if serial else items * BLOCK
 
     @inline
     def do_points(
-        x: Int, dense: Table, indices: Table, flag: Int, table: Table, first: Int, points: Int
+        x: Int, dense: Packed, indices: Packed, flag: Int, table: Packed, first: Int, points: Int
     ) -> None:
         places, refused = [], 0
         for item in range(items):
             position = first + item * BLOCK
             # Past the end, the last point is read again. That keeps branches from the loads.
-            indexed, offset, inside = locate(walk, table, indices, minimum(position, points - 1))
+            indexed, offset, inside = locate(form, table, indices, minimum(position, points - 1))
             refused = refused | (inside ^ 1)
             if marks_dropped:
-                mark = -1 if walk.mode == "drop" else 0
+                mark = -1 if form.mode == "drop" else 0
                 indexed, inside = select(inside, indexed, mark - x), 1
             places.append(Place(indexed, offset, inside & (position < points)))
         step.perform(x, dense, places)
-        if walk.mode == "raise":
+        if form.mode == "raise":
             store_integer(flag, 0, 1, when=refused)
 
     def pointwise(
-        x: int, dense: Table, indices: Table, flag: int, table: Table, points: int
+        x: int, dense: Packed, indices: Packed, flag: int, table: Packed, points: int
     ) -> None:
         first = block_number() * per_block + thread_number()
         while first < points:
@@ -67,11 +67,11 @@ class Direct:
         self, step: Step, nest: Nest, serial: bool = False, marks_dropped: bool = False
     ) -> None:
         self.nest = nest
-        self.kernel = _pointwise(step, nest.walk, serial, marks_dropped)
+        self.kernel = _pointwise(step, nest.form, serial, marks_dropped)
         needed = blocks_for(nest.points, words_per_thread(step) * BLOCK)
         self.blocks, self.threads = (1, 1) if serial else (min(needed, MAX_BLOCKS), BLOCK)
 
-    def launch(self, queue: Any, x: int, dense: Table, indices: Table, flag: int = 0) -> None:
+    def launch(self, queue: Any, x: int, dense: Packed, indices: Packed, flag: int = 0) -> None:
         """In mode "raise", a bad index sets the int64 at `flag`."""
         _, table, points = self.nest
         queue.launch(
@@ -81,7 +81,7 @@ class Direct:
 
 def in_memory_order(problem: Problem, loops: Sequence[Loop]) -> list[Loop]:
     """Order loops so that neighbouring threads touch neighbouring bytes, the written ones first."""
-    if not problem.entries and problem.op not in READS:
+    if not problem.entries and problem.op.writes_x:
         return list(loops)
     nearest_axis = min([abs(axis.stride) for axis in problem.axes], default=0)
     return sorted(loops, key=lambda loop: -abs(loop.dense or loop.indexed or nearest_axis))

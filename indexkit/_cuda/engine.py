@@ -5,12 +5,13 @@ import ctypes
 import numpy as np
 
 from .._arrays.buffer import HOST, Buffer
-from .._lowering.problem import LOCATE, Groups, Operands, Problem, Tally
+from .._lowering.ops import LOCATE
+from .._lowering.problem import Groups, Operands, Problem, Tally
 from . import mask
 from .group import find_runs, length_reporter, number_dtype
 from .launch import Queue
 from .schedule import schedule
-from .segment import reduce
+from .segment.plan import reduce
 from .step import WORD_BYTES
 
 __all__ = ["count", "group", "reduce", "run"]
@@ -24,7 +25,7 @@ def run(problem: Problem, operands: Operands) -> bool:
     index_bits = 0
     for index in indices:
         index_bits |= index & 7
-    if problem.op == LOCATE:
+    if problem.op is LOCATE:
         address = 0
     constant = dense.device == HOST
     dense_bits = 0 if constant else dense.address & _LOW_BITS

@@ -7,7 +7,7 @@ in x of a run's key, and `entries` gives an entry's offset in the dense array.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .address import Table, Walk, offsets
+from .address import Form, Packed, offsets
 from .group import LONG_COUNT, LONG_RUNS, entry_at, run_at
 from .intrinsics import (
     BLOCK,
@@ -41,19 +41,19 @@ class Folding(NamedTuple):
     """What the kernels compile in."""
 
     step: Step
-    points: Walk
-    keys: Walk
-    entries: Walk
+    points: Form
+    keys: Form
+    entries: Form
     # Of the integers in `Runs`.
     width: int
 
-    def dense_offset(self, runs: Table, entries: Table, place: Int, when: Int) -> Int:
+    def dense_offset(self, runs: Packed, entries: Packed, place: Int, when: Int) -> Int:
         if self.step.constant:
             return 0
         return offsets(self.entries, entries, entry_at(runs, place, self.width, when))[1]
 
     def locate(
-        self, runs: Table, points: Table, keys: Table, position: Int, total: Int
+        self, runs: Packed, points: Packed, keys: Packed, position: Int, total: Int
     ) -> tuple[Int, Int, Int, Int]:
         """For a nest whose one column is the run's number: both offsets, and the run's bounds."""
         indexed, dense, number = offsets(self.points, points, minimum(position, total - 1))
@@ -68,11 +68,11 @@ def last_writer(folding: Folding) -> Callable[..., None]:
     @inline
     def write_words(
         x: Int,
-        dense: Table,
-        runs: Table,
-        points: Table,
-        keys: Table,
-        entries: Table,
+        dense: Packed,
+        runs: Packed,
+        points: Packed,
+        keys: Packed,
+        entries: Packed,
         first: Int,
         total: Int,
     ) -> None:
@@ -84,7 +84,13 @@ def last_writer(folding: Folding) -> Callable[..., None]:
         folding.step.perform(x, dense, places)
 
     def write_last(
-        x: int, dense: Table, runs: Table, points: Table, keys: Table, entries: Table, total: int
+        x: int,
+        dense: Packed,
+        runs: Packed,
+        points: Packed,
+        keys: Packed,
+        entries: Packed,
+        total: int,
     ) -> None:
         first = block_number() * items * BLOCK + thread_number()
         while first < total:
@@ -110,7 +116,7 @@ def short_folder(folding: Folding) -> Callable[..., None]:
 
     @inline
     def fold_batch(
-        word: Parts, dense: Table, offset: Int, runs: Table, entries: Table, first: Int, end: Int
+        word: Parts, dense: Packed, offset: Int, runs: Packed, entries: Packed, first: Int, end: Int
     ) -> Parts:
         lives = [first + k < end for k in range(_BATCH)]
         places = [
@@ -126,11 +132,11 @@ def short_folder(folding: Folding) -> Callable[..., None]:
 
     def fold_runs(
         x: int,
-        dense: Table,
-        runs: Table,
-        points: Table,
-        keys: Table,
-        entries: Table,
+        dense: Packed,
+        runs: Packed,
+        points: Packed,
+        keys: Packed,
+        entries: Packed,
         total: int,
         longest: int,
     ) -> None:
@@ -160,11 +166,11 @@ def long_folder(folding: Folding) -> Callable[..., None]:
     load_word, store_word = _accessors(step)
 
     @inline
-    def count_long(runs: Table) -> Int:
+    def count_long(runs: Packed) -> Int:
         return load_integer(runs[0], LONG_COUNT)
 
     @inline
-    def locate(runs: Table, points: Table, keys: Table, listed: Int, column: Int) -> Parts:
+    def locate(runs: Packed, points: Packed, keys: Packed, listed: Int, column: Int) -> Parts:
         number = load_integer(runs[0], LONG_RUNS + listed)
         key, begin, end = run_at(runs, number, folding.width, 1)
         indexed, dense = offsets(folding.points, points, column)
@@ -172,7 +178,7 @@ def long_folder(folding: Folding) -> Callable[..., None]:
 
     @inline
     def stage(
-        dense: Table, offset: Int, runs: Table, entries: Table, first: Int, end: Int, shift: Int
+        dense: Packed, offset: Int, runs: Packed, entries: Packed, first: Int, end: Int, shift: Int
     ) -> None:
         slots = [thread_number() + item * BLOCK for item in range(_STAGED_ITEMS)]
         places = [first + (slot >> shift) for slot in slots]
@@ -193,11 +199,11 @@ def long_folder(folding: Folding) -> Callable[..., None]:
 
     def fold_long_runs(
         x: int,
-        dense: Table,
-        runs: Table,
-        points: Table,
-        keys: Table,
-        entries: Table,
+        dense: Packed,
+        runs: Packed,
+        points: Packed,
+        keys: Packed,
+        entries: Packed,
         total: int,
         shift: int,
     ) -> None:

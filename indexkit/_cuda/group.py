@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays.buffer import Buffer
-from .address import Table
+from .address import Packed
 from .intrinsics import (
     BLOCK,
     block_number,
@@ -43,12 +43,12 @@ class Runs(NamedTuple):
     order: Buffer
 
     @property
-    def addresses(self) -> Table:
+    def addresses(self) -> Packed:
         """As kernels take them."""
         return self.summary.address, self.keys.address, self.starts.address, self.order.address
 
 
-def run_at(runs: Table, number: Int, width: int, when: Int) -> tuple[Int, Int, Int]:
+def run_at(runs: Packed, number: Int, width: int, when: Int) -> tuple[Int, Int, Int]:
     """A run's key, and where in `order` it begins and ends. Zeros past the last run."""
     summary, keys, starts, _ = runs
     exists = when & (number < load_integer(summary, RUN_COUNT))
@@ -56,7 +56,7 @@ def run_at(runs: Table, number: Int, width: int, when: Int) -> tuple[Int, Int, I
     return load_integer(keys, number, width, exists), begin, end
 
 
-def entry_at(runs: Table, place: Int, width: int, when: Int) -> Int:
+def entry_at(runs: Packed, place: Int, width: int, when: Int) -> Int:
     return load_integer(runs[3], place, width, when)
 
 
@@ -87,7 +87,7 @@ def _run_counter(width: int) -> Callable[..., None]:
 @kernel
 def _run_lister(width: int, with_ranks: bool) -> Callable[..., None]:
     @inline
-    def list_tile(keys: Int, count: Int, size: Int, earlier: Int, runs: Table, ranks: Int) -> None:
+    def list_tile(keys: Int, count: Int, size: Int, earlier: Int, runs: Packed, ranks: Int) -> None:
         summary, distinct, starts, order = runs
         start, length = tile_bounds(count, _ITEMS)
         before = load_integer(earlier, block_number(), when=block_number() > 0)
@@ -108,7 +108,7 @@ def _run_lister(width: int, with_ranks: bool) -> Callable[..., None]:
         store_integer(summary, RUN_COUNT, before + total - left_out, when=finishes)
         store_integer(summary, LONG_COUNT, 0, when=finishes)
 
-    def list_runs(keys: int, count: int, size: int, earlier: int, runs: Table, ranks: int) -> None:
+    def list_runs(keys: int, count: int, size: int, earlier: int, runs: Packed, ranks: int) -> None:
         list_tile(keys, count, size, earlier, runs, ranks)
 
     return list_runs
@@ -117,13 +117,13 @@ def _run_lister(width: int, with_ranks: bool) -> Callable[..., None]:
 @kernel
 def _long_run_lister(width: int) -> Callable[..., None]:
     @inline
-    def list_if_long(runs: Table, number: Int) -> None:
+    def list_if_long(runs: Packed, number: Int) -> None:
         _, begin, end = run_at(runs, number, width, 1)
         is_long = end - begin > LONG_RUN
         ticket = take_ticket(runs[0] + LONG_COUNT * 8, is_long)
         store_integer(runs[0], LONG_RUNS + ticket, number, when=is_long)
 
-    def list_long_runs(runs: Table) -> None:
+    def list_long_runs(runs: Packed) -> None:
         list_if_long(runs, block_number() * BLOCK + thread_number())
 
     return list_long_runs

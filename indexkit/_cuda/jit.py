@@ -12,6 +12,7 @@ import numpy as np
 from numba import cuda
 
 from .. import _cache
+from .._private import private_api
 from .intrinsics import BLOCK
 from .tracing import type_of
 
@@ -102,7 +103,8 @@ def _toolchain() -> tuple[Any, ...]:
 @contextlib.contextmanager
 def _row_stack_lent() -> Iterator[None]:
     """numba-cuda's first compile looks up `np.row_stack`, which NumPy 2.5 removed."""
-    from numba.cuda.core.compiler_lock import global_compiler_lock
+    with private_api("numba-cuda", "compile kernels"):
+        from numba.cuda.core.compiler_lock import global_compiler_lock
 
     with global_compiler_lock:
         missing = "row_stack" not in vars(np)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._lowering.problem import IndexAxis, Loop, Problem, Tally
-from .address import MASK, TRUST, Nest, Table, Walk, indexed_nest, locate, offsets, plain_nest
+from .._numerics.number import INT64
+from .address import MASK, TRUST, Form, Nest, Packed, indexed_nest, locate, offsets, plain_nest
 from .direct import Direct, in_memory_order
 from .intrinsics import (
     BLOCK,
@@ -23,7 +24,6 @@ from .intrinsics import (
 )
 from .jit import kernel
 from .launch import blocks_for
-from .numbers import INT64
 from .scan import TILE, row_scanner, tile_bounds, tile_positions, tile_ranks
 from .step import Place, Step, offset_step, words_per_thread
 from .tracing import Int, inline
@@ -42,22 +42,22 @@ def mask_nest(loops: Sequence[Loop]) -> Nest:
     return indexed_nest(loops, [_MASK_AXIS], MASK, False, 0)
 
 
-def _tile_flags(walk: Walk, table: Table, mask: Table, points: Int) -> list[Int]:
+def _tile_flags(form: Form, table: Packed, mask: Packed, points: Int) -> list[Int]:
     start, length = tile_bounds(points)
     return [
-        locate(walk, table, mask, start + minimum(own, length - 1))[2] & (own < length)
+        locate(form, table, mask, start + minimum(own, length - 1))[2] & (own < length)
         for own in tile_positions()
     ]
 
 
 @kernel
-def _counter(walk: Walk) -> Callable[..., None]:
+def _counter(form: Form) -> Callable[..., None]:
     @inline
-    def count_tile(mask: Table, table: Table, points: Int, counts: Int) -> None:
-        _, count = tile_ranks(_tile_flags(walk, table, mask, points))
+    def count_tile(mask: Packed, table: Packed, points: Int, counts: Int) -> None:
+        _, count = tile_ranks(_tile_flags(form, table, mask, points))
         store_integer(counts, block_number(), count, when=thread_number() == 0)
 
-    def count_mask(mask: Table, table: Table, points: int, counts: int) -> None:
+    def count_mask(mask: Packed, table: Packed, points: int, counts: int) -> None:
         count_tile(mask, table, points, counts)
 
     return count_mask
@@ -69,24 +69,24 @@ def _counting_nest(problem: Problem) -> Nest:
 
 
 def count(queue: Any, problem: Problem, mask: int) -> Tally:
-    walk, table, points = _counting_nest(problem)
+    form, table, points = _counting_nest(problem)
     tiles = blocks_for(points, TILE)
     starts = queue.like.empty((tiles,), _OFFSET)
 
     def enqueue(total: int) -> None:
-        queue.launch(_counter(walk), tiles, (mask,), table, points, starts.address)
+        queue.launch(_counter(form), tiles, (mask,), table, points, starts.address)
         queue.launch(row_scanner(), 1, starts.address, tiles, total)
 
     return Tally(queue.ask(enqueue), starts)
 
 
 @kernel
-def _sweeper(step: Step, walk: Walk, row_walk: Walk) -> Callable[..., None]:
+def _sweeper(step: Step, form: Form, row_form: Form) -> Callable[..., None]:
     items = words_per_thread(step)
 
     @inline
-    def list_selected(mask: Table, table: Table, points: Int) -> Int:
-        flags = _tile_flags(walk, table, mask, points)
+    def list_selected(mask: Packed, table: Packed, points: Int) -> Int:
+        flags = _tile_flags(form, table, mask, points)
         ranks, count = tile_ranks(flags)
         for own, rank, flag in zip(tile_positions(), ranks, flags, strict=True):
             store_shared(_SELECTED, rank, (own,), flag)
@@ -98,24 +98,24 @@ def _sweeper(step: Step, walk: Walk, row_walk: Walk) -> Callable[..., None]:
 
     @inline
     def do_words(
-        x: Int, dense: Table, table: Table, rows: Table, start: Int, first: Int, words: Int
+        x: Int, dense: Packed, table: Packed, rows: Packed, start: Int, first: Int, words: Int
     ) -> None:
         places = []
         for item in range(items):
             word = first + item * BLOCK
-            within, offset, rank = offsets(row_walk, rows, minimum(word, words - 1))
+            within, offset, rank = offsets(row_form, rows, minimum(word, words - 1))
             position = block_number() * TILE + load_shared(_SELECTED, rank)[0]
-            indexed = offsets(walk, table, position)[0] + within
+            indexed = offsets(form, table, position)[0] + within
             places.append(Place(indexed, start + offset, word < words))
         step.perform(x, dense, places)
 
     def sweep_mask(
         x: int,
-        dense: Table,
-        mask: Table,
-        table: Table,
+        dense: Packed,
+        mask: Packed,
+        table: Packed,
         points: int,
-        rows: Table,
+        rows: Packed,
         width: int,
         selected_stride: int,
         starts: int,
@@ -143,9 +143,9 @@ class Sweep:
         self.nest = mask_nest(entries)
         self.rows = plain_nest([Loop(TILE, 0, stride, (1,)), *row], columns=1)
         self.stride = stride
-        self.kernel = _sweeper(step, self.nest.walk, self.rows.walk)
+        self.kernel = _sweeper(step, self.nest.form, self.rows.form)
 
-    def launch(self, queue: Any, x: int, dense: Table, mask: Table, tally: Tally) -> None:
+    def launch(self, queue: Any, x: int, dense: Packed, mask: Packed, tally: Tally) -> None:
         _, table, points = self.nest
         rows = self.rows.table, self.rows.points // TILE, self.stride
         counted = tally.starts.address, tally.selected
@@ -160,7 +160,7 @@ class ListedSweep:
         self.problem, self.step, self.slices = problem, step, slices
         self.lister = Sweep(offset_step(INT64), problem.entries, (), _OFFSET.itemsize)
 
-    def launch(self, queue: Any, x: int, dense: Table, mask: Table, tally: Tally) -> None:
+    def launch(self, queue: Any, x: int, dense: Packed, mask: Packed, tally: Tally) -> None:
         listed = queue.like.empty((tally.selected,), _OFFSET)
         self.lister.launch(queue, 0, (listed.address,), mask, tally)
         entries = Loop(tally.selected, 0, self.problem.selected_stride, (_OFFSET.itemsize,))

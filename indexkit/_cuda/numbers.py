@@ -4,54 +4,17 @@ An element is a tuple of parts: two for a complex number, else one. These are fo
 functions, and give the same bits as the CPU's `numbers`.
 """
 
+import operator
 import struct
 from typing import NamedTuple
 
-import numpy as np
-
-from .._arrays.dtypes import HALVES, name_of
+from .._arrays.dtypes import HALVES
+from .._lowering.ops import Op
+from .._numerics.number import FLOAT32, FLOAT64, Number
+from .._numerics.operand import Operand
 from . import intrinsics
 from .intrinsics import Parts, below, cast, float_arithmetic, float_compare, keep_bits, select
 from .tracing import Int
-
-
-class Number(NamedTuple):
-    name: str
-    swapped: bool = False
-
-    @classmethod
-    def of(cls, dtype: np.dtype) -> "Number":
-        return cls(name_of(dtype), not dtype.isnative)
-
-    @property
-    def kind(self) -> str:
-        return "f" if self.name in HALVES else np.dtype(self.name).kind
-
-    @property
-    def itemsize(self) -> int:
-        return 2 if self.name in HALVES else np.dtype(self.name).itemsize
-
-    @property
-    def parts(self) -> int:
-        return 2 if self.kind == "c" else 1
-
-    @property
-    def part(self) -> "Number":
-        """The type of each real part."""
-        return Number(f"float{self.itemsize * 4}") if self.kind == "c" else self
-
-    @property
-    def bits(self) -> int:
-        """In each part."""
-        return self.itemsize * 8 // self.parts
-
-    @property
-    def working(self) -> "Number":
-        """The type that `combine` takes for this one."""
-        return FLOAT32 if self.name in HALVES else self
-
-
-BOOL, INT64, FLOAT32, FLOAT64 = map(Number, ("bool", "int64", "float32", "float64"))
 
 
 class Word(NamedTuple):
@@ -181,35 +144,34 @@ def _truncate(double: Int, target: Number) -> Int:
     return keep_bits(signed(double, 64 if target.name in ("int64", "uint32") else 32), target.bits)
 
 
-def less(a: Int, b: Int, number: Number) -> Int:
-    """For a real type that is not a half."""
-    if number.kind == "f":
-        return float_compare("<", _ptx_name(number), a, b)
-    if number.kind == "i":
-        return keep_bits(a, number.bits, True) < keep_bits(b, number.bits, True)
-    return below(a, b)
+def combine(op: Op, x: Parts, v: Parts, number: Number) -> Parts:
+    """One step of an op, on two elements of a type that is not a half."""
+    assert op.combine
+    result = op.combine(Element(x, number), Element(v, number))
+    return convert(result.parts, result.number, number)
 
 
-def combine(op: str, x: Parts, v: Parts, number: Number) -> Parts:
-    """One step of a ufunc ("sub" too), on two elements of a type that is not a half."""
-    a, b, kind = x[0], v[0], _ptx_name(number)
-    if op == "equal":
-        same = [_equal(p, q, number) for p, q in zip(x, v, strict=True)]
-        return convert((same[0] & same[-1],), BOOL, number)
-    if number.kind == "b":
-        return (a | b if op in ("add", "max") else a & b,)
-    if op in ("min", "max"):
-        keeps = less(a, b, number) if op == "min" else less(b, a, number)
-        return (select(keeps | is_nan(a, number), a, b),)
-    if number.kind in "iu":
-        return (keep_bits(a * b if op == "mul" else a + b if op == "add" else a - b, number.bits),)
-    if op == "mul" and number.kind == "c":
-        ac, ad, bc, bd = [float_arithmetic("mul", kind, p, q) for p in x for q in v]
-        return float_arithmetic("sub", kind, ac, bd), float_arithmetic("add", kind, ad, bc)
-    return tuple([float_arithmetic(op, kind, p, q) for p, q in zip(x, v, strict=True)])
+class Element(Operand[Int]):
+    """Bits as the scalar functions see them."""
 
+    def arithmetic(self, symbol: str, a: Int, b: Int) -> Int:
+        if self.number.kind in "fc":
+            return float_arithmetic(symbol.removeprefix("true"), _ptx_name(self.number), a, b)
+        return keep_bits(getattr(operator, f"__{symbol}__")(a, b), self.number.bits)
 
-def _equal(a: Int, b: Int, number: Number) -> Int:
-    if number.kind not in "fc":
-        return a == b
-    return float_compare("==", _ptx_name(number), a, b) | (is_nan(a, number) & is_nan(b, number))
+    def compare(self, relation: str, a: Int, b: Int) -> Int:
+        number = self.number
+        if relation == "!=":
+            return self.compare("==", a, b) ^ 1
+        if relation == "<=":
+            return self.compare("<", a, b) | self.compare("==", a, b)
+        if number.kind in "fc":
+            return float_compare(relation, _ptx_name(number), a, b)
+        if relation == "==":
+            return a == b
+        if number.kind == "i":
+            return keep_bits(a, number.bits, True) < keep_bits(b, number.bits, True)
+        return below(a, b)
+
+    def choose(self, condition: Int, true: Int, false: Int) -> Int:
+        return select(condition, true, false)

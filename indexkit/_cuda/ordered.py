@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays.buffer import c_strides
-from .._lowering.problem import WRITES_BOTH, Loop, Problem
-from .address import Table, fuse, indexed_nest, plain_nest, points_of
+from .._lowering.problem import Loop, Problem
+from .._numerics.number import Number
+from .address import Packed, fuse, indexed_nest, plain_nest, points_of
 from .direct import Direct
 from .fold import Folding, last_writer, long_folder, short_folder
 from .group import LONG_RUN, Runs, find_runs, number_dtype
 from .intrinsics import BLOCK
 from .launch import MAX_BLOCKS, blocks_for
-from .numbers import Number
-from .step import OVERWRITES, Step, offset_step, words_per_thread
+from .step import Step, offset_step, words_per_thread
 
 # With this many words in its slices, one long run already has threads enough to fill a card.
 _WIDE_SLICES = 2**15
@@ -90,7 +90,7 @@ class Grouper:
         # Problems that agree in this have the same runs.
         self.identity = Runs, nest, self.first, self.size
 
-    def runs(self, queue: Any, indices: Table, memo: dict[Any, Any] | None) -> Runs | None:
+    def runs(self, queue: Any, indices: Packed, memo: dict[Any, Any] | None) -> Runs | None:
         """`None` if mode "raise" met a bad index."""
         # Each stream groups for itself, so none reads what another has yet to finish.
         name = self.identity, queue.order
@@ -129,18 +129,18 @@ class Ordered:
         inner = [loop for loop in slices if abs(loop.indexed) <= nearest]
         each_run = Loop(min(grouper.count, grouper.size), 0, 0, (1,))
         points = plain_nest([*outer, each_run, *inner], columns=1)
-        folding = Folding(step, points.walk, keys.walk, entries.walk, grouper.dtype.itemsize)
+        folding = Folding(step, points.form, keys.form, entries.form, grouper.dtype.itemsize)
         tables = points.table, keys.table, entries.table, points.points
 
         # (kernel, blocks or None for enough to fill the card, the arguments after the runs)
         self.launches: list[tuple[Any, int | None, tuple[Any, ...]]]
-        if step.op in OVERWRITES:
+        if not step.op.reads_x:
             blocks = blocks_for(points.points, words_per_thread(step) * BLOCK)
             self.launches = [(last_writer(folding), min(blocks, MAX_BLOCKS), tables)]
             return
         words = plain_nest(slices)
         stages = (
-            grouper.count > LONG_RUN and words.points < _WIDE_SLICES and step.op not in WRITES_BOTH
+            grouper.count > LONG_RUN and words.points < _WIDE_SLICES and not step.op.writes_dense
         )
         longest = LONG_RUN if stages else grouper.count
         blocks = min(blocks_for(points.points), MAX_BLOCKS)
@@ -149,11 +149,11 @@ class Ordered:
             columns = min(_SECTOR_BYTES // step.v.size, _MAX_COLUMNS, words.points)
             arguments = words.table, *tables[1:3], words.points, (columns - 1).bit_length()
             self.launches.append(
-                (long_folder(folding._replace(points=words.walk)), None, arguments)
+                (long_folder(folding._replace(points=words.form)), None, arguments)
             )
 
     def launch(
-        self, queue: Any, x: int, dense: Table, indices: Table, memo: dict[Any, Any] | None
+        self, queue: Any, x: int, dense: Packed, indices: Packed, memo: dict[Any, Any] | None
     ) -> bool:
         runs = self.grouper.runs(queue, indices, memo)
         if runs is None:

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from .._lowering.problem import READS, Loop, Operands, Problem
+from .._lowering.problem import Loop, Operands, Problem
 from . import atomics
-from .address import Table, points_of
+from .address import Packed, points_of
 from .direct import Direct, in_memory_order, nest_of
 from .jit import Capability
 from .mask import choose_sweep, mask_nest
 from .ordered import Ordered, overlaps_partly
-from .step import OVERWRITES, WORD_BYTES, Addresses, Step, choose_step
-from .twin import PartialSums, saves_time, span
+from .partial_sums import PartialSums, saves_time, span
+from .step import WORD_BYTES, Addresses, Step, choose_step
 
 # Sorting the entries, and then reading each value once, beats atomics where an entry's values
 # outweigh its share of the sort, and all of them together outweigh its launches.
@@ -23,7 +23,7 @@ GROUPED_FROM_BYTES = 128 << 20
 CACHED_BYTES = 64 << 20
 
 # (queue, address of x, dense side, addresses of the indices, operands) -> no index was refused
-Launcher = Callable[[Any, int, Table, Table, Operands], bool]
+Launcher = Callable[[Any, int, Packed, Packed, Operands], bool]
 
 
 class Schedule(NamedTuple):
@@ -57,12 +57,12 @@ def schedule(
 
 
 def _needs_no_order(problem: Problem, step: Step) -> bool:
-    if problem.op in READS or not problem.entries:
+    if not problem.op.writes_x or not problem.entries:
         return True
     if problem.aliased:
         return False
     colliding = [loop for loop in problem.entries if not loop.indexed]
-    if problem.op not in OVERWRITES:
+    if problem.op.reads_x:
         return not colliding
     # An element that takes several stores could end up with parts of two values.
     is_whole = step.x.align >= problem.indexed_dtype.itemsize
@@ -87,7 +87,7 @@ def _masked(problem: Problem, step: Step, slices: list[Loop]) -> Launcher:
         return _unchecked(Direct(step, mask_nest(loops)))
     sweep = choose_sweep(problem, step, slices)
 
-    def launch(queue: Any, x: int, dense: Table, mask: Table, operands: Operands) -> bool:
+    def launch(queue: Any, x: int, dense: Packed, mask: Packed, operands: Operands) -> bool:
         assert operands.tally is not None
         sweep.launch(queue, x, dense, mask, operands.tally)
         return True
@@ -99,13 +99,13 @@ def _direct(
     problem: Problem, step: Step, loops: list[Loop], index_bits: int, serial: bool = False
 ) -> Launcher:
     main = Direct(step, nest_of(problem, loops, index_bits, bool(problem.checks)), serial)
-    if main.nest.walk.mode == "raise":
+    if main.nest.form.mode == "raise":
         return lambda queue, x, v, i, _: not queue.ask(partial(main.launch, queue, x, v, i))
     if not problem.checks:
         return _unchecked(main)
     checks = [_checker(check, index_bits) for check in problem.checks]
 
-    def launch(queue: Any, x: int, dense: Table, indices: Table, _: Operands) -> bool:
+    def launch(queue: Any, x: int, dense: Packed, indices: Packed, _: Operands) -> bool:
         def enqueue(flag: int) -> None:
             for check, index in zip(checks, indices, strict=True):
                 check.launch(queue, 0, (0,), (index,), flag)
@@ -126,7 +126,7 @@ def _checker(check: Problem, index_bits: int) -> Direct:
 
 
 def _unchecked(main: Direct) -> Launcher:
-    def launch(queue: Any, x: int, dense: Table, indices: Table, _: Operands) -> bool:
+    def launch(queue: Any, x: int, dense: Packed, indices: Packed, _: Operands) -> bool:
         main.launch(queue, x, dense, indices)
         return True
 

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._lowering.problem import CHECK, GATHER, LOCATE, READS, SCATTER, WRITES_BOTH, Loop, Problem
+from .._lowering.ops import CHECK, LOCATE, Op
+from .._lowering.problem import Loop, Problem
+from .._numerics.number import Number
 from . import atomics
-from .address import Table, alignment
+from .address import Packed, alignment
 from .intrinsics import Parts
-from .numbers import Number, Word, combine, convert
+from .numbers import Word, combine, convert
 from .tracing import Int
-
-# These ops do not read x, so of several writes to one element only the last counts.
-OVERWRITES = (SCATTER, "convert")
 
 # The most that one instruction moves.
 WORD_BYTES = 16
@@ -30,23 +29,23 @@ class Place(NamedTuple):
 class Step(NamedTuple):
     """A kernel takes the dense side as a tuple: its address, or if `constant` a word's parts."""
 
-    op: str
+    op: Op
     x: Word
     v: Word
     compute: Number
     constant: bool = False
     atomic: bool = False
 
-    def load_value(self, dense: Table, offset: Int, when: Int) -> Parts:
+    def load_value(self, dense: Packed, offset: Int, when: Int) -> Parts:
         return dense if self.constant else self.v.load(dense[0] + offset, when)
 
     def updated(self, x: Parts, v: Parts) -> Parts:
         """The new word of x."""
-        if self.op == SCATTER:
+        if self.op.moves:
             return v
-        if self.op in ("convert", "swap"):
+        if not self.op.combine:
             return _converted(v, self.v, self.x.number)
-        op, own, working = self.op.removeprefix("fetch_"), self.x.number, self.compute.working
+        op, own, working = self.op, self.x.number, self.compute.working
         result: Parts = ()
         for a, b in zip(self.x.elements(x), self.v.elements(v), strict=True):
             a, b = convert(a, own, working), convert(b, self.v.number, working)
@@ -54,26 +53,26 @@ class Step(NamedTuple):
             result += convert(rounded, self.compute, own)
         return result
 
-    def hand_back(self, x: Parts, dense: Table, offset: Int, when: Int) -> None:
+    def hand_back(self, x: Parts, dense: Packed, offset: Int, when: Int) -> None:
         """Store the old word of x on the dense side, for the ops that do."""
-        if self.op in (GATHER, *WRITES_BOTH):
+        if self.op.writes_dense:
             self.v.store(dense[0] + offset, _converted(x, self.x, self.v.number), when)
 
-    def perform(self, x: Int, dense: Table, places: Sequence[Place]) -> None:
+    def perform(self, x: Int, dense: Packed, places: Sequence[Place]) -> None:
         """Do several points. All loads come before any store, so that they overlap."""
-        if self.op == LOCATE:
+        if self.op is LOCATE:
             for indexed, offset, live in places:
                 self.v.store(dense[0] + offset, (x + indexed,), live)
         if self.op in (LOCATE, CHECK):
             return
-        reads_x = self.op not in OVERWRITES and not self.atomic
+        reads_x = self.op.reads_x and not self.atomic
         olds = [self.x.load(x + p.indexed, p.live) if reads_x else () for p in places]
-        values = [() if self.op == GATHER else self.load_value(dense, *p[1:]) for p in places]
+        values = [self.load_value(dense, *p[1:]) if self.op.writes_x else () for p in places]
         for (indexed, offset, live), old, value in zip(places, olds, values, strict=True):
             if self.atomic:
                 amount = _converted(value, self.v, self.x.number)
                 atomics.apply(self.op, self.x, x + indexed, amount, live)
-            elif self.op != GATHER:
+            elif self.op.writes_x:
                 self.x.store(x + indexed, self.updated(old, value), live)
             self.hand_back(old, dense, offset, live)
 
@@ -110,7 +109,7 @@ def choose_step(
     slices = list(problem.slices)
     if problem.op in (LOCATE, CHECK):
         # One kernel checks for every dtype of the dense side, which it never touches.
-        number = Number.of(problem.dense_dtype) if problem.op == LOCATE else Number("int64")
+        number = Number.of(problem.dense_dtype) if problem.op is LOCATE else Number("int64")
         return offset_step(number)._replace(op=problem.op), slices
 
     x_size, v_size = problem.indexed_dtype.itemsize, problem.dense_dtype.itemsize
@@ -138,4 +137,4 @@ def choose_step(
     words = adjacent * x_size // x.size
     if words > 1:
         slices.append(Loop(words, x.size, 0 if addresses.constant else v.size))
-    return Step(problem.op, x, v, compute, addresses.constant and problem.op not in READS), slices
+    return Step(problem.op, x, v, compute, addresses.constant and problem.op.writes_x), slices

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .terms import Extent, Shape
+from .subscripts import Extent, Shape
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:

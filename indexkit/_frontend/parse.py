@@ -1,4 +1,4 @@
-"""Turn anything that NumPy accepts between brackets into terms."""
+"""Turn anything that NumPy accepts between brackets into subscripts."""
 
 import operator
 from collections.abc import Callable
@@ -7,7 +7,17 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from .terms import INTEGER, WHOLE_AXIS, Along, BoolArray, Indices, IntArray, Mask, Slice, Term
+from .subscripts import (
+    INTEGER,
+    WHOLE_AXIS,
+    Along,
+    BoolArray,
+    Indices,
+    IntArray,
+    Mask,
+    Slice,
+    Subscript,
+)
 
 
 class Shaped(Protocol):
@@ -25,46 +35,48 @@ _VALID = (
 
 def parse(
     index: object, describe: Callable[[Any], Array | None]
-) -> tuple[tuple[Term, ...], list[int], list[Array]]:
-    """Split an index into its terms, its plain integers and its arrays, each in order.
+) -> tuple[tuple[Subscript, ...], list[int], list[Array]]:
+    """Split an index into its subscripts, its plain integers and its arrays, each in order.
 
     `describe` gives the shape and dtype of an array of any library, and `None` for other things.
-    A stand-in gives a term and no array.
+    A stand-in gives a subscript and no array.
     """
-    terms: list[Term] = []
+    subscripts: list[Subscript] = []
     integers: list[int] = []
     arrays: list[Array] = []
     for item in index if isinstance(index, tuple) else (index,):
         kind = type(item)
         if kind is not np.ndarray:
             if kind is slice:
-                terms.append(_slice(item))
+                subscripts.append(_slice(item))
                 continue
             if item is None or item is ... or kind is bool or kind is Along:
-                terms.append(item)
+                subscripts.append(item)
                 continue
             if kind is np.bool_:
-                terms.append(bool(item))
+                subscripts.append(bool(item))
                 continue
             if (integer := item if kind is int else _integer(item)) is not None:
-                terms.append(INTEGER)
+                subscripts.append(INTEGER)
                 integers.append(integer)
                 continue
             if kind is IntArray or kind is BoolArray:
-                terms.append(Indices(item.shape) if kind is IntArray else Mask(item.shape, None))
+                subscripts.append(
+                    Indices(item.shape) if kind is IntArray else Mask(item.shape, None)
+                )
                 continue
         array = describe(item) or describe(_sequence(item, index))
         assert array is not None
         if array.dtype.kind in "iu":
-            terms.append(Indices(array.shape))
+            subscripts.append(Indices(array.shape))
         elif array.dtype.kind == "b":
-            terms.append(Mask(array.shape, None))
+            subscripts.append(Mask(array.shape, None))
         else:
             raise IndexError(
                 f"arrays used as indices must be of integer (or boolean) type, not {array.dtype}"
             )
         arrays.append(array)
-    return tuple(terms), integers, arrays
+    return tuple(subscripts), integers, arrays
 
 
 def _integer(item: Any) -> int | None:

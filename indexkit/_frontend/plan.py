@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .resolve import Resolved
-from .terms import Shape
+from .subscripts import Shape
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
-"""Match terms to the axes of a shape: the result's shape and the fancy position."""
+"""Match subscripts to the axes of a shape: the result's shape and the fancy position."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from .broadcast import broadcast_shapes
-from .terms import WHOLE_AXIS, Along, Extent, Indices, Integer, Mask, Shape, Slice, Term
+from .subscripts import WHOLE_AXIS, Along, Extent, Indices, Integer, Mask, Shape, Slice, Subscript
 
 MAX_DIMS = 64  # NumPy's limit
 
@@ -21,7 +21,7 @@ class Kept(NamedTuple):
 class Resolved(NamedTuple):
     kept: tuple[Kept, ...]
     integer_axes: tuple[int, ...]
-    # Each array term, with the first axis that it indexes.
+    # Each array subscript, with the first axis that it indexes.
     advanced: tuple[tuple[Indices | Mask | Along, int], ...]
     broadcast_shape: Shape
     fancy_position: int
@@ -31,49 +31,49 @@ class Resolved(NamedTuple):
     is_view: bool
 
 
-def resolve(shape: Shape, terms: Sequence[Term]) -> Resolved:
+def resolve(shape: Shape, subscripts: Sequence[Subscript]) -> Resolved:
     kept: list[Kept] = []
     integer_axes: list[int] = []
     advanced: list[tuple[Indices | Mask | Along, int]] = []
     shapes: list[Shape] = []
-    # Runs of neighbouring advanced terms. Integers count; an Ellipsis of no width separates.
-    runs = position = axis = 0
-    in_run = False
+    # Blocks of neighbouring advanced subscripts. Integers count; an Ellipsis of no width separates.
+    blocks = position = axis = 0
+    in_block = False
 
-    spare = _spare_axes(shape, terms)
-    has_ellipsis = ... in terms
-    for term in terms if has_ellipsis or not spare else (*terms, ...):
-        was_in_run, in_run = in_run, False
-        if term is None:
+    spare = _spare_axes(shape, subscripts)
+    has_ellipsis = ... in subscripts
+    for subscript in subscripts if has_ellipsis or not spare else (*subscripts, ...):
+        was_in_block, in_block = in_block, False
+        if subscript is None:
             kept.append(Kept(None, 0, 1, 1))
-        elif term is ...:
+        elif subscript is ...:
             kept += [Kept(a, 0, 1, shape[a]) for a in range(axis, axis + spare)]
             axis += spare
-        elif isinstance(term, Slice):
-            kept.append(_sliced(term, axis, shape[axis]))
+        elif isinstance(subscript, Slice):
+            kept.append(_sliced(subscript, axis, shape[axis]))
             axis += 1
         else:
-            in_run = True
-            if not was_in_run:
-                runs += 1
+            in_block = True
+            if not was_in_block:
+                blocks += 1
                 position = len(kept)
-            if isinstance(term, Integer):
+            if isinstance(subscript, Integer):
                 integer_axes.append(axis)
                 axis += 1
-            elif isinstance(term, bool):
-                shapes.append((int(term),))
+            elif isinstance(subscript, bool):
+                shapes.append((int(subscript),))
             else:
-                advanced.append((term, axis))
-                if isinstance(term, Mask):
-                    _check_mask(term, shape, axis)
-                    shapes.append((term.selected,))
-                    axis += len(term.shape)
+                advanced.append((subscript, axis))
+                if isinstance(subscript, Mask):
+                    _check_mask(subscript, shape, axis)
+                    shapes.append((subscript.selected,))
+                    axis += len(subscript.shape)
                 else:
-                    shapes.append(term.shape)
+                    shapes.append(subscript.shape)
                     axis += 1
 
     block = broadcast_shapes(shapes)
-    if runs > 1 or not block:
+    if blocks > 1 or not block:
         position = 0
     extents = tuple([k.extent for k in kept])
     final_shape = extents[:position] + block + extents[position:]
@@ -110,15 +110,15 @@ def checked_integer(value: int, axis: int, size: int) -> int:
     return value + size if value < 0 else value
 
 
-def _spare_axes(shape: Shape, terms: Sequence[Term]) -> int:
-    """How many axes no term names."""
+def _spare_axes(shape: Shape, subscripts: Sequence[Subscript]) -> int:
+    """How many axes no subscript names."""
     used = 0
-    for term in terms:
-        if isinstance(term, Mask):
-            used += len(term.shape)
-        elif not (term is None or term is ... or isinstance(term, bool)):
+    for subscript in subscripts:
+        if isinstance(subscript, Mask):
+            used += len(subscript.shape)
+        elif not (subscript is None or subscript is ... or isinstance(subscript, bool)):
             used += 1
-    if terms.count(...) > 1:
+    if subscripts.count(...) > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
     if used > len(shape):
         raise IndexError(
@@ -128,16 +128,16 @@ def _spare_axes(shape: Shape, terms: Sequence[Term]) -> int:
     return len(shape) - used
 
 
-def _sliced(term: Slice, axis: int, size: Extent) -> Kept:
-    if term is WHOLE_AXIS:
+def _sliced(subscript: Slice, axis: int, size: Extent) -> Kept:
+    if subscript is WHOLE_AXIS:
         return Kept(axis, 0, 1, size)
     if size is None:
         # A slice that is empty at every size where its bounds could matter is always empty.
-        bounds = [abs(bound or 0) for bound in term[:2]]
+        bounds = [abs(bound or 0) for bound in subscript[:2]]
         sizes = {n + 1 for n in (0, min(bounds), max(bounds), 2 * sum(bounds) + 1)}
-        empty = all(_sliced(term, axis, n).extent == 0 for n in sizes)
+        empty = all(_sliced(subscript, axis, n).extent == 0 for n in sizes)
         return Kept(axis, 0, 1, 0 if empty else None)
-    start, stop, step = slice(*term).indices(size)
+    start, stop, step = slice(*subscript).indices(size)
     extent = max(0, -((start - stop) // step))
     # Unused starts and steps are reset, so that no offset or stride can overflow.
     return Kept(axis, start if extent else 0, step if extent > 1 else 1, extent)

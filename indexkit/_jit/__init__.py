@@ -3,4 +3,5 @@
 
 def register() -> None:
     """Numba calls this before it first compiles, through the `numba_extensions` entry point."""
-    from . import core, segment  # noqa: F401
+    from . import core  # noqa: F401
+    from .segment import overload  # noqa: F401

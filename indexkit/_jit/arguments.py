@@ -1,5 +1,6 @@
 """What the overloads share."""
 
+from collections.abc import Collection
 from typing import Any
 
 from numba import types
@@ -7,7 +8,7 @@ from numba.core.errors import TypingError
 from numba.extending import register_jitable
 
 
-def constant_choice(argument: Any, name: str, choices: tuple[str, ...]) -> str:
+def constant_choice(argument: Any, name: str, choices: Collection[str]) -> str:
     """The value of a string argument, which must be known when the caller is compiled."""
     value = getattr(argument, "literal_value", getattr(argument, "value", argument))
     if not isinstance(value, str) or value not in choices:

@@ -4,17 +4,15 @@ Linking kernels into that function would have LLVM compile them again, for secon
 for an address instead, once in each process.
 
 Users' cached functions outlive a release, and then call the next one. So these must not change:
-the names and arguments of `setup_address` and `Refusal`, the layout of an operand, the operands of
-each request, and how a kernel is called.
+the names and arguments of `setup_address` and `Refusal`, the strings that `kernel` is given, the
+layout of an operand, the operands of each request, and how a kernel is called.
 """
 
 from array import array
 from collections.abc import Iterator
 from functools import partial
-from importlib import import_module
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -22,12 +20,10 @@ from numba.core.errors import TypingError
 from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
-from .._cpu.intrinsics import emit_call, emit_on_stack
-from .._cpu.vectors import I64
+from .._cpu.emit.intrinsics import Context, Signature, emit_call, emit_on_stack
+from .._cpu.emit.vectors import I64, Builder
+from .operands import Kind
 from .refusals import REPORT_WORDS, error_for
-
-# The dtype and the rank of an operand.
-Kind = tuple[np.dtype, int]
 
 _setups: dict[Any, array] = {}
 
@@ -36,7 +32,11 @@ def setup_address(module: str, request: tuple[str, ...], kinds: tuple[Kind, ...]
     """The address of words that start with a kernel's: `kernel(setup, operands, report)`."""
     key = module, request, kinds
     if key not in _setups:
-        words = import_module(f".{module}", __package__).setup(*request, *kinds)
+        from . import indexing
+        from .segment import kernel as segment_kernel
+
+        setup = {"indexing": indexing, "segment_kernel": segment_kernel}[module].setup
+        words = setup(*request, *kinds)
         _setups.setdefault(key, array("q", words))
     return _setups[key].buffer_info()[0]
 
@@ -57,7 +57,7 @@ def kernel(module: str, *request: str, results: int = 0) -> Any:
     It gives the report, whose first word is 0 if all went well, and then the `results`.
     """
 
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def codegen(context: Context, builder: Builder, signature: Signature, arguments: Any) -> Any:
         operands = list(_flatten(builder, signature.args[0], arguments[0]))
         kinds = tuple([_kind_of(operand) for operand, _ in operands])
         find = partial(setup_address, module, request, kinds)
@@ -76,14 +76,14 @@ def kernel(module: str, *request: str, results: int = 0) -> Any:
         return builder.load(builder.inttoptr(report, report_type.as_pointer()))
 
     @intrinsic
-    def run(typingctx: Any, *operands: Any) -> Any:
+    def run(typingctx: Context, *operands: Any) -> Any:
         given = types.StarArgTuple.from_types(operands)
         return types.UniTuple(types.int64, REPORT_WORDS + results)(given), codegen
 
     return run
 
 
-def _flatten(builder: Any, given: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+def _flatten(builder: Builder, given: Any, value: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(given, types.BaseTuple):
         for item in zip(given, cgutils.unpack_tuple(builder, value), strict=True):
             yield from _flatten(builder, *item)
@@ -97,7 +97,7 @@ def _kind_of(operand: Any) -> Kind:
     return as_dtype(types.unliteral(operand)), 0
 
 
-def _describe(context: Any, builder: Any, operand: Any, value: Any) -> Any:
+def _describe(context: Context, builder: Builder, operand: Any, value: Any) -> Any:
     """The address of an operand's words: see `operands`. A number is a 0-d array."""
     dtype, rank = _kind_of(operand)
     dimensions = []
@@ -115,7 +115,7 @@ def _describe(context: Any, builder: Any, operand: Any, value: Any) -> Any:
     return emit_on_stack(builder, header + (dimensions or [I64(1), I64(0)]))
 
 
-def _remembered(context: Any, builder: Any, find: Any) -> Any:
+def _remembered(context: Context, builder: Builder, find: Any) -> Any:
     """The non-zero integer that `find()` gives. Only the first use takes the GIL."""
     slot = ir.GlobalVariable(builder.module, I64, builder.module.get_unique_name("indexkit.setup"))
     slot.linkage, slot.initializer = "internal", I64(0)

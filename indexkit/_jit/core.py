@@ -12,9 +12,9 @@ from numba.extending import overload, register_jitable
 from numba.np.numpy_support import as_dtype
 
 from .._api.core import accumulate, getitem, setitem
-from .._arrays.dtypes import field_runs, promote
+from .._arrays.dtypes import field_spans, promote
 from .._lowering.bounds import MODES
-from .._lowering.problem import REDUCTIONS
+from .._lowering.ops import GATHER, SCATTER, UPDATES, Op
 from .arguments import constant_choice, fill, is_absent
 from .bridge import Refusal, kernel
 from .refusals import REPORT_WORDS
@@ -33,7 +33,7 @@ def _getitem(x, index, out=None, fill_value=0, mode="raise", wrap_negative_indic
         raise TypingError("inside @njit, getitem takes no `out`; it supports all other arguments")
     measure, gather = (
         kernel("indexing", "shape", mode, results=rank),
-        kernel("indexing", "get", mode),
+        kernel("indexing", GATHER.name, mode),
     )
     prefill = fill if mode == "drop" else _leave
 
@@ -58,7 +58,7 @@ def _leave(result, value):
 
 @overload(setitem, prefer_literal=True)
 def _setitem(x, index, value, deterministic=True, mode="raise", wrap_negative_indices=True):
-    write = _writer(x, index, value, "set", mode)
+    write = _writer(x, index, value, SCATTER, mode)
 
     def put(x, index, value, deterministic=True, mode="raise", wrap_negative_indices=True):
         reason, a, b, c = write(x, value, bool(wrap_negative_indices), index)
@@ -84,7 +84,7 @@ def _accumulate(
         raise TypingError(
             "inside @njit, accumulate takes no `acc_dtype`; it supports all other arguments"
         )
-    write = _writer(x, index, value, constant_choice(op, "op", REDUCTIONS), mode)
+    write = _writer(x, index, value, UPDATES[constant_choice(op, "op", UPDATES)], mode)
 
     def update(
         x,
@@ -104,7 +104,7 @@ def _accumulate(
     return update
 
 
-def _writer(x: Any, index: Any, value: Any, op: str, mode: Any) -> Any:
+def _writer(x: types.Type, index: types.Type, value: types.Type, op: Op, mode: types.Type) -> Any:
     """`write(x, value, wraps, index)`, which gives a report."""
     dtype = _dtype_of(x)
     _selection_rank(x, index)
@@ -114,8 +114,8 @@ def _writer(x: Any, index: Any, value: Any, op: str, mode: Any) -> Any:
     if not is_array and not isinstance(value, types.Number | types.Boolean):
         raise TypingError(f"inside @njit, the value must be an array or a number; got {value}")
     own = _dtype_of(value) if is_array else as_dtype(types.unliteral(value))
-    write = kernel("indexing", op, constant_choice(mode, "mode", MODES))
-    if is_array or dtype.kind not in "iu" or op == "set" or promote(dtype, own).kind != "f":
+    write = kernel("indexing", op.name, constant_choice(mode, "mode", MODES))
+    if is_array or dtype.kind not in "iu" or not op.combine or promote(dtype, own).kind != "f":
         return write
 
     # As outside, a scalar that x's integers hold exactly does not take them through a float.
@@ -130,7 +130,7 @@ def _writer(x: Any, index: Any, value: Any, op: str, mode: Any) -> Any:
     return write_either
 
 
-def _selection_rank(x: Any, index: Any) -> int:
+def _selection_rank(x: types.Type, index: types.Type) -> int:
     """The rank of `x[index]`, if the index has a supported form."""
     arrays = list(index) if isinstance(index, types.BaseTuple) else [index]
     if not arrays or not all(isinstance(array, types.Array) for array in arrays):
@@ -146,10 +146,10 @@ def _selection_rank(x: Any, index: Any) -> int:
     return rank + x.ndim - used_axes
 
 
-def _dtype_of(array: Any) -> np.dtype:
+def _dtype_of(array: types.Type) -> np.dtype:
     if not isinstance(array, types.Array):
         raise TypingError(f"inside @njit, x must be an array; got {array}")
     dtype = as_dtype(array.dtype)
-    if field_runs(dtype) != ((0, dtype.itemsize),):
+    if field_spans(dtype) != ((0, dtype.itemsize),):
         raise TypingError("inside @njit, only records with no gaps between fields are supported")
     return dtype

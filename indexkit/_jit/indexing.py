@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays.dtypes import NUMBERS
-from .._cpu.address import keeper, resolver
-from .._cpu.intrinsics import WORD, call, load_byte, reader, words
-from .._cpu.jit import helper, stage
-from .._cpu.mask import mask_counter, mask_walker
-from .._cpu.numbers import BYTE, Number
-from .._cpu.program import (
+from .._cpu.compiler import helper, stage
+from .._cpu.emit.intrinsics import WORD, call, load_byte, reader, words
+from .._cpu.emit.rows import Row
+from .._cpu.kernels.mask import mask_counter, mask_walker
+from .._cpu.kernels.offsets import keeper, resolver
+from .._cpu.kernels.program import (
     DENSE_AT,
     EXTENT,
     INDEX,
@@ -24,13 +24,13 @@ from .._cpu.program import (
     NEXT_TASK,
     TALLY_AT,
 )
-from .._cpu.rows import Row, rows
-from .._cpu.schedule import TILE
-from .._cpu.stages import CACHED_BYTES, ELEMENTS_CACHED_BYTES, LONG_ROW_BYTES, rows_ahead
-from .._cpu.walk import outer_visitor, walker
-from .._lowering.problem import GATHER, SCATTER
+from .._cpu.kernels.rows import rows, rows_ahead
+from .._cpu.kernels.walk import outer_visitor, walker
+from .._cpu.plan.schedule import TILE
+from .._cpu.plan.stages import CACHED_BYTES, ELEMENTS_CACHED_BYTES, LONG_ROW_BYTES
+from .._lowering.ops import CONVERT, GATHER, SCATTER, WRITES, Op, named
 from .._lowering.values import compute_dtype
-from .bridge import Kind
+from .._numerics.number import BYTE, Number
 from .loops import (
     AXIS_WORDS,
     FIELD,
@@ -47,6 +47,7 @@ from .operands import (
     ADDRESS,
     ITEMSIZE,
     RANK,
+    Kind,
     allocate,
     bad_index_finder,
     extent_of,
@@ -94,19 +95,20 @@ _read_setup = reader(Setup)
 _SETUP_WORDS = len(Setup._fields)
 
 
-def setup(op: str, mode: str, x: Kind, dense: Kind, wraps: Kind, *indices: Kind) -> list[int]:
-    """`op` is "shape", "get", "set", or an arithmetic op."""
+def setup(request: str, mode: str, x: Kind, dense: Kind, wraps: Kind, *indices: Kind) -> list[int]:
+    """`request` is "shape", or the name of an op."""
+    op = named(request, {"shape": GATHER, GATHER.name: GATHER, **WRITES})
     masked = indices[0][0] == np.dtype(bool)
     rank = max(rank for _, rank in indices)
     kept = x[1] - (rank if masked else len(indices))
-    row, runs = _row(op, x[0], dense, kept > 0), op != "shape"
+    row, runs = _row(op, x[0], dense, kept > 0), request != "shape"
     fields = Setup(
         kernel=_indexer().address,
         axes=0 if masked else len(indices),
         rank=rank,
         rows=rank + kept,
-        writes=row.op != GATHER,
-        assigns=op == "set",
+        writes=op.writes_x,
+        assigns=op is SCATTER,
         raises=mode == "raise" and not masked,
         drops=mode == "drop",
         units=x[0].itemsize // row.indexed.itemsize,
@@ -125,22 +127,21 @@ def setup(op: str, mode: str, x: Kind, dense: Kind, wraps: Kind, *indices: Kind)
     return [*fields, *resolvers]
 
 
-def _row(op: str, dtype: np.dtype, dense: Kind, has_rows: bool) -> Row:
+def _row(op: Op, dtype: np.dtype, dense: Kind, has_rows: bool) -> Row:
     own, scalar = dense[0], not dense[1]
-    reads = op in ("shape", "get")
-    if reads or (op == "set" and own == dtype and not (scalar and dtype.name in NUMBERS)):
+    if not op.writes_x or (op.moves and own == dtype and not (scalar and dtype.name in NUMBERS)):
         width = 0 if has_rows else dtype.itemsize
-        return Row(GATHER if reads else SCATTER, BYTE, BYTE, BYTE, width, False)
-    compute = compute_dtype(op, dtype, own)
-    if op == "set":
-        op, compute = "convert", dtype
+        return Row(op, BYTE, BYTE, BYTE, width, False)
+    op = CONVERT if op.moves else op
+    promoted = compute_dtype(op, dtype, own)
+    compute = promoted if op.combine else dtype
     x_type, v_type, compute_type = map(Number.of, (dtype, own, compute))
     return Row(op, x_type, v_type, compute_type, int(not has_rows), scalar and has_rows)
 
 
 @stage
 def _indexer() -> Callable[..., int]:
-    def run(setup_at: int, operands_at: int, report: int) -> int:
+    def index(setup_at: int, operands_at: int, report: int) -> int:
         s, operands = _read_setup(setup_at), words(operands_at)
         arrays = s.axes or 1
         columns = INDEX + arrays
@@ -166,7 +167,7 @@ def _indexer() -> Callable[..., int]:
         release(memory)
         return 0
 
-    return run
+    return index
 
 
 @helper
@@ -229,7 +230,7 @@ def _lower(
     itemsize = words(x)[ITEMSIZE]
     outer_end, width = find_row(table, columns, s.rank, s.rows, itemsize, s.dense_step)
     write_outer(program_at, outer_at, table, columns, s.rank, outer_end)
-    program[FIELD.run] = program[FIELD.run_chunk] = width * s.units
+    program[FIELD.stretch] = program[FIELD.stretch_chunk] = width * s.units
     frame[INDEXED_AT], frame[DENSE_AT] = words(x)[ADDRESS], words(dense)[ADDRESS]
     return _launch(setup_at, operands_at, frame_at, program_at, width * itemsize, report)
 

@@ -4,10 +4,10 @@ The rows are the axes of the broadcast index or of the mask, then the other axes
 are those of a program's loop table. A table starts out zeroed.
 """
 
-from .._cpu.intrinsics import WORD, words
-from .._cpu.jit import helper
-from .._cpu.program import DENSE, EXTENT, INDEX, INDEXED, Axis, Program
-from .._cpu.schedule import TILE
+from .._cpu.compiler import helper
+from .._cpu.emit.intrinsics import WORD, words
+from .._cpu.kernels.program import DENSE, EXTENT, INDEX, INDEXED, Axis, Program
+from .._cpu.plan.schedule import TILE
 from .operands import RANK, extent_of, stride_of
 from .refusals import INDEX_SHAPES, MASK_SHAPE, VALUE_SHAPE, refuse
 
@@ -117,8 +117,8 @@ def write_entries(program_at: int, table: int, columns: int, rank: int, axes: in
             program[last + EXTENT] = extent
         row += 1
     program[FIELD.entries] = program[FIELD.entry_chunk] = program[FIELD.tally_chunk] = entries
-    program[FIELD.tasks] = program[FIELD.batch] = program[FIELD.owners] = 1
-    program[FIELD.entry_parts] = program[FIELD.run_parts] = 1
+    program[FIELD.tasks] = program[FIELD.batch] = program[FIELD.shards] = 1
+    program[FIELD.entry_parts] = program[FIELD.stretch_parts] = 1
     program[FIELD.entry_loops], program[FIELD.entry_columns] = count, columns
     program[FIELD.tile], program[FIELD.axes] = TILE, axes
     return last + columns

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .._cpu.intrinsics import WORD, emits, pointer_to, split, words
-from .._cpu.jit import helper, stage
-from .._cpu.program import offset_at
-from .._cpu.vectors import I8, I64, call_llvm
+from .._cpu.compiler import helper, stage
+from .._cpu.emit.intrinsics import WORD, Intrinsic, emits, pointer_to, split, words
+from .._cpu.emit.vectors import I8, I64, Builder, Value, call_llvm
+from .._cpu.kernels.program import offset_at
 from .refusals import BAD_INDEX, refuse
 
 # An extent and a stride follow for each axis; a 0-d array has one such pair.
@@ -22,19 +23,19 @@ _as_int8, _as_int16, _as_int32 = (pointer_to(f"int{bits}") for bits in (8, 16, 3
 
 
 @emits()
-def allocate(builder: Any, count: Any, size: Any) -> Any:
+def allocate(builder: Builder, count: Value, size: Value) -> Value:
     """Zeroed memory for `count` items, or 0. Kernels do not have Numba's allocator."""
     return builder.ptrtoint(call_llvm(builder, "calloc", _BYTES, count, size), I64)
 
 
 @emits(types.void)
-def release(builder: Any, address: Any) -> None:
+def release(builder: Builder, address: Value) -> None:
     call_llvm(builder, "free", ir.VoidType(), builder.inttoptr(address, _BYTES))
 
 
-def _dimension(field: int) -> Any:
+def _dimension(field: int) -> Intrinsic:
     @emits()
-    def read(builder: Any, operand: Any, axis: Any) -> Any:
+    def read(builder: Builder, operand: Any, axis: Value) -> Value:
         position = builder.add(builder.shl(axis, I64(1)), I64(DIMENSIONS + field))
         return builder.load(
             cgutils.gep(builder, builder.inttoptr(operand, I64.as_pointer()), position)
@@ -137,3 +138,7 @@ def packer() -> Callable[..., int]:
         return 0
 
     return pack
+
+
+# The dtype and the rank of an operand.
+Kind = tuple[np.dtype, int]

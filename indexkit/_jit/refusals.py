@@ -1,7 +1,7 @@
 """What a kernel reports when it refuses a call: a reason, and three numbers."""
 
-from .._cpu.intrinsics import words
-from .._cpu.jit import helper
+from .._cpu.compiler import helper
+from .._cpu.emit.intrinsics import words
 from .._frontend.resolve import out_of_bounds
 
 REPORT_WORDS = 4

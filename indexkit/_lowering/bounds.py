@@ -1,5 +1,7 @@
 """The bounds arguments, and the error for an index that breaks them."""
 
+from typing import Literal, get_args
+
 import numpy as np
 
 from .._arrays.buffer import Buffer
@@ -7,7 +9,8 @@ from .._frontend.resolve import out_of_bounds
 from .problem import Bounds
 from .region import Region
 
-MODES = ("raise", "wrap", "clip", "drop")
+Mode = Literal["raise", "wrap", "clip", "drop"]
+MODES = get_args(Mode)
 _ALL = {(mode, wrap): Bounds(mode, wrap) for mode in MODES for wrap in (False, True)}
 DEFAULT = _ALL["raise", True]
 # For positions that have been checked. Clipping them changes nothing, and needs no check pass.

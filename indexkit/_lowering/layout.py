@@ -6,7 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from .._arrays.buffer import Ints
-from .problem import CHECK, READS, Bounds, IndexAxis, Loop, Problem
+from .ops import CHECK, Op
+from .problem import Bounds, IndexAxis, Loop, Problem
 from .region import CACHE_SIZE, Region
 
 _BYTE = np.dtype("u1")
@@ -15,7 +16,7 @@ _BYTE = np.dtype("u1")
 @lru_cache(maxsize=CACHE_SIZE)
 def lower_problem(
     region: Region,
-    op: str,
+    op: Op,
     bounds: Bounds,
     indexed_dtype: np.dtype,
     dense_dtype: np.dtype,
@@ -37,7 +38,7 @@ def lower_problem(
         for (n, step, index), dense in zip(region.entries, block, strict=True)
     ]
 
-    aliased = op not in READS and (region.repeats or region.interleaves)
+    aliased = op.writes_x and (region.repeats or region.interleaves)
     if aliased:
         # Slices that can collide need an order too. NumPy runs them inside the index.
         still = (0,) * len(region.axes)
@@ -45,8 +46,8 @@ def lower_problem(
         slices = [loop for loop in slices if loop.indexed and not region.interleaves]
         entries += [loop._replace(index=still) for loop in ordered]
     elif not region.masked:
-        # Where no index array changes, a read or an `Along` term is only a slice in disguise.
-        free = [not any(loop.index) and (loop.indexed or op in READS) for loop in entries]
+        # Where no index array changes, a read or an `Along` subscript is only a slice in disguise.
+        free = [not any(loop.index) and (loop.indexed or not op.writes_x) for loop in entries]
         slices += [Loop(*loop[:3]) for loop, f in zip(entries, free, strict=True) if f]
         entries = [loop for loop, f in zip(entries, free, strict=True) if not f]
     slices.sort(key=lambda loop: (abs(loop.indexed), abs(loop.dense)), reverse=True)

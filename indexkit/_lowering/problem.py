@@ -1,4 +1,4 @@
-"""What an engine is handed. This module and `_arrays` are all that an engine imports from above.
+"""What an engine is handed. Of the lowering, it sees only this module and the table of ops.
 
 A problem is a loop nest over two arrays. The *indexed* array is `x`. The *dense* array has the
 shape of the selection: it is the result of a read, or the value of a write. For each point of
@@ -17,23 +17,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from .._arrays.buffer import Buffer
-
-# Ops, with `x` the indexed element and `v` the dense one. These four have no type:
-GATHER = "gather"  # v = x
-SCATTER = "scatter"  # x = v
-LOCATE = "locate"  # v = x's offset from Operands.address, as an int32 or int64; x is not read
-CHECK = "check"  # nothing but the bounds check
-# The rest convert x and v to `Problem.compute`, round to that, and convert back as C does.
-REDUCTIONS = ("add", "mul", "min", "max")  # x = x op v, as NumPy's ufuncs
-HELPERS = (
-    "convert",  # x = v
-    "div",  # x = x / v, for real floats
-    "equal",  # x = 1 if x == v or both are NaN, else 0
-    "swap",  # x, v = v, x
-    "fetch_mul",  # x, v = x * v, x
-)
-READS = (GATHER, LOCATE, CHECK)
-WRITES_BOTH = ("swap", "fetch_mul")
+from .ops import Op, SegmentOp
 
 
 class Bounds(NamedTuple):
@@ -66,7 +50,7 @@ class Problem:
     No loop has extent 0 or 1, so either tuple of loops may be empty. No axis has size 0.
     """
 
-    op: str
+    op: Op
     # Loops whose points never share an indexed element: any order is right. Widest stride first.
     slices: tuple[Loop, ...]
     # Loops whose points may collide. Writes to one element must apply in this C order.
@@ -125,9 +109,6 @@ class Groups(NamedTuple):
     ranks: Buffer | None
 
 
-SEGMENT_OPS = ("sum", "prod", "mean", "min", "max", "argmin", "argmax", "logsumexp")
-ARG_OPS = ("argmin", "argmax")
-
 # Steps of a `Reduction`. An edge's *term* is its weight times a row of `values`. In these two a
 # group is a segment, and an edge's source is its row of `values`:
 REDUCE = "reduce"  # out[own] = the op over the terms
@@ -154,7 +135,7 @@ class Reduction(NamedTuple):
     """
 
     step: str
-    op: str
+    op: SegmentOp
     # Never a half type. Values are converted to it, and results from it.
     compute: np.dtype
     groups: Groups
@@ -171,18 +152,6 @@ class Reduction(NamedTuple):
     out: Buffer
     grad: Buffer | None = None
     pivots: Buffer | None = None
-
-
-def identity(op: str, dtype: np.dtype) -> Any:
-    """The number that a reduction of terms of this dtype starts from."""
-    if op in ("sum", "mean", "prod"):
-        return int(op == "prod")
-    largest = op in ("min", "argmin")
-    if dtype.kind == "b":
-        return largest
-    if dtype.kind in "iu":
-        return int(np.iinfo(dtype).max if largest else np.iinfo(dtype).min)
-    return np.inf if largest else -np.inf
 
 
 class Engine(Protocol):

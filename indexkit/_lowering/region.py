@@ -9,13 +9,13 @@ import numpy as np
 
 from .._arrays.buffer import Ints, byte_span
 from .._frontend.resolve import Resolved, out_of_bounds, resolve
-from .._frontend.terms import Along, Mask, Term
+from .._frontend.subscripts import Along, Mask, Subscript
 from .problem import IndexAxis
 
 # Lowerings kept by each cache. A program has few call sites, but their shapes may vary.
 CACHE_SIZE = 1024
 
-# The dtype and strides of an index array. Its shape is in its term.
+# The dtype and strides of an index array. Its shape is in its subscript.
 IndexLayout = tuple[np.dtype, Ints]
 
 
@@ -53,10 +53,10 @@ def lower_region(
     shape: Ints,
     strides: Ints,
     itemsize: int,
-    terms: tuple[Term, ...],
+    subscripts: tuple[Subscript, ...],
     layouts: tuple[IndexLayout, ...],
 ) -> Region:
-    resolved = resolve(shape, terms)
+    resolved = resolve(shape, subscripts)
     block = cast(Ints, resolved.broadcast_shape)
     stored = [pair for pair in resolved.advanced if not isinstance(pair[0], Along)]
     if len(stored) != len(layouts):
@@ -69,8 +69,8 @@ def lower_region(
         offset += start * stride
         kept.append((cast(int, extent), step * stride))
 
-    has_mask = any(isinstance(term, Mask) for term, _ in stored)
-    masked = has_mask and len(resolved.advanced) == 1 and False not in terms
+    has_mask = any(isinstance(subscript, Mask) for subscript, _ in stored)
+    masked = has_mask and len(resolved.advanced) == 1 and False not in subscripts
     axes: list[IndexAxis] = []
     numbers = []
     index_layouts = []
@@ -79,18 +79,18 @@ def lower_region(
         first, steps = stored[0][1], layouts[0][1]
         entries = [(shape[first + d], strides[first + d], (steps[d],)) for d in range(len(steps))]
     elif not has_mask:
-        for (term, axis), (dtype, steps) in zip(stored, layouts, strict=True):
+        for (subscript, axis), (dtype, steps) in zip(stored, layouts, strict=True):
             axes.append(IndexAxis(dtype, shape[axis], strides[axis]))
             numbers.append(axis)
-            index_layouts.append((cast(Ints, term.shape), steps))
+            index_layouts.append((cast(Ints, subscript.shape), steps))
         entries = _entries(resolved, shape, strides, index_layouts)
 
     extents = [n for n, _ in kept] + [n for n, _, _ in entries]
     if math.prod(extents) >= 2**63:
         raise ValueError(f"the index selects too many elements: shape {resolved.final_shape}")
     reach = kept.copy()
-    for term, axis in resolved.advanced:
-        rank = len(term.shape) if isinstance(term, Mask) else 1
+    for subscript, axis in resolved.advanced:
+        rank = len(subscript.shape) if isinstance(subscript, Mask) else 1
         reach += [(shape[a], strides[a]) for a in range(axis, axis + rank)]
     return Region(
         resolved=resolved,
@@ -116,12 +116,12 @@ def _entries(
 ) -> list[tuple[int, int, Ints]]:
     block = cast(Ints, resolved.broadcast_shape)
     moves = [0] * len(block)
-    for term, axis in resolved.advanced:
-        if isinstance(term, Along) and 0 not in block:
-            if term.extent > shape[axis]:
+    for subscript, axis in resolved.advanced:
+        if isinstance(subscript, Along) and 0 not in block:
+            if subscript.extent > shape[axis]:
                 raise out_of_bounds(shape[axis], axis, shape[axis])
-            if term.extent > 1:
-                moves[-1 - term.trailing] += strides[axis]
+            if subscript.extent > 1:
+                moves[-1 - subscript.trailing] += strides[axis]
     steps = [broadcast_strides(own_shape, own, len(block)) for own_shape, own in layouts]
     return [(n, moves[d], tuple([s[d] for s in steps])) for d, n in enumerate(block)]
 

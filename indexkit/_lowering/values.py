@@ -3,20 +3,20 @@
 import math
 import warnings
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from .._arrays import numpy as host
-from .._arrays.buffer import HOST, Buffer, Ints
+from .._arrays.buffer import HOST, ArrayLike, Buffer, Ints
 from .._arrays.dtypes import NUMBERS, check_arithmetic, is_placeholder, name_of, promote, same_bytes
 from .._arrays.libraries import describe
+from .ops import Op, check_kind
 from .region import CACHE_SIZE, broadcast_strides
 
 _PYTHON_SCALARS = (bool, int, float, complex)
 
 
-def assigned_value(value: Any, dtype: np.dtype) -> Buffer:
+def assigned_value(value: ArrayLike, dtype: np.dtype) -> Buffer:
     """The value of an assignment. An array keeps its dtype; anything else is checked into x's."""
     buffer = describe(value)
     if is_placeholder(dtype) and (buffer is None or buffer.dtype == object):
@@ -30,7 +30,7 @@ def assigned_value(value: Any, dtype: np.dtype) -> Buffer:
     return host.describe(np.asarray(value, dtype))
 
 
-def operand_value(value: Any, dtype: np.dtype) -> Buffer:
+def operand_value(value: ArrayLike, dtype: np.dtype) -> Buffer:
     """The value of an accumulation, in its own dtype: `ufunc.at` promotes, it does not cast."""
     if type(value) in _PYTHON_SCALARS:
         return _scalar(value, dtype)
@@ -53,7 +53,7 @@ def _scalar(value: complex, dtype: np.dtype) -> Buffer:
     return host.describe(_numbers(value))
 
 
-def exact_scalar(value: Any, dtype: np.dtype) -> np.ndarray | None:
+def exact_scalar(value: ArrayLike, dtype: np.dtype) -> np.ndarray | None:
     """A Python scalar as a 0-d array of one of NumPy's number types, if that loses nothing."""
     if type(value) not in _PYTHON_SCALARS or not (limits := _limits(dtype)):
         return None
@@ -77,7 +77,7 @@ def _limits(dtype: np.dtype) -> tuple[float, float] | None:
     return (0, 1) if dtype.kind == "b" else None
 
 
-def _numbers(value: Any) -> np.ndarray:
+def _numbers(value: ArrayLike) -> np.ndarray:
     array = np.asarray(value)
     if array.dtype == object:
         array = np.array(array.tolist())
@@ -88,13 +88,12 @@ def _numbers(value: Any) -> np.ndarray:
 
 
 @lru_cache(maxsize=CACHE_SIZE)
-def compute_dtype(op: str, indexed: np.dtype, dense: np.dtype) -> np.dtype:
+def compute_dtype(op: Op, indexed: np.dtype, dense: np.dtype) -> np.dtype:
     """The dtype in which each step is computed."""
     check_arithmetic(indexed, "x")
     check_arithmetic(dense, "the value")
     compute = promote(indexed, dense)
-    if compute.kind == "c" and op in ("min", "max"):
-        raise TypeError(f"complex numbers have no order, so {op!r} is not supported")
+    check_kind(op.name, op.kinds, compute)
     return compute
 
 

@@ -1,16 +1,15 @@
 """The core calls on users' own arrays: describe them, run the operation, hand back an array."""
 
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from .._arrays.buffer import Buffer
+from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike
 from .._arrays.dtypes import BFLOAT16, check_arithmetic
 from .._arrays.libraries import describe, describe_array
-from .._lowering.problem import GATHER, REDUCTIONS, SCATTER
+from .._lowering.ops import GATHER, Op
 from .._lowering.values import assigned_value, compute_dtype, exact_scalar, operand_value
 from . import shortcuts
 from .index import as_index
@@ -20,12 +19,9 @@ from .target import Target
 from .update import update, update_wide
 
 
-def check_op(op: str, choices: Sequence[str] = REDUCTIONS) -> None:
-    if not isinstance(op, str) or op not in choices:
-        raise ValueError(f"op must be one of {', '.join(map(repr, choices))}; got {op!r}")
-
-
-def get(x: Any, index: Any, out: Any, fill_value: Any, mode: str, wrap: bool) -> Any:
+def get(
+    x: AnyArray, index: IndexLike, out: AnyArray, fill_value: ArrayLike, mode: str, wrap: bool
+) -> Any:
     key = None
     if type(x) is ndarray and out is None and type(mode) is str and (known := signature_of(index)):
         key = x.shape, x.strides, x.dtype, known[0], mode, not wrap
@@ -48,9 +44,15 @@ def get(x: Any, index: Any, out: Any, fill_value: Any, mode: str, wrap: bool) ->
 
 
 def put(
-    x: Any, index: Any, value: Any, op: str, ordered: bool, acc_dtype: Any, mode: str, wrap: bool
+    x: AnyArray,
+    index: IndexLike,
+    value: ArrayLike,
+    op: Op,
+    ordered: bool,
+    acc_dtype: Any,
+    mode: str,
+    wrap: bool,
 ) -> Any:
-    """`op` is "set", or an arithmetic op."""
     key = None
     plain = type(x) is ndarray and acc_dtype is None and type(mode) is str
     if plain and (known := signature_of(index)):
@@ -72,7 +74,7 @@ def put(
     destination = _writable(x, "x")
     dtype = destination.dtype
     target = Target(destination, as_index(index, destination.shape, destination.device, mode, wrap))
-    if op == "set":
+    if not op.combine:
         write(target, assigned_value(value, dtype), not ordered)
     else:
         compute_dtype(op, dtype, dtype)  # refuses an x that holds no numbers
@@ -81,20 +83,20 @@ def put(
         else:
             wide = _as_dtype(acc_dtype)
             check_arithmetic(wide, "acc_dtype")
-            compute_dtype(op, wide, wide)  # refuses a complex min or max
+            compute_dtype(op, wide, wide)  # refuses a kind that the op lacks
             update_wide(target, operand_value(value, wide), op, wide, not ordered)
     destination.library.mark_written(x, destination)
     if key and known and key not in shortcuts.known:
-        shortcuts.record(key, known, target, SCATTER if op == "set" else op, describe(dense))
+        shortcuts.record(key, known, target, op, describe(dense))
     return x
 
 
-def _real_scalar(value: Any, dtype: np.dtype) -> ndarray | None:
+def _real_scalar(value: ArrayLike, dtype: np.dtype) -> ndarray | None:
     # Assignment and arithmetic treat a complex scalar differently, even with no imaginary part.
     return None if type(value) is complex else exact_scalar(value, dtype)
 
 
-def _writable(array: Any, role: str) -> Buffer:
+def _writable(array: AnyArray, role: str) -> Buffer:
     buffer = describe_array(array, role)
     buffer.library.check_writable(buffer.owner)
     return buffer

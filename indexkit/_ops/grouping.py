@@ -3,7 +3,7 @@
 import math
 
 from .._arrays.buffer import c_strides
-from .._frontend.terms import Along, Indices
+from .._frontend.subscripts import Along, Indices
 from .._lowering.problem import Groups
 from .engines import engine_for
 from .index import Index
@@ -20,13 +20,15 @@ def group_entries(target: Target, ranks: bool = False) -> Groups:
     memo = {} if index.memo is None else index.memo
     if (Groups, ranks) not in memo:
         sizes = tuple([x.shape[axis] for _, axis in resolved.advanced])
-        terms = tuple([t for t in index.terms if isinstance(t, Indices | Along | bool)])
+        subscripts = tuple([t for t in index.subscripts if isinstance(t, Indices | Along | bool)])
         first = resolved.fancy_position
         block = target.shape[first : first + len(resolved.broadcast_shape)]
         keys = x.empty(block, position_dtype(math.prod(sizes)))
         if index.bounds.mode == "drop":
             fill(keys, -1)
-        locate(Index(terms, [], index.arrays, index.bounds), sizes, c_strides(sizes, 1), x, keys)
+        locate(
+            Index(subscripts, [], index.arrays, index.bounds), sizes, c_strides(sizes, 1), x, keys
+        )
         flat = keys.restride((math.prod(block),), (keys.dtype.itemsize,))
         memo[Groups, ranks] = engine_for(x.device).group(flat, math.prod(sizes), ranks)
     return memo[Groups, ranks]

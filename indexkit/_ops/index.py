@@ -2,26 +2,26 @@
 
 from typing import Any
 
-from .._arrays.buffer import HOST, Buffer, Ints
+from .._arrays.buffer import HOST, Buffer, IndexLike, Ints
 from .._arrays.libraries import describe
 from .._frontend.parse import parse
-from .._frontend.terms import Indices, Term
+from .._frontend.subscripts import Indices, Subscript
 from .._lowering.bounds import DEFAULT, as_bounds
 from .._lowering.problem import Bounds
 
 
 class Index:
-    __slots__ = ("arrays", "bounds", "integers", "memo", "terms")
+    __slots__ = ("arrays", "bounds", "integers", "memo", "subscripts")
 
     def __init__(
         self,
-        terms: tuple[Term, ...],
+        subscripts: tuple[Subscript, ...],
         integers: list[int],
         arrays: list[Buffer],
         bounds: Bounds,
         memo: dict[Any, Any] | None = None,
     ) -> None:
-        self.terms = terms
+        self.subscripts = subscripts
         self.integers = integers
         self.arrays = arrays
         self.bounds = bounds
@@ -75,7 +75,7 @@ class Selection:
 
 
 def as_index(
-    index: Any,
+    index: IndexLike,
     shape: Ints,
     device: str | None,
     mode: str = "raise",
@@ -92,3 +92,8 @@ def as_index(
     if bounds is not DEFAULT and bounds != index._bounds:
         raise ValueError("a Selection keeps its own bounds arguments; give them to `prepare`")
     return index._index
+
+
+def selection_of(shape: Ints, index: Index) -> Selection:
+    """Wrap an index that is already parsed. Unlike `prepare`, this checks and copies nothing."""
+    return Selection(shape, None, index, index.bounds)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.buffer import HOST, Buffer, Ints
-from .._arrays.dtypes import NUMBERS, field_runs, is_placeholder, name_of, same_bytes
+from .._arrays.buffer import HOST, AnyArray, ArrayLike, Buffer, Ints
+from .._arrays.dtypes import NUMBERS, field_spans, is_placeholder, name_of, same_bytes
 from .._frontend.resolve import checked_integer
-from .._lowering.problem import GATHER, SCATTER
+from .._lowering.ops import CONVERT, GATHER, SCATTER
 from .._lowering.values import (
     assigned_value,
     cast_on_host,
@@ -20,7 +20,7 @@ from .index import Index
 from .target import Target, on_device_of
 
 
-def view(target: Target, array: Any) -> Any:
+def view(target: Target, array: AnyArray) -> Any:
     """The library's own view for a basic index, or `None` if it has none."""
     x, resolved = target.x, target.region.resolved
     integers = zip(resolved.integer_axes, target.index.integers, strict=True)
@@ -38,7 +38,7 @@ def view(target: Target, array: Any) -> Any:
     return x.library.view(array, x, (*items, *[value for _, value in pending], ...))
 
 
-def read(target: Target, fill_value: Any = 0) -> Buffer:
+def read(target: Target, fill_value: ArrayLike = 0) -> Buffer:
     """A new C-contiguous copy of the selection."""
     result = target.x.empty(target.shape)
     if target.index.bounds.mode == "drop" and target.region.axes:
@@ -47,7 +47,7 @@ def read(target: Target, fill_value: Any = 0) -> Buffer:
     return result
 
 
-def read_into(target: Target, out: Buffer, fill_value: Any = 0) -> None:
+def read_into(target: Target, out: Buffer, fill_value: ArrayLike = 0) -> None:
     x = target.x
     if out.device != x.device:
         raise ValueError(f"the array is on {x.device}, but out is on {out.device}")
@@ -81,7 +81,7 @@ def copy_of(buffer: Buffer, dtype: np.dtype | None = None, like: Buffer | None =
     return result
 
 
-def fill(buffer: Buffer, value: Any) -> Buffer:
+def fill(buffer: Buffer, value: ArrayLike) -> Buffer:
     if type(value) is int and value == 0 and buffer.dtype.kind in "SUV":
         # The default fill of a string or a record is empty, not "0".
         value = np.zeros((), buffer.dtype)
@@ -99,7 +99,7 @@ def write(target: Target, value: Buffer, unordered: bool = False, in_kernel: boo
         odd = is_placeholder(value.dtype) or is_placeholder(x.dtype)
         if numbers and (in_kernel or odd or not on_host):
             warn_if_imaginary_lost(value.dtype, x.dtype)
-            op, compute = "convert", x.dtype
+            op, compute = CONVERT, x.dtype
         elif on_host or odd:
             value = cast_on_host(value, x.dtype)
         else:
@@ -107,10 +107,10 @@ def write(target: Target, value: Buffer, unordered: bool = False, in_kernel: boo
     leading = "ones" if target.region.resolved.is_basic else "reshape"
     target, value, strides = isolate(target, value, leading)
     if x.dtype.names and _has_gaps(x.dtype):
-        for start, size in field_runs(x.dtype):
-            run = np.dtype((np.void, size))
-            part = Target(x.restride(x.shape, x.strides, start, run), target.index)
-            part.launch(op, value.restride(value.shape, value.strides, start, run), strides)
+        for start, size in field_spans(x.dtype):
+            field = np.dtype((np.void, size))
+            part = Target(x.restride(x.shape, x.strides, start, field), target.index)
+            part.launch(op, value.restride(value.shape, value.strides, start, field), strides)
     else:
         target.launch(op, value, strides, compute, unordered)
 
@@ -141,7 +141,7 @@ def isolate(target: Target, value: Buffer, leading: str) -> tuple[Target, Buffer
     for array in index.arrays:
         if target.touches(array):
             arrays = [_private(a) if target.touches(a) else a for a in index.arrays]
-            target = Target(x, Index(index.terms, index.integers, arrays, index.bounds))
+            target = Target(x, Index(index.subscripts, index.integers, arrays, index.bounds))
             break
     return target, moved, strides
 
@@ -151,4 +151,4 @@ def _private(buffer: Buffer) -> Buffer:
 
 
 def _has_gaps(dtype: np.dtype) -> bool:
-    return field_runs(dtype) != ((0, dtype.itemsize),)
+    return field_spans(dtype) != ((0, dtype.itemsize),)

@@ -27,7 +27,7 @@ def make_selection(shape: Ints, index: Index) -> Selection:
             for array, axis in zip(checked.arrays, region.axes, strict=True)
         ]
     bounds = DROP_MARKED if index.bounds.mode == "drop" else TRUSTED
-    own = Index(checked.terms, checked.integers, arrays, bounds, memo={})
+    own = Index(checked.subscripts, checked.integers, arrays, bounds, memo={})
     return Selection(shape, like.device if index.arrays else None, own, index.bounds)
 
 

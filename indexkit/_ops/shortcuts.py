@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import may_share_memory, ndarray
 
-from .._arrays.buffer import HOST, Buffer, Ints, c_strides
+from .._arrays.buffer import HOST, Buffer, IndexLike, Ints, c_strides
 from .._arrays.numpy import address_of
-from .._frontend.terms import Indices
-from .._lowering.problem import GATHER, SCATTER
+from .._frontend.subscripts import Indices
+from .._lowering.ops import Op
 from .._lowering.region import CACHE_SIZE
 from .._lowering.values import compute_dtype, value_strides
 from .engines import engine_for
@@ -39,7 +39,7 @@ Signature = tuple[Any, Any, list[int], int]
 known: dict[Any, Shortcut | None] = {}
 
 
-def signature_of(index: Any) -> Signature | None:
+def signature_of(index: IndexLike) -> Signature | None:
     """The index's `Signature`, or `None` unless it holds only arrays and whole axes."""
     kind = type(index)
     if kind is ndarray:
@@ -97,7 +97,7 @@ def value_key(value: ndarray, length: int) -> Any:
     return follows, shape[follows:], value.strides, value.dtype
 
 
-def record(key: Any, signature: Signature, target: Target, op: str, value: Buffer | None) -> None:
+def record(key: Any, signature: Signature, target: Target, op: Op, value: Buffer | None) -> None:
     """Remember a call that has just succeeded."""
     if len(known) >= CACHE_SIZE:
         known.clear()
@@ -105,7 +105,7 @@ def record(key: Any, signature: Signature, target: Target, op: str, value: Buffe
 
 
 def _shortcut(
-    signature: Signature, target: Target, op: str, value: Buffer | None
+    signature: Signature, target: Target, op: Op, value: Buffer | None
 ) -> Shortcut | None:
     _, given, _, length = signature
     x, index, region = target.x, target.index, target.region
@@ -113,21 +113,23 @@ def _shortcut(
     if (
         not (_is_plain_mask(target, value) if masked else region.axes)
         or region.is_empty
-        or (index.bounds.mode == "drop" and op == GATHER)
+        or (index.bounds.mode == "drop" and not op.writes_x)
         or not all(x.shape)
         or x.dtype.kind == "V"
         or not x.dtype.itemsize
     ):
         return None
-    if value is not None and (value.dtype != x.dtype if op == SCATTER else value.dtype.hasobject):
+    if value is not None and (value.dtype.hasobject if op.combine else value.dtype != x.dtype):
         return None  # the launch read a converted copy
     capacity = (1 << length.bit_length()) - 1
     if length:
         if not all(array.strides[0] for array in index.arrays):
             return None
-        terms = [Indices((capacity,)) if isinstance(t, Indices) else t for t in index.terms]
+        subscripts = [
+            Indices((capacity,)) if isinstance(t, Indices) else t for t in index.subscripts
+        ]
         arrays = [array.restride((capacity,), array.strides) for array in index.arrays]
-        target = Target(x, Index(tuple(terms), [], arrays, index.bounds))
+        target = Target(x, Index(tuple(subscripts), [], arrays, index.bounds))
     shape, dense_dtype, compute = target.shape, x.dtype, None
     if value is None:
         strides = c_strides(shape, x.dtype.itemsize)
@@ -140,7 +142,7 @@ def _shortcut(
                 return None  # the value is a row that happens to be as long as the index
             own = (capacity, *own[1:])
         strides = value_strides(own, value.strides, shape, "none")
-        if op != SCATTER:
+        if op.combine:
             compute = compute_dtype(op, x.dtype, value.dtype)
             if compute.kind == "c" != x.dtype.kind:
                 return None  # each call must warn

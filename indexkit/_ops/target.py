@@ -6,10 +6,11 @@ import numpy as np
 
 from .._arrays.buffer import HOST, Buffer, Ints
 from .._frontend.resolve import checked_integer
-from .._frontend.terms import Indices, Mask, Term
+from .._frontend.subscripts import Indices, Mask, Subscript
 from .._lowering.bounds import DEFAULT, bad_index
 from .._lowering.layout import lower_checks, lower_count, lower_problem
-from .._lowering.problem import LOCATE, READS, Operands, Problem, Tally
+from .._lowering.ops import LOCATE, Op
+from .._lowering.problem import Operands, Problem, Tally
 from .._lowering.region import lower_region
 from .._lowering.values import expanded
 from .engines import engine_for
@@ -28,10 +29,12 @@ class Target:
         for array in index.arrays:
             if array.device != x.device:
                 arrays = [on_device_of(x, array, "an index") for array in index.arrays]
-                self.__init__(x, Index(index.terms, index.integers, arrays, index.bounds))  # type: ignore[misc]
+                self.__init__(x, Index(index.subscripts, index.integers, arrays, index.bounds))  # type: ignore[misc]
                 return
             layouts.append((array.dtype, array.strides))
-        region = lower_region(x.shape, x.strides, x.dtype.itemsize, index.terms, tuple(layouts))
+        region = lower_region(
+            x.shape, x.strides, x.dtype.itemsize, index.subscripts, tuple(layouts)
+        )
         if region.needs_coordinates:
             self.__init__(x, with_coordinates(index, x))  # type: ignore[misc]
             return
@@ -79,7 +82,7 @@ class Target:
 
     def launch(
         self,
-        op: str,
+        op: Op,
         dense: Buffer,
         strides: Ints,
         compute: np.dtype | None = None,
@@ -97,7 +100,7 @@ class Target:
             return
         tally = None
         if region.masked:
-            if op not in READS and (region.repeats or region.interleaves):
+            if op.writes_x and (region.repeats or region.interleaves):
                 spread = Target(x, with_coordinates(index, x))
                 spread.launch(op, dense, strides, compute, unordered, protect)
                 return
@@ -112,7 +115,7 @@ class Target:
 
     def problem(
         self,
-        op: str,
+        op: Op,
         dense_dtype: np.dtype,
         strides: Ints,
         compute: np.dtype | None = None,
@@ -120,7 +123,7 @@ class Target:
         protect: bool = False,
     ) -> Problem:
         bounds = self.index.bounds
-        check_first = (protect or op not in READS) and bounds.mode == "raise"
+        check_first = (protect or op.writes_x) and bounds.mode == "raise"
         return lower_problem(
             self.region,
             op,
@@ -193,22 +196,22 @@ def locate(
 
 def with_coordinates(index: Index, like: Buffer) -> Index:
     """The same index with each mask replaced by the coordinates of its true elements."""
-    terms: list[Term] = []
+    subscripts: list[Subscript] = []
     arrays: list[Buffer] = []
     stored = iter(index.arrays)
-    for term in index.terms:
-        if isinstance(term, Mask):
+    for subscript in index.subscripts:
+        if isinstance(subscript, Mask):
             mask = next(stored)
             rank = len(mask.shape)
             if not rank:
-                terms.append(bool(count_mask(mask, like).selected))
-            alone = Index((term,), [], [mask], DEFAULT, memo={})
+                subscripts.append(bool(count_mask(mask, like).selected))
+            alone = Index((subscript,), [], [mask], DEFAULT, memo={})
             for axis in range(rank):
                 weights = tuple([int(d == axis) for d in range(rank)])
                 arrays.append(locate(alone, mask.shape, weights, like))
-                terms.append(Indices(arrays[-1].shape))
+                subscripts.append(Indices(arrays[-1].shape))
         else:
-            terms.append(term)
-            if isinstance(term, Indices):
+            subscripts.append(subscript)
+            if isinstance(subscript, Indices):
                 arrays.append(next(stored))
-    return Index(tuple(terms), index.integers, arrays, index.bounds, index.memo)
+    return Index(tuple(subscripts), index.integers, arrays, index.bounds, index.memo)

@@ -6,8 +6,9 @@ import numpy as np
 
 from .._arrays.buffer import Buffer, c_strides
 from .._arrays.dtypes import NUMBERS, name_of, promote
-from .._frontend.terms import WHOLE_AXIS, Indices
+from .._frontend.subscripts import WHOLE_AXIS, Indices
 from .._lowering.bounds import DROP_MARKED
+from .._lowering.ops import Op
 from .._lowering.values import compute_dtype, warn_if_imaginary_lost
 from .grouping import group_entries
 from .index import Index
@@ -15,7 +16,7 @@ from .move import copy_of, isolate, read, write
 from .target import Target
 
 
-def update(target: Target, value: Buffer, op: str, unordered: bool = False) -> None:
+def update(target: Target, value: Buffer, op: Op, unordered: bool = False) -> None:
     """`ufunc.at(x, index, value)`."""
     compute = compute_dtype(op, target.x.dtype, value.dtype)
     if compute.kind == "c":
@@ -29,7 +30,7 @@ def update(target: Target, value: Buffer, op: str, unordered: bool = False) -> N
 
 
 def update_wide(
-    target: Target, value: Buffer, op: str, wide: np.dtype, unordered: bool = False
+    target: Target, value: Buffer, op: Op, wide: np.dtype, unordered: bool = False
 ) -> None:
     """Update a copy in the dtype `wide`, and round back once."""
     x, index, region = target.x, target.index, target.region
@@ -60,9 +61,9 @@ def update_wide(
         ranks = groups.ranks.restride(
             block_shape, c_strides(block_shape, groups.ranks.dtype.itemsize)
         )
-        terms = (WHOLE_AXIS,) * first + (Indices(block),)
+        subscripts = (WHOLE_AXIS,) * first + (Indices(block),)
         table = x.empty(shape[:first] + (groups.length,) + shape[first + len(block) :], wide)
-        slots = Target(table, Index(terms, [], [ranks], DROP_MARKED))
+        slots = Target(table, Index(subscripts, [], [ranks], DROP_MARKED))
     else:
         slots = Target(x.empty(selected.shape, wide))
     write(slots, selected, in_kernel=True)

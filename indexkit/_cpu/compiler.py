@@ -1,0 +1,118 @@
+"""How every CPU kernel is compiled and cached."""
+
+import functools
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import llvmlite
+import numba
+from numba.extending import register_jitable
+
+from .. import _cache
+from .._private import private_api
+
+with private_api("numba", "compile kernels"):
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core.registry import CPUDispatcher, cpu_target
+
+_PACKAGE = _cache.__package__ or ""
+# Kernels allocate nothing and raise nothing. No fastmath: bits are promised.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False, "no_cfunc_wrapper": True}
+
+# A plain function that kernels call; LLVM inlines it.
+helper = register_jitable(forceinline=True, **_OPTIONS)
+
+
+class Kernel(NamedTuple):
+    """A compiled function of int64 arguments that returns an int64."""
+
+    # It owns the code.
+    dispatcher: Any
+    # For `intrinsics.call`.
+    address: int
+    # For Python, if this is an entry. It skips the dispatcher's search for a signature.
+    call: Callable[..., int]
+
+
+Factory = Callable[..., Callable[..., Any]]
+
+
+def stage(factory: Factory) -> Callable[..., Kernel]:
+    """Decorate a function that closes a kernel over constants. Other kernels call it by address."""
+    return _builder(factory, {"no_cpython_wrapper": True})
+
+
+def entry(factory: Factory) -> Callable[..., Kernel]:
+    """As `stage`, for a kernel that Python calls too. It runs without the GIL."""
+    return _builder(factory, {"nogil": True})
+
+
+def _builder(factory: Factory, options: dict[str, bool]) -> Callable[..., Kernel]:
+    @functools.cache
+    def compiled(*constants: Any) -> Kernel:
+        function = factory(*constants)
+        # Symbols are named after this, and two kernels must never share one.
+        name = function.__qualname__ = f"{factory.__name__}{constants}"
+        dispatcher = CPUDispatcher(
+            function, targetoptions={"nopython": True, **_OPTIONS, **options}
+        )
+        source = _cache.source_digest(factory.__module__.removeprefix(_PACKAGE).split(".")[1])
+        with _optional_cache():
+            dispatcher._cache = _disk_cache(f"{factory.__module__}.{name} {source}")
+        signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
+        call = dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        result = dispatcher.overloads[signature.args]
+        with private_api("numba", "link kernels"):
+            address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+        return Kernel(dispatcher, address, call)
+
+    @functools.cache
+    @functools.wraps(factory)
+    def build(*constants: Any) -> Kernel:
+        with global_compiler_lock:  # so that two threads never build the same kernel
+            return compiled(*constants)
+
+    return build
+
+
+_optional_cache = functools.partial(private_api, "numba", "cache kernels", optional=True)
+
+
+def _disk_cache(name: str) -> object:
+    """One checked file for each kernel.
+
+    Numba's own cache misses changes to helpers in other files, raises on a damaged file or a
+    read-only folder, and lets two processes give different kernels the same file.
+    """
+    from numba.core import caching, compiler, serialize
+
+    versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
+    key = repr((name, versions, _target()))
+
+    class DiskCache(caching.NullCache):
+        def load_overload(self, sig: object, context: object) -> object:
+            if payload := _cache.load("_cpu", key):
+                with _optional_cache():
+                    return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+            return None
+
+        def save_overload(self, sig: object, result: Any) -> None:
+            with _optional_cache():
+                _cache.store("_cpu", key, serialize.dumps(result._reduce()))
+
+    return DiskCache()
+
+
+@functools.cache
+def _target() -> tuple[str, str, str]:
+    with private_api("numba", "find the CPU's features"):
+        return cpu_target.target_context.codegen().magic_tuple()
+
+
+@functools.cache
+def has_feature(name: str) -> bool:
+    """Whether code may use a CPU feature, by LLVM's name. `NUMBA_CPU_NAME=generic` allows none."""
+    return f"+{name}" in _target()[2].split(",")

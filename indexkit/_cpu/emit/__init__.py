@@ -1,0 +1,1 @@
+"""Python that runs inside the compiler, and writes LLVM IR."""

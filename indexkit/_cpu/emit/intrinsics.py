@@ -1,0 +1,190 @@
+"""Machine-level operations for kernels. An address is an int64; nothing needs alignment."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from .vectors import I8, I32, I64, VECTOR_BYTES, Builder, Value, Vector, call_llvm
+
+# Numba's own classes, which it does not export.
+Context: TypeAlias = Any
+Signature: TypeAlias = Any
+Intrinsic: TypeAlias = Any
+Pointer: TypeAlias = Any
+
+WORD = 8  # bytes in an int64
+# A stream is prefetched this many bytes ahead. The hardware alone stops at each page, and falls
+# behind between random accesses or mispredicted branches.
+STREAM_LEAD = 2048
+
+
+def emits(result: Any = types.int64) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic of `emit(builder, *args)`, whose arguments are all int64."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def codegen(context: Context, builder: Builder, signature: Signature, args: Any) -> Value:
+            value = emit(builder, *cgutils.unpack_tuple(builder, args[0]))
+            return context.get_dummy_value() if result is types.void else value
+
+        def typer(typingctx: Context, *args: Any) -> Any:
+            return result(types.StarArgTuple([types.int64] * len(args))), codegen
+
+        typer.__name__ = emit.__name__
+        return intrinsic(typer)
+
+    return decorate
+
+
+@emits(types.CPointer(types.int64))
+def words(builder: Builder, address: Value) -> Value:
+    """The int64 array at an aligned address."""
+    return builder.inttoptr(address, I64.as_pointer())
+
+
+@functools.cache
+def pointer_to(name: str) -> Intrinsic:
+    """As `words`, for the integer type of that name."""
+    element = getattr(types, name)
+    pointer = ir.IntType(element.bitwidth).as_pointer()
+    return emits(types.CPointer(element))(lambda builder, at: builder.inttoptr(at, pointer))
+
+
+@functools.cache
+def stack_words(count: int) -> Intrinsic:
+    """An intrinsic that gives the address of uninitialised words in the caller's frame."""
+
+    @emits()
+    def reserve(builder: Builder) -> Value:
+        slot = cgutils.alloca_once(builder, I64, size=count, zfill=False)
+        slot.align = 64
+        return builder.ptrtoint(slot, I64)
+
+    return reserve
+
+
+def reader(record: type) -> Intrinsic:
+    """An intrinsic that reads a named tuple of int64 from an address."""
+    count = len(record._fields)  # type: ignore[attr-defined]
+
+    @emits(types.NamedUniTuple(types.int64, count, record))
+    def read(builder: Builder, address: Value) -> Value:
+        pointer = builder.inttoptr(address, I64.as_pointer())
+        fields = [builder.load(builder.gep(pointer, [I32(k)])) for k in range(count)]
+        return cgutils.pack_array(builder, fields)
+
+    return read
+
+
+@intrinsic
+def on_stack(typingctx: Context, record: Any) -> Intrinsic:
+    """The address of a copy of a tuple of integers, which lasts until the caller returns."""
+
+    def codegen(context: Context, builder: Builder, signature: Signature, args: Any) -> Value:
+        return emit_on_stack(builder, cgutils.unpack_tuple(builder, args[0]))
+
+    return types.int64(record), codegen
+
+
+def emit_on_stack(builder: Builder, fields: list[Any]) -> Value:
+    slot = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, fields))
+    return builder.ptrtoint(slot, I64)
+
+
+def emit_call(context: Context, builder: Builder, address: Value, *args: Any) -> Value:
+    kinds = [types.int64] * len(args)
+    function_type = context.call_conv.get_function_type(types.int64, kinds)
+    function = builder.inttoptr(address, function_type.as_pointer())
+    return context.call_conv.call_function(builder, function, types.int64, kinds, args)[1]
+
+
+@intrinsic
+def call(typingctx: Context, *args: Any) -> Intrinsic:
+    """`call(address, *args)` runs the stage at that address."""
+
+    def codegen(context: Context, builder: Builder, signature: Signature, values: Any) -> Value:
+        return emit_call(context, builder, *cgutils.unpack_tuple(builder, values[0]))
+
+    return types.int64(types.StarArgTuple([types.int64] * len(args))), codegen
+
+
+@emits(types.UniTuple(types.int64, 2))
+def split(builder: Builder, a: Value, b: Value) -> Value:
+    """`divmod` of numbers that are not negative."""
+    return cgutils.pack_array(builder, [builder.udiv(a, b), builder.urem(a, b)])
+
+
+# Numba's own `min` takes as long to compile as a small kernel.
+@emits()
+def smaller(builder: Builder, a: Value, b: Value) -> Value:
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+
+@emits(types.boolean)
+def below(builder: Builder, a: Value, b: Value) -> Value:
+    """`0 <= a < b` in one comparison."""
+    return builder.icmp_unsigned("<", a, b)
+
+
+@emits(types.boolean)
+def unlikely(builder: Builder, condition: Value) -> Value:
+    """The condition, with a hint to keep its branch out of the hot loop."""
+    taken = cgutils.is_not_null(builder, condition)
+    return call_llvm(builder, "llvm.expect.i1", taken.type, taken, cgutils.false_bit)
+
+
+@emits()
+def fetch_add(builder: Builder, address: Value, amount: Value) -> Value:
+    return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), amount, "seq_cst")
+
+
+def emit_prefetch(builder: Builder, address: Value, write: bool = False) -> None:
+    """A hint: it cannot fault, whatever the address."""
+    pointer = builder.inttoptr(address, I8.as_pointer())
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(write)), I32(3), I32(1))
+
+
+@emits(types.void)
+def prefetch_bytes(builder: Builder, address: Value, size: Value) -> None:
+    end = builder.add(address, size)
+    with cgutils.for_range_slice(builder, address, end, I64(VECTOR_BYTES)) as (line, _):
+        emit_prefetch(builder, line)
+
+
+def stream_prefetcher(size: int) -> Intrinsic:
+    """As `prefetch_bytes` for a constant size, with no loop."""
+
+    @emits(types.void)
+    def prefetch_lines(builder: Builder, address: Value) -> None:
+        for line in range(0, size, VECTOR_BYTES):
+            emit_prefetch(builder, builder.add(address, I64(line)))
+
+    return prefetch_lines
+
+
+def emit_popcount(builder: Builder, bits: Value) -> Value:
+    return builder.ctpop(bits)
+
+
+popcount = emits()(emit_popcount)
+
+
+@emits()
+def lowest_bit(builder: Builder, bits: Value) -> Value:
+    """The position of the lowest set bit. There must be one."""
+    return builder.cttz(bits, cgutils.true_bit)
+
+
+@emits()
+def load_byte(builder: Builder, address: Value) -> Value:
+    return builder.zext(builder.load(builder.inttoptr(address, I8.as_pointer())), I64)
+
+
+@emits()
+def nonzero_bits(builder: Builder, address: Value) -> Value:
+    """One bit for each of 64 bytes."""
+    return Vector.load(builder, address, I8, 64).compare("!=", 0).bits()

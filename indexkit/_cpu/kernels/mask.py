@@ -1,0 +1,196 @@
+"""The walk over a mask, and the stages that work on 64 of its bytes at a time."""
+
+from collections.abc import Callable
+
+from ..._lowering.ops import Op
+from ..._numerics.number import BYTE
+from ..compiler import entry, helper, stage
+from ..emit.intrinsics import (
+    STREAM_LEAD,
+    WORD,
+    call,
+    fetch_add,
+    load_byte,
+    lowest_bit,
+    nonzero_bits,
+    popcount,
+    smaller,
+    split,
+    stream_prefetcher,
+    words,
+)
+from ..emit.masks import GROUP, can_compress, group_mover
+from ..emit.rows import Row, applier
+from .offsets import lay_offsets
+from .program import (
+    DENSE_AT,
+    EXTENT,
+    INDEX,
+    INDEX_AT,
+    INDEXED,
+    INDEXED_AT,
+    MAX_TILE,
+    NEXT_TASK,
+    PROGRAM_BYTES,
+    TALLY_AT,
+    new_notes,
+    new_tile,
+    offset_at,
+    read_program,
+)
+from .walk import begin_task
+
+_COLUMNS = INDEX + 1
+_UNLIMITED = 2**62
+# So few selected elements of a group move one by one, which fetches only their own cache lines.
+_FEW = 3
+
+
+@helper
+def mask_bits(mask: int, step: int, count: int) -> int:
+    """One bit for each of the first 64, at most, of `count` bytes."""
+    if step == 1 and count >= GROUP:
+        return nonzero_bits(mask)
+    bits, k = 0, smaller(count, GROUP)
+    while k:
+        k -= 1
+        bits = 2 * bits + (load_byte(mask + k * step) != 0)
+    return bits
+
+
+@entry
+def mask_counter() -> Callable[..., int]:
+    def count(program_at: int, frame_at: int) -> int:
+        """Write each chunk's count to the word after its place in the tally."""
+        p, frame = read_program(program_at), words(frame_at)
+        table = program_at + PROGRAM_BYTES
+        across = words(table + (p.entry_loops - 1) * _COLUMNS * WORD)
+        extent, step = across[EXTENT], across[INDEX]
+        while True:
+            chunk = fetch_add(frame_at + NEXT_TASK * WORD, 1)
+            if chunk >= p.entry_parts:
+                return 0
+            position = chunk * p.entry_chunk
+            stop = smaller(position + p.entry_chunk, p.entries)
+            total = 0
+            while position < stop:
+                left = smaller(stop - position, extent - split(position, extent)[1])
+                mask = frame[INDEX_AT] + offset_at(table, p.entry_loops, _COLUMNS, INDEX, position)
+                position += left
+                while left > 0:
+                    total += popcount(mask_bits(mask, step, left))
+                    mask += GROUP * step
+                    left -= GROUP
+            words(frame[TALLY_AT])[chunk + 1] = total
+
+    return count
+
+
+@helper
+def sift(tile: int, mask: int, mask_step: int, count: int, offset: int, step: int) -> int:
+    """List the offsets of the selected entries. Returns how many there are."""
+    offsets, found = words(tile), 0
+    while count > 0:
+        bits = mask_bits(mask, mask_step, count)
+        while bits:
+            offsets[found] = offset + lowest_bit(bits) * step
+            found += 1
+            bits &= bits - 1
+        mask += GROUP * mask_step
+        offset += GROUP * step
+        count -= GROUP
+    return found
+
+
+@entry
+def mask_walker() -> Callable[..., int]:
+    def walk(program_at: int, frame_at: int) -> int:
+        p, frame = read_program(program_at), words(frame_at)
+        table, loops = program_at + PROGRAM_BYTES, p.entry_loops
+        across = words(table + (loops - 1) * _COLUMNS * WORD)
+        offsets, places, notes = new_tile(), new_tile(), new_notes()
+        laid = task = last_task = 0
+        while True:
+            if task == last_task:
+                task = fetch_add(frame_at + NEXT_TASK * WORD, p.batch)
+                if task >= p.tasks:
+                    return 0
+                last_task = smaller(task + p.batch, p.tasks)
+            chunk, _, stretch, x, dense = begin_task(p, task, notes)
+            x += frame[INDEXED_AT]
+            task += 1
+            position = chunk * p.entry_chunk
+            stop = smaller(position + p.entry_chunk, p.entries)
+            # The limit holds even if another thread has changed the mask since it was counted.
+            taken, limit = 0, _UNLIMITED
+            if frame[TALLY_AT]:
+                tally = words(frame[TALLY_AT])
+                taken = tally[split(position, p.tally_chunk)[0]]
+                limit = tally[split(stop - 1, p.tally_chunk)[0] + 1]
+            found = 0
+            while position < stop and taken < limit:
+                n = smaller(stop - position, across[EXTENT] - split(position, across[EXTENT])[1])
+                mask = frame[INDEX_AT] + offset_at(table, loops, _COLUMNS, INDEX, position)
+                start = offset_at(table, loops, _COLUMNS, INDEXED, position)
+                v = frame[DENSE_AT] + dense + taken * p.selected_stride
+                if p.direct:
+                    position += n
+                    room = limit - taken
+                    taken += call(p.visit, x + start, v, mask, room, n, stretch, program_at, notes)
+                    continue
+                n = smaller(n, (MAX_TILE - found) & -GROUP)
+                position += n
+                end = offsets + found * WORD
+                found += sift(end, mask, across[INDEX], n, start, across[INDEXED])
+                if found >= MAX_TILE // 2 or position == stop:
+                    found = smaller(found, limit - taken)
+                    if found > laid:
+                        laid = found
+                        lay_offsets(places, 0, 1, laid, 0, p.selected_stride)
+                    call(p.visit, x, v, offsets, places, found, stretch, program_at, notes)
+                    taken += found
+                    found = 0
+
+    return walk
+
+
+@stage
+def sweeper(op: Op, itemsize: int, fills: bool) -> Callable[..., int]:
+    """Compress, expand or fill adjacent elements, with no list of offsets."""
+    compresses = can_compress(itemsize)
+    move_group = group_mover(op, itemsize, fills)
+    prefetch_group = stream_prefetcher(GROUP * itemsize)
+    move_one = applier(Row(op, BYTE, BYTE, BYTE, itemsize, False))
+    dense_step = 0 if fills else itemsize
+
+    def sweep(
+        indexed: int,
+        dense: int,
+        mask: int,
+        room: int,
+        count: int,
+        stretch: int,
+        program_at: int,
+        notes: int,
+    ) -> int:
+        taken = k = 0
+        while k < count:
+            bits = mask_bits(mask + k, 1, count - k)
+            if bits:
+                if taken + popcount(bits) > room:
+                    return room
+                x = indexed + k * itemsize
+                if popcount(bits) > _FEW:
+                    prefetch_group(x + STREAM_LEAD)
+                    if compresses:
+                        move_group(x, dense + taken * dense_step, bits)
+                        taken += popcount(bits)
+                        bits = 0
+                while bits:
+                    move_one(x + lowest_bit(bits) * itemsize, dense + taken * dense_step, 0)
+                    taken += 1
+                    bits &= bits - 1
+            k += GROUP
+        return taken
+
+    return sweep

@@ -1,0 +1,1 @@
+"""Python that decides how a problem will run."""

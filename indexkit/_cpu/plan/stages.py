@@ -1,0 +1,149 @@
+"""Choose the stage that applies a nest's op, and what it prefetches."""
+
+from typing import NamedTuple
+
+from ..._lowering.ops import CHECK, LOCATE, SCATTER
+from ..._numerics.number import Number
+from ..emit.masks import GROUP
+from ..emit.vectors import VECTOR_BYTES as LINE
+from ..kernels.bypass import bypassing_rows
+from ..kernels.direct import direct_rows
+from ..kernels.mask import sweeper
+from ..kernels.program import MAX_TILE
+from ..kernels.rows import rows, rows_ahead
+from .nest import Nest
+from .stretch import Stretch, size_of
+
+# Fewer rows than this take the general stages, so that small calls compile little.
+SPECIALISE_FROM = 4096
+# An array under this size stays in a core's own cache, and prefetching only costs time.
+CACHED_BYTES = 512 << 10
+# Single elements overlap their misses well enough without help, until they miss every cache.
+ELEMENTS_CACHED_BYTES = 2 << 20
+# A longer row is a stream that the hardware follows by itself.
+LONG_ROW_BYTES = 16 << 10
+# Dense rows up to this size are prefetched as one stream, and wider ones row by row.
+STREAMED_ROW_BYTES = 32
+# The hardware fetches most lines of a record this short, whichever of them are wanted.
+SHORT_RECORD_BYTES = 128
+# Up to this row size, listing the offsets first is a large share of the work.
+DIRECT_BYTES = 16
+# A write this large, to as large a part of x, leaves nothing useful in any cache.
+BYPASS_FROM = 24 << 20
+# In a narrower row, most lines are shared with its neighbours and must be fetched anyway.
+BYPASS_ROW_BYTES = 256
+
+
+class Stage(NamedTuple):
+    """The stage's address, then the fields of `Program` that it needs."""
+
+    apply: int
+    direct: bool = False
+    distance: int = 0
+    streams: int = 0
+    slab_offset: int = 0
+    slab_bytes: int = 0
+
+
+def choose_stage(nest: Nest, shards: int) -> Stage:
+    problem, stretch = nest.problem, nest.stretch
+    if problem.op is CHECK:
+        return Stage(0)
+    if _sweeps(nest):
+        return Stage(
+            sweeper(problem.op, stretch.row_bytes, not problem.selected_stride).address, True
+        )
+    if _bypasses(nest):
+        return Stage(bypassing_rows().address, distance=_distance(stretch))
+    specialise = nest.rows >= SPECIALISE_FROM and problem.op is not LOCATE
+    row = stretch.compiled_row(specialise)
+    prefetched, stage = _lookahead(nest, shards) if specialise else ("nothing", Stage(0))
+    if specialise and shards == 1 and _reads_in_place(nest):
+        if prefetched == "streams" and not stage.slab_bytes:
+            prefetched = "nothing"  # the hardware follows streams that never pause
+        index, clips = Number.of(problem.axes[0].dtype), problem.bounds.mode == "clip"
+        kernel = direct_rows(row, index, clips, not nest.entries[-1].dense, prefetched)
+        return stage._replace(apply=kernel.address, direct=True)
+    return stage._replace(apply=rows(row, bool(stretch.loop), prefetched).address)
+
+
+def _sweeps(nest: Nest) -> bool:
+    problem, stretch = nest.problem, nest.stretch
+    if not (problem.masked and nest.entries and problem.op.moves):
+        return False
+    size, inner = stretch.row_bytes, nest.entries[-1]
+    adjacent = inner.indexed == size and inner.index == (1,) and inner.extent >= GROUP
+    plain = not stretch.loop and not stretch.row.splat and problem.selected_stride in (0, size)
+    narrow = size in (1, 2, 4, 8) or (size <= DIRECT_BYTES and nest.rows >= SPECIALISE_FROM)
+    return adjacent and plain and narrow
+
+
+def _bypasses(nest: Nest) -> bool:
+    stretch = nest.stretch
+    copies = nest.problem.op is SCATTER and not stretch.loop and not stretch.row.splat
+    span = max(nest.reach, stretch.row_bytes) * size_of(nest.slab_loops)
+    large = min(span, nest.rows * stretch.row_bytes) >= BYPASS_FROM
+    return copies and large and stretch.row_bytes >= BYPASS_ROW_BYTES
+
+
+def _reads_in_place(nest: Nest) -> bool:
+    problem, stretch = nest.problem, nest.stretch
+    if len(problem.axes) != 1 or not nest.entries or problem.bounds.mode not in ("raise", "clip"):
+        return False
+    axis, inner = problem.axes[0], nest.entries[-1]
+    dense_bytes = 0 if stretch.row.splat else stretch.width * stretch.row.dense.itemsize
+    return (
+        not stretch.loop
+        and axis.stride == stretch.row_bytes <= DIRECT_BYTES
+        and inner.dense in (0, dense_bytes)
+        and inner.index == (axis.dtype.itemsize,)
+        and not inner.indexed
+        and inner.extent >= GROUP
+    )
+
+
+def _distance(stretch: Stretch) -> int:
+    return max(2 if stretch.loop else 1, rows_ahead(stretch.row_bytes) // stretch.rows)
+
+
+def _shares_short_records(nest: Nest) -> bool:
+    """Whether a few entries pick from each record along the stretch, and want most of its lines.
+
+    The first entry would wait for them all, and memory would stand idle during the others.
+    """
+    step = abs(nest.stretch.steps.indexed)
+    few = 1 < nest.length <= step // 4  # more would spend their time on prefetches
+    return few and max(nest.reach, LINE // 2) <= step <= SHORT_RECORD_BYTES
+
+
+def _lookahead(nest: Nest, shards: int) -> tuple[str, Stage]:
+    problem, stretch, reach = nest.problem, nest.stretch, nest.reach
+    if not (problem.axes or problem.masked) or stretch.row_bytes > LONG_ROW_BYTES:
+        return "nothing", Stage(0)
+    streams = STREAMED_ROW_BYTES if nest.length > MAX_TILE else 0
+    spread = stretch.rows if stretch.loop and abs(stretch.loop.indexed) >= reach else 1
+    cached = CACHED_BYTES if stretch.row_bytes > 8 else ELEMENTS_CACHED_BYTES
+    streamable = nest.length <= MAX_TILE or _reads_in_place(nest)
+    if nest.slab_loops and not streamable and stretch.row_bytes > 8:
+        spread = nest.points  # each slab starts cold
+    if reach * spread > cached and nest.length >= GROUP:
+        # A shard skips through the dense rows, which the hardware cannot foresee.
+        skips = (
+            shards > 1
+            and stretch.row_bytes * stretch.rows > STREAMED_ROW_BYTES
+            and not stretch.row.splat
+        )
+        stage = Stage(0, distance=_distance(stretch), streams=streams)
+        return "both" if skips else "indexed", stage
+    if stretch.loop and reach * spread > cached and _shares_short_records(nest):
+        return "stretch", Stage(0)
+    if (
+        nest.slab_loops
+        and streamable
+        and reach <= min(cached, nest.length * max(LINE, stretch.row_bytes))
+        and not stretch.loop
+    ):
+        # Most lines of the next slab will be wanted.
+        offset = nest.slab_loops[-1].indexed
+        return "streams", Stage(0, streams=streams, slab_offset=offset, slab_bytes=reach)
+    return "streams" if streams else "nothing", Stage(0, streams=streams)

@@ -1,0 +1,134 @@
+"""Cut a nest into tasks: first to suit the cache, then until each thread has several."""
+
+from typing import NamedTuple
+
+from ..._lowering.ops import CHECK, SCATTER
+from ..emit.masks import GROUP
+from ..emit.vectors import VECTOR_BYTES as LINE
+from ..threads import threads_for
+from .nest import Nest, ceil_div
+from .stages import CACHED_BYTES
+from .stretch import size_of
+
+# Claims for each thread: enough to even out their speeds, and few enough that two threads seldom
+# fault in the same fresh huge page.
+CLAIMS = 4
+# Steps of a strided stretch in one task, so that its lines stay cached for the next entry.
+STRIDED_CHUNK = 128
+# Threads split a stretch only into pieces this long, which the hardware still sees as streams.
+STRETCH_PIECE_BYTES = 2048
+# Fewer shards than this gain on narrow rows only if x is beyond the cache that cores share.
+MANY_SHARDS, SHARED_CACHE_BYTES = 4, 8 << 20
+# A mask is counted in this many chunks at most, of at least this size.
+MASK_CHUNKS, MIN_MASK_CHUNK = 64, 1024
+
+
+class Tasks(NamedTuple):
+    total: int
+    threads: int
+    outer_chunk: int
+    entry_chunk: int
+    stretch_chunk: int
+    shards: int
+
+
+def mask_chunk(size: int) -> int:
+    return max(MIN_MASK_CHUNK, ceil_div(size, MASK_CHUNKS * GROUP) * GROUP)
+
+
+def useful_threads(nest: Nest, allowed: int) -> int:
+    """How many threads the work is worth, from a rough time for one row in nanoseconds."""
+    problem = nest.problem
+    if problem.aliased:
+        return 1
+    if problem.op is CHECK:
+        cost = 0.02 if problem.masked else 0.15
+    else:
+        cost = nest.stretch.row_bytes / 20
+        if problem.axes:
+            cost += 2.0 if nest.reach * nest.stretch.rows > 8 * CACHED_BYTES else 0.3
+        else:
+            cost += 0.1
+    return threads_for(nest.rows * cost, allowed)
+
+
+def split_privately(nest: Nest, threads: int) -> Tasks:
+    """One part of the entries for each thread."""
+    chunk = ceil_div(nest.length, threads)
+    parts = ceil_div(nest.length, chunk)
+    return Tasks(parts, parts, nest.points, chunk, nest.stretch.steps.extent, 1)
+
+
+def split(nest: Nest, tile: int, threads: int) -> Tasks:
+    problem, stretch, points, count = nest.problem, nest.stretch, nest.points, nest.length
+    steps, slabs = stretch.steps, size_of(nest.slab_loops)
+    wanted = threads * CLAIMS if threads > 1 else 1
+    # With several tiles, finish one slab before the next.
+    outer_chunk = points // slabs if count > tile else points
+    counting = problem.masked and problem.op is CHECK
+    entry_chunk = mask_chunk(count) if counting else count
+    stretch_chunk = steps.extent
+    if (
+        stretch.loop
+        and count > 1
+        and max(abs(steps.indexed), abs(steps.dense)) > 2 * stretch.row_bytes
+    ):
+        stretch_chunk = min(stretch_chunk, STRIDED_CHUNK)
+
+    def made() -> int:
+        parts = ceil_div(points, outer_chunk) * ceil_div(count, entry_chunk)
+        return parts * (steps.extent // stretch_chunk)
+
+    passes = _passes(nest, stretch_chunk)
+    wanted = ceil_div(wanted, passes)
+    if made() < wanted:
+        outer_chunk = min(outer_chunk, ceil_div(slabs, wanted) * (points // slabs))
+    if made() < wanted and not counting:
+        unit = _independent_entries(nest)
+        entry_chunk = ceil_div(ceil_div(count, unit), ceil_div(wanted, made())) * unit
+    if made() < wanted and (stretch.loop or stretch.row_bytes > LINE):
+        shortest = ceil_div(STRETCH_PIECE_BYTES, max(1, abs(steps.indexed)))
+        piece = ceil_div(steps.extent, ceil_div(wanted, made()) * LINE) * LINE
+        stretch_chunk = min(stretch_chunk, max(shortest, piece))
+    shards = 1
+    if made() < threads and _repays_shards(nest, threads // made()):
+        shards = threads // made()
+    shards *= ceil_div(passes, shards)
+    total = made() * shards
+    return Tasks(total, min(threads, total), outer_chunk, entry_chunk, stretch_chunk, shards)
+
+
+def _repays_shards(nest: Nest, shards: int) -> bool:
+    """Every shard reads the whole index, which takes as long as applying it to a cached element."""
+    if not nest.problem.axes:
+        return False
+    wide = nest.rows * nest.stretch.row_bytes >= nest.length * LINE // 2
+    return wide or nest.reach > (2 * CACHED_BYTES if shards >= MANY_SHARDS else SHARED_CACHE_BYTES)
+
+
+def _passes(nest: Nest, stretch_chunk: int) -> int:
+    """Passes over the index, each for a part of x that stays cached. Shards serve as these.
+
+    A strided stretch uses little of each cache line, and other entries want the rest.
+    """
+    problem, loop = nest.problem, nest.stretch.loop
+    if problem.aliased or not (problem.axes and loop and abs(loop.indexed) >= LINE):
+        return 1
+    footprint = max(nest.reach, abs(loop.indexed) * loop.extent) * stretch_chunk // loop.extent
+    if nest.length * stretch_chunk < 2 * footprint // LINE:
+        return 1
+    # More passes than this would take longer than the stretches that they apply.
+    return min(ceil_div(footprint, 2 * CACHED_BYTES), ceil_div(stretch_chunk, 4))
+
+
+def _independent_entries(nest: Nest) -> int:
+    """Threads may take the entries in blocks of this many, in any order."""
+    problem, entries = nest.problem, nest.entries
+    if problem.masked:
+        return mask_chunk(nest.length)
+    if not problem.op.writes_x or not problem.axes:
+        return 1
+    if problem.op is SCATTER and not any(loop.dense for loop in entries):
+        return 1  # duplicates write the same bytes
+    colliding = next((k for k, loop in enumerate(entries) if not loop.indexed), len(entries))
+    return size_of(entries[colliding:])

@@ -1,0 +1,1 @@
+"""The LLVM IR of a segment stage."""

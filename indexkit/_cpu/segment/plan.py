@@ -1,0 +1,77 @@
+"""Choose the kernel for a `Reduction`, and share its groups between threads by their edges."""
+
+import ctypes
+from array import array
+
+from ..._lowering.ops import SegmentOp, State
+from ..._lowering.problem import WEIGHTS_GRAD, Reduction
+from ..._numerics.number import Number
+from ..._settings import get_num_threads
+from ..emit.intrinsics import WORD
+from ..threads import share, threads_for
+from .emit.block import Job, Variant
+from .kernels import Tasks, runner, segment_stage
+
+# Of a block's running results: four AVX-512 registers, or half of AVX2's sixteen.
+_BLOCK_BYTES = 256
+# Scattered columns are loaded one by one, so a wider block is only more code.
+_SCATTERED_LANES = 8
+# Tasks for each thread: enough to even out their speeds and a few long segments.
+_TASKS_PER_THREAD = 8
+
+
+def widest_block(op: SegmentOp, compute: Number) -> int:
+    """An arg op also keeps an int64 for each column."""
+    return _BLOCK_BYTES // (WORD if op.state is State.EDGE else compute.itemsize)
+
+
+def reduce(reduction: Reduction) -> None:
+    step, op, _, groups = reduction[:4]
+    width = reduction.values.shape[1]
+    compute, number = Number.of(reduction.compute), Number.of(groups.order.dtype)
+    widest = _SCATTERED_LANES if reduction.columns else widest_block(op, compute)
+    variant = Variant(
+        step=step,
+        op=op,
+        values=Number.of(reduction.values.dtype),
+        compute=compute,
+        out=Number.of(reduction.out.dtype),
+        groups=number,
+        sources=Number.of(reduction.sources.dtype),
+        weighted=reduction.weights is not None,
+        scattered=reduction.columns is not None,
+        lanes=min(widest, 1 << (width - 1).bit_length()),
+    )
+    word = ctypes.c_int32 if number.itemsize == 4 else ctypes.c_int64
+    edges = word.from_address(groups.starts.address + groups.length * number.itemsize).value
+    job = Job(
+        keys=groups.keys.address if reduction.keyed else 0,
+        starts=groups.starts.address,
+        order=groups.order.address,
+        sources=reduction.sources.address,
+        last_place=edges - 1,
+        values=reduction.values.address,
+        stride=reduction.values.strides[0],
+        columns=reduction.columns.address if reduction.columns else 0,
+        column_stride=reduction.values.strides[1],
+        width=width,
+        weights=reduction.weights.address if reduction.weights else 0,
+        out=reduction.out.address,
+        grad=reduction.grad.address if reduction.grad else 0,
+        pivots=reduction.pivots.address if reduction.pivots else 0,
+    )
+
+    # A rough time in nanoseconds. It only decides how many threads to wake.
+    cost = edges * (1 + width * reduction.compute.itemsize / 30)
+    threads = threads_for(cost, get_num_threads())
+    wanted = threads * _TASKS_PER_THREAD if threads > 1 else 1
+    blocks = -(-width // variant.lanes)
+    # Columns are split only when groups are few, and never those of one dot product.
+    strips = 1 if step == WEIGHTS_GRAD else min(blocks, -(-wanted // groups.length))
+    strip = -(-blocks // strips) * variant.lanes
+    chunk = -(-edges // wanted)
+    total = strips * -(-edges // chunk)
+    tasks = Tasks(0, total, strips, strip, chunk, segment_stage(variant).address, groups.length)
+    words = array("q", tasks + job)
+    run = runner(number.name).call
+    share(run, (words.buffer_info()[0],), threads, (words, reduction))

@@ -1,0 +1,1 @@
+"""Segment reductions on a GPU."""

@@ -1,0 +1,1 @@
+"""`segment_reduce` inside a user's `@njit` function."""

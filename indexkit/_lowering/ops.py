@@ -1,0 +1,163 @@
+"""The table of ops. Code asks a row what it needs to know, and never compares names."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from .._arrays.dtypes import inexact, promote
+from .._numerics import combine
+from .._numerics.combine import Scalar
+
+# When the order of the updates to one element matters: always; only to the rounding of floats;
+# or never, as long as they are computed in x's own dtype.
+Order = Enum("Order", "MATTERS ROUNDS FREE")
+# What each operand gets of the result's gradient: all of it; that times the other factors; an
+# equal share if it is the extreme; or its share of the sum of exponentials.
+Gradient = Enum("Gradient", "SUM PRODUCT EXTREME SOFTMAX")
+# What a segment keeps beside its running result: nothing; the number of its edges; the edge that
+# gave the result; or the sum of each term's share of it.
+State = Enum("State", "NONE COUNT EDGE SHARES")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    """What happens to an element of x and its element of the dense array.
+
+    `combine` works in `Problem.compute`, and its result is rounded to that and converted as C
+    does. Without it, a written side gets what the other held.
+    """
+
+    name: str
+    combine: Callable[[Scalar, Scalar], Scalar] | None = None
+    identity: Callable[[np.dtype], float] | None = None
+    order: Order = Order.MATTERS
+    gradient: Gradient | None = None
+    # The kinds of dtype that it computes in. With none, it only moves bytes or offsets.
+    kinds: str = "biufc"
+    reads_x: bool = True
+    writes_x: bool = True
+    writes_dense: bool = False
+
+    @property
+    def moves(self) -> bool:
+        """Whether it copies bytes from one side to the other."""
+        return not self.kinds and (self.reads_x or self.writes_x)
+
+    def __repr__(self) -> str:
+        return self.name  # kernels are cached under it
+
+
+def _zero(dtype: np.dtype) -> float:
+    return 0 if dtype.kind in "biu" else -0.0  # adding 0.0 would change a -0.0
+
+
+def _one(dtype: np.dtype) -> float:
+    return 1
+
+
+def _largest(dtype: np.dtype) -> float:
+    return 1 if dtype.kind == "b" else int(np.iinfo(dtype).max) if dtype.kind in "iu" else np.inf
+
+
+def _smallest(dtype: np.dtype) -> float:
+    return 0 if dtype.kind == "b" else int(np.iinfo(dtype).min) if dtype.kind in "iu" else -np.inf
+
+
+# Users' cached `@njit` functions hold the names of these two, and of the ops that they can ask for.
+GATHER = Op("get", kinds="", writes_x=False, writes_dense=True)
+SCATTER = Op("set", kinds="", reads_x=False)
+# The dense side gets x's offset from `Operands.address`, as an int32 or int64.
+LOCATE = Op("locate", kinds="", reads_x=False, writes_x=False, writes_dense=True)
+CHECK = Op("check", kinds="", reads_x=False, writes_x=False)
+CONVERT = Op("convert", reads_x=False)
+SWAP = Op("swap", writes_dense=True)
+FETCH_MUL = Op("fetch_mul", combine.multiply, writes_dense=True)
+DIVIDE = Op("div", combine.divide, kinds="f")
+EQUAL = Op("equal", combine.same)
+
+UpdateName = Literal["add", "mul", "min", "max"]
+ADD = Op("add", combine.add, _zero, Order.ROUNDS, Gradient.SUM)
+MUL = Op("mul", combine.multiply, _one, Order.ROUNDS, Gradient.PRODUCT)
+MIN = Op("min", combine.minimum, _largest, Order.FREE, Gradient.EXTREME, "biuf")
+MAX = Op("max", combine.maximum, _smallest, Order.FREE, Gradient.EXTREME, "biuf")
+UPDATES = {op.name: op for op in (ADD, MUL, MIN, MAX)}
+WRITES = {SCATTER.name: SCATTER, **UPDATES}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SegmentOp:
+    """A reduction of a segment's terms: `step` takes each into the running result."""
+
+    name: str
+    step: Op
+    gradient: Gradient | None
+    state: State = State.NONE
+    # With `State.EDGE`: whether the running result stays when it meets a term.
+    stays: Callable[[Scalar, Scalar], Scalar] | None = None
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def term_dtype(self, values: np.dtype, weights: np.dtype) -> np.dtype:
+        dtype = promote(values, weights)
+        check_kind(self.name, self.step.kinds, dtype)
+        return inexact(dtype) if self.state in (State.COUNT, State.SHARES) else dtype
+
+    def result_dtype(self, terms: np.dtype) -> np.dtype:
+        return np.dtype(np.int64) if self.state is State.EDGE else terms
+
+    def start(self, terms: np.dtype) -> float:
+        """The running result before the first term. A sum starts from 0.0, as `np.zeros` does."""
+        assert self.step.identity
+        return self.step.identity(terms) + 0
+
+    def empty(self, terms: np.dtype) -> float:
+        return -1 if self.state is State.EDGE else self.start(terms)
+
+
+SegmentName = Literal["sum", "prod", "mean", "min", "max", "argmin", "argmax", "logsumexp"]
+SUM = SegmentOp("sum", ADD, Gradient.SUM)
+SEGMENT_OPS = {
+    op.name: op
+    for op in (
+        SUM,
+        SegmentOp("prod", MUL, Gradient.PRODUCT),
+        SegmentOp("mean", ADD, Gradient.SUM, State.COUNT),
+        SegmentOp("min", MIN, Gradient.EXTREME),
+        SegmentOp("max", MAX, Gradient.EXTREME),
+        SegmentOp("argmin", MIN, None, State.EDGE, combine.stays_least),
+        SegmentOp("argmax", MAX, None, State.EDGE, combine.stays_greatest),
+        SegmentOp("logsumexp", MAX, Gradient.SOFTMAX, State.SHARES),
+    )
+}
+
+AnyOp = TypeVar("AnyOp", Op, SegmentOp)
+Need = TypeVar("Need", bound=Enum)
+Way = TypeVar("Way")
+
+
+def named(name: object, table: Mapping[str, AnyOp]) -> AnyOp:
+    if isinstance(name, str) and name in table:
+        return table[name]
+    raise ValueError(f"op must be one of {', '.join(map(repr, table))}; got {name!r}")
+
+
+def differentiable(table: Mapping[str, AnyOp]) -> dict[str, AnyOp]:
+    return {name: op for name, op in table.items() if op.gradient}
+
+
+def way_for(op: Op | SegmentOp, need: Need | None, ways: Mapping[Need, Way]) -> Way:
+    """The code that meets one of an op's needs. Lacking it is an error, never another op."""
+    if need is None or need not in ways:
+        raise NotImplementedError(f"{op.name!r} is not supported here: nothing implements {need}")
+    return ways[need]
+
+
+def check_kind(name: str, kinds: str, dtype: np.dtype) -> None:
+    kind = "f" if dtype.kind == "V" else dtype.kind  # bfloat16
+    if kind not in kinds:
+        reason = "complex numbers have no order" if kind == "c" else f"the dtype is {dtype}"
+        raise TypeError(f"{reason}, so {name!r} is not supported")

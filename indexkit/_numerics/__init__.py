@@ -1,0 +1,1 @@
+"""Arithmetic that both engines compile."""

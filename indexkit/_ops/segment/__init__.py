@@ -1,0 +1,1 @@
+"""The steps of segment reductions and of their gradients."""

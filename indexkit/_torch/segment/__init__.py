@@ -1,0 +1,1 @@
+"""Autograd for the segment calls."""

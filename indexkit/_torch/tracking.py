@@ -1,0 +1,53 @@
+"""Whether torch is watching a call: autograd, or the tracer of `torch.compile`.
+
+Nothing here imports torch before the user has.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from sys import modules
+from typing import Any, ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# Until this module is loaded, nothing can be tracing.
+TRACER = "torch._dynamo"
+
+_call_outside_tracer: Callable[..., Any] | None = None
+
+
+def needs_grad(*arrays: Any) -> bool:
+    """Whether autograd must record a call on these arguments, which may be of any type."""
+    torch = modules.get("torch")
+    if torch is None:
+        return False
+    forward_ad = torch.autograd.forward_ad
+    for array in arrays:
+        if isinstance(array, torch.Tensor):
+            if torch.jit.is_tracing():
+                # The trace would hold the result's allocation, and not the kernel that fills it.
+                raise RuntimeError("torch.jit.trace cannot record indexkit; use torch.compile")
+            if array.requires_grad and torch.is_grad_enabled():
+                return True
+            # A dual tensor must meet autograd too, or its tangent would vanish without a word.
+            if forward_ad.unpack_dual(array).tangent is not None:
+                return True
+    return False
+
+
+def untraced(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make `torch.compile` break its graph at this function and run all of it eagerly."""
+
+    @wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if TRACER not in modules:
+            return function(*args, **kwargs)
+        global _call_outside_tracer
+        if _call_outside_tracer is None:
+            from .dynamo import call_outside_tracer
+
+            _call_outside_tracer = call_outside_tracer
+        return _call_outside_tracer(function, args, kwargs)
+
+    return call

@@ -1,0 +1,268 @@
+"""`indexkit.aten`, against torch's operators of the same names."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import indexkit as ik
+from indexkit import aten
+
+from ..support import strategies as some
+from ..support.arrays import counting, laid_out
+from ..support.oracle import assert_same, hand_over
+
+extents = st.sampled_from([2, 3, 1, 2, 3, 4, 0])
+shapes = st.lists(extents, max_size=3).map(tuple)
+
+
+def draw_numbers(data, shape):
+    """Small integers as floats, so that no order of operations rounds."""
+    values = data.draw(some.generators).integers(-4, 5, shape).astype("f8")
+    return laid_out(values, data.draw(some.layouts))
+
+
+def draw_dim(data, shape):
+    """A dimension and its size. To torch, a 0-d array has one of size 1."""
+    shape = shape or (1,)
+    dim = data.draw(st.integers(-len(shape), len(shape) - 1))
+    return dim, shape[dim]
+
+
+def draw_positions(data, shape, size):
+    assume(size or 0 in shape)
+    positions = data.draw(some.generators).integers(0, max(size, 1), shape)
+    return laid_out(positions, data.draw(some.layouts))
+
+
+def draw_mask(data, shape):
+    """It broadcasts against the shape, and now and then is the larger of the two."""
+    own = data.draw(some.value_shapes(shape, faults=False))
+    own = (2, *shape) if data.draw(some.rarely(6)) else own
+    return laid_out(
+        np.asarray(data.draw(some.generators).random(own) < 0.5), data.draw(some.layouts)
+    )
+
+
+def mapped(convert, item):
+    if isinstance(item, list | tuple):
+        return [mapped(convert, part) for part in item]
+    return convert(item) if isinstance(item, np.ndarray) else item
+
+
+def check_against_torch(library, name, x, *args, **options):
+    """Where torch gives an answer we give the same, and change `x` only if it does."""
+    torch = pytest.importorskip("torch")
+    their_x, *theirs = mapped(lambda array: torch.from_numpy(array.copy()), [x, *args])
+    try:
+        want = getattr(torch.ops.aten, name)(their_x, *theirs, **options)
+    except (RuntimeError, IndexError):
+        assume(False)
+    our_x, *ours = mapped(library.put, [x, *args])
+    got = getattr(aten, name)(our_x, *ours, **options)
+    # A product may be a zero of either sign.
+    assert_same(library.get(got), want.numpy(), "max")
+    assert_same(library.get(our_x), their_x.numpy(), "max")
+    assert got is our_x if name.endswith("_") else not np.shares_memory(library.get(got), x)
+
+
+def draw_name(data, *names):
+    """One of these, in place or not if it writes."""
+    name = data.draw(st.sampled_from(names))
+    reads = name in ("index", "gather") or name.endswith("select")
+    return name if reads else name + data.draw(st.sampled_from(["", "_"]))
+
+
+@given(data=st.data())
+def test_index_and_index_put(library, data):
+    name, shape = draw_name(data, "index", "index_put"), data.draw(shapes.filter(len))
+    x, block = draw_numbers(data, shape), data.draw(st.lists(extents, max_size=2).map(tuple))
+    indices = []
+    for size in shape[: data.draw(st.integers(1, len(shape)))]:
+        own = data.draw(some.value_shapes(block, faults=False))
+        whole = data.draw(some.rarely(3))
+        indices.append(None if whole else np.asarray(draw_positions(data, own, size) - size // 2))
+    if data.draw(some.rarely(4)):
+        indices = [*[None] * (len(shape) - 1), draw_numbers(data, shape[-1:]) > 0]
+    assume(any(item is not None for item in indices))
+    if name == "index":
+        check_against_torch(library, name, x, indices)
+        return
+    selected = x[tuple(slice(None) if item is None else item for item in indices)]
+    values = draw_numbers(data, data.draw(some.value_shapes(selected.shape, faults=False)))
+    check_against_torch(library, name, x, indices, values, data.draw(st.booleans()))
+
+
+@given(data=st.data())
+def test_slices_along_a_dimension(library, data):
+    name = draw_name(data, "index_select", "index_add", "index_copy", "index_fill")
+    x = draw_numbers(data, data.draw(shapes))
+    dim, size = draw_dim(data, x.shape)
+    index = draw_positions(data, data.draw(st.lists(extents, max_size=x.ndim and 1)), size)
+    rest, options = [], {}
+    if name.startswith("index_fill"):
+        rest = [data.draw(st.sampled_from([7, np.array(-1.5)]))]
+    elif name != "index_select":
+        rest = [draw_numbers(data, x.take(index.reshape(-1), dim).shape if x.ndim else ())]
+    if name.startswith("index_add"):
+        options = data.draw(st.sampled_from([{}, {"alpha": -2}, {"alpha": 0.5}]))
+    check_against_torch(library, name, x, dim, index, *rest, **options)
+
+
+@given(data=st.data())
+def test_gather_and_scatter(library, data):
+    name = draw_name(data, "gather", "scatter", "scatter", "scatter_add")
+    x = draw_numbers(data, data.draw(shapes))
+    dim, size = draw_dim(data, x.shape)
+    own = [data.draw(st.sampled_from([n, n, max(n - 1, 0)])) for n in x.shape or (1,)]
+    own[dim] = data.draw(extents)
+    index = draw_positions(data, () if x.ndim < 2 and data.draw(some.rarely(4)) else own, size)
+    rest, options = [], {}
+    if name != "gather":
+        rest = [draw_numbers(data, [n + data.draw(st.integers(0, 1)) for n in index.shape])]
+    if name in ("scatter", "scatter_"):
+        options = data.draw(st.sampled_from([{}, {"reduce": "add"}, {"reduce": "multiply"}]))
+        # Torch warns that it means to drop `reduce` with an array.
+        rest = [3] if options or data.draw(some.rarely(4)) else rest
+    check_against_torch(library, name, x, dim, index, *rest, **options)
+
+
+@given(data=st.data())
+def test_masks(library, data):
+    name = draw_name(data, "masked_select", "masked_fill", "masked_scatter")
+    x = draw_numbers(data, data.draw(shapes))
+    mask, rest = draw_mask(data, x.shape), []
+    if name.startswith("masked_fill"):
+        rest = [data.draw(st.sampled_from([-np.inf, np.array(1.5)]))]
+    elif name != "masked_select":
+        rest = [draw_numbers(data, data.draw(st.sampled_from([(2, *x.shape), x.shape[::-1]])))]
+    check_against_torch(library, name, x, mask, *rest)
+
+
+def test_keywords_have_torchs_names(library):
+    x, index = hand_over(library, (np.ones((1, 3)), np.array([[2, 2]])))
+    for options, want in [
+        ({"value": 5}, 5),
+        ({"src": [[3.0, 4.0, 9.0]]}, 4),
+        ({"src": [[3.0, 4.0]], "reduce": "multiply"}, 12),
+    ]:
+        assert library.get(aten.scatter(x, dim=1, index=index, **options)).tolist() == [
+            [1, 1, want]
+        ]
+    added = aten.index_add(x, dim=1, index=[0], source=[[3]], alpha=0.5)
+    assert library.get(added).tolist() == [[2.5, 1, 1]]
+
+
+def test_a_scalar_is_cast_before_it_is_combined(library):
+    # Added in float64, this would round up.
+    x = library.put(np.ones(1, "f4"))
+    assert library.get(aten.scatter(x, 0, [0], 2.0**-24 + 2.0**-50, reduce="add")) == 1
+
+
+def test_slicing_a_transposed_array_keeps_its_strides():
+    x = counting(4, 6).T
+    part = ik.getitem(x, np.s_[1:5, 1:3])
+    assert part.strides == x.strides and np.shares_memory(part, x)
+
+
+@pytest.mark.parametrize("indices", [[], [None], [None, None]])
+def test_no_index_arrays_select_everything(library, indices):
+    x = library.put(counting(2, 3))
+    assert_same(library.get(aten.index(x, indices)), counting(2, 3))
+    assert_same(library.get(aten.index_put(x, indices, 1, True)), counting(2, 3) + 1)
+
+
+def test_none_is_a_whole_axis(library):
+    x, columns = hand_over(library, (counting(2, 3), np.array([2, 0])))
+    assert library.get(aten.index(x, [None, columns])).tolist() == [[12, 10], [15, 13]]
+
+
+@pytest.mark.parametrize("values", [5, np.array(5), np.array([5, 5, 5])], ids=repr)
+def test_index_put(library, values):
+    x = library.put(np.ones(4, int))
+    alias, index, values = (
+        ik.getitem(x, ...),
+        [library.put(np.array([3, 0, 3]))],
+        hand_over(library, values),
+    )
+    assert library.get(aten.index_put(x, index, values)).tolist() == [5, 1, 1, 5]
+    assert library.get(alias).tolist() == [1, 1, 1, 1]
+    assert aten.index_put_(x, index, values, accumulate=True) is x
+    assert library.get(alias).tolist() == [6, 1, 1, 11]
+
+
+ROWS, COLUMNS = np.array([2, 0]), np.array([1, 3])
+
+
+@pytest.mark.parametrize(
+    ("shape", "index", "selected"),
+    [
+        ((3, 4), np.s_[ROWS, None, :], (2, 1, 4)),
+        ((3, 4), None, (1, 3, 4)),
+        ((3, 4), np.s_[0:2, COLUMNS], (2, 2)),
+        ((3, 5, 4), np.s_[ROWS, :, COLUMNS], (2, 5)),
+        ((3, 4), np.array(1), (4,)),
+    ],
+)
+def test_new_axes_slices_and_0d_indices_mix_with_arrays(library, shape, index, selected):
+    want = counting(*shape)
+    x, own = hand_over(library, (want.copy(), index))
+    assert library.get(ik.getitem(x, own)).shape == selected
+    assert_same(library.get(ik.getitem(x, own)), want[index])
+    for value in (-counting(*selected), np.array(7)):
+        want[index] = value
+        assert_same(library.get(ik.setitem(x, own, library.put(value))), want)
+
+
+def test_a_selection_stands_for_its_index(library):
+    x = library.put(counting(3))
+    rows = ik.prepare((3,), library.put(np.array([2, 2])))
+    assert library.get(aten.index(x, rows)).tolist() == [12, 12]
+    assert library.get(aten.gather(x, 0, rows)).tolist() == [12, 12]
+    assert library.get(aten.index_add(x, 0, rows, [1, 2])).tolist() == [10, 11, 15]
+    mask = ik.prepare((3,), library.put(np.array([True, False, True])))
+    assert library.get(aten.masked_scatter(x, mask, [1, 2])).tolist() == [1, 11, 2]
+    with pytest.raises(ValueError, match="not one mask"):
+        aten.masked_select(x, rows)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: aten.index(x, np.array([0])), TypeError, "must be a list"),
+        (lambda x: aten.index(x, [None] * 3), IndexError, "too many indices"),
+        (lambda x: aten.index_put_(x, [[0, 2]], 1), IndexError, "index 2 is out of bounds"),
+        (lambda x: aten.index_select(x, 2, [0]), IndexError, "axis 2 is out of bounds"),
+        (lambda x: aten.index_select(x, 0, [[0]]), ValueError, "0-d or 1-d"),
+        (lambda x: aten.index_select(np.ones(()), 0, [0, 0]), ValueError, "index of one entry"),
+        (lambda x: aten.index_add_(x, 0, [0, 1], [[1, 2, 3]]), ValueError, "source has shape"),
+        (lambda x: aten.index_add_(x, 0, [0], 1, alpha=[2]), ValueError, "alpha must be a scalar"),
+        (lambda x: aten.index_copy_(x, 1, [0], [1, 2]), ValueError, "source has shape"),
+        (lambda x: aten.index_fill_(x, 1, [0], [1]), ValueError, "value must be a scalar"),
+        (lambda x: aten.gather(x, 0, [0]), ValueError, "same number of dimensions"),
+        (lambda x: aten.gather(x, 1, [[0]] * 3), ValueError, "longer on axis 0"),
+        (lambda x: aten.gather(x, 1, [[True]]), IndexError, "integers, not of bool"),
+        (lambda x: aten.scatter_(x, 1, [[0]]), TypeError, "exactly one of src and value"),
+        (lambda x: aten.scatter_(x, 1, [[0]], 1, value=1), TypeError, "exactly one"),
+        (lambda x: aten.scatter_(x, 1, [[0]], 1, reduce="max"), ValueError, "reduce must be"),
+        (lambda x: aten.scatter_add_(x, 1, [[0, 1]], [[1]]), ValueError, "does not cover"),
+        (lambda x: aten.scatter_add_(x, 1, [[0, 3]], 1), IndexError, "index 3 is out of bounds"),
+        (lambda x: aten.masked_select(x, [1, 0, 1]), TypeError, "must be boolean"),
+        (lambda x: aten.masked_fill_(x, [True, False], 0), ValueError, "broadcast"),
+        (lambda x: aten.masked_fill_(x, [[[True]]] * 2, 0), ValueError, "does not broadcast"),
+        (lambda x: aten.masked_scatter_(x, True, [1]), ValueError, "selects 6 elements"),
+    ],
+)
+def test_bad_arguments_are_named_and_change_nothing(library, call, error, message):
+    x = library.put(counting(2, 3))
+    with pytest.raises(error, match=message):
+        call(x)
+    assert_same(library.get(x), counting(2, 3))
+
+
+@pytest.mark.parametrize("shape", [(0,), (2, 0, 1)])
+def test_an_empty_index_may_have_any_rank(shape):
+    x, index = np.ones((2, 3)), np.zeros(shape, int)
+    assert aten.gather(x, 1, index).shape == shape
+    assert_same(aten.scatter(x, 1, index, np.zeros((2, 2))), x)
+    assert aten.scatter_add_(x, 0, index, np.zeros(shape)) is x

@@ -1,0 +1,213 @@
+"""The core calls inside a user's own @njit function."""
+
+import numpy as np
+import pytest
+from numba import njit
+from numba.core.errors import TypingError
+
+import indexkit as ik
+
+from ..support.processes import run
+
+
+@njit
+def get(x, index):
+    return ik.getitem(x, index)
+
+
+@njit
+def put(x, index, value):
+    return ik.setitem(x, index, value)
+
+
+@njit
+def add(x, index, value):
+    return ik.accumulate(x, index, value)
+
+
+def same(found, expected):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    assert found.tobytes() == expected.tobytes()
+
+
+def strided(array):
+    """The same values with no layout that Numba can assume."""
+    wide = np.empty((*array.shape[:-1], 2 * array.shape[-1] + 2), array.dtype)[..., :1:-2]
+    wide[...] = array
+    return wide
+
+
+def forms(rng):
+    yield rng.random((9000, 70), "f4"), rng.integers(-9000, 9000, 7000)
+    yield (
+        strided(rng.random((6, 5, 4, 3))),
+        (
+            rng.integers(-6, 6, (7, 1), "i1"),
+            strided(rng.integers(0, 5, 900, "u8")),
+        ),
+    )
+    yield rng.random((40, 150, 3), "f4"), rng.random((40, 150)) < 0.6
+
+
+@pytest.mark.parametrize("which", range(3), ids=["rows", "tuple", "mask"])
+def test_agrees_with_numpy(which):
+    rng = np.random.default_rng(0)
+    x, index = list(forms(rng))[which]
+    same(get(x, index), x[index])
+    value = rng.random(x[index].shape).astype(x.dtype)
+    for given in value, value[:1], value[..., :1].copy():
+        spread = np.broadcast_to(given, value.shape).copy()
+        expected = x.copy()
+        expected[index] = spread
+        same(put(x, index, given), expected)
+        np.add.at(expected, index, spread)
+        same(add(x, index, given), expected)
+
+
+def test_bad_input_raises_and_changes_nothing():
+    x = np.zeros((5, 3), "f4")
+    index = np.append(np.arange(9000) % 5, 5)
+    for write in put, add:
+        with pytest.raises(IndexError, match="index 5 is out of bounds for axis 0 with size 5"):
+            write(x, index, np.ones((1, 3), "f4"))
+        with pytest.raises(ValueError, match="could not be broadcast"):
+            write(x, index[:4], np.ones((3, 3), "f4"))
+    assert not x.any()
+    for shape in (5, 3), (5, 0), (0, 3):
+        with pytest.raises(IndexError, match="index -6 is out of bounds"):
+            get(np.zeros(shape, "f4"), np.array([-6]))
+    assert get(x, index[:0]).shape == (0, 3)
+    with pytest.raises(IndexError, match="boolean index did not match"):
+        get(np.zeros((4, 5, 3), "f4"), np.ones((4, 6), bool))
+
+
+def test_an_overlapping_value_is_copied_first():
+    x = np.arange(6, dtype="f4").reshape(3, 2)
+    assert put(x, np.array([2, 0, 1]), x).tolist() == [[2, 3], [4, 5], [0, 1]]
+
+
+def test_bounds_arguments_and_ops():
+    @njit
+    def calls(x, i):
+        dropped = ik.getitem(x, i, fill_value=-7, mode="drop", wrap_negative_indices=False)
+        highest = ik.accumulate(x.copy(), i, 25, "max", mode="wrap")
+        return dropped, ik.getitem(x, i, mode="clip"), highest
+
+    found = calls(np.array([10, 20, 30, 40]), np.array([-1, 2, 5]))
+    assert [a.tolist() for a in found] == [[-7, 30, -7], [40, 30, 40], [10, 25, 30, 40]]
+
+
+def test_scalars_promote_as_outside():
+    index = np.array([0, 0])
+    assert add(np.array([2**60 + 1], "u8"), index, 1).tolist() == [2**60 + 3]
+    assert add(np.array([[5, 7]]), index, -0.5).tolist() == [[3, 5]]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x, i: ik.getitem(x, (slice(None), i)), "the index must be an integer array"),
+        (lambda x, i: ik.getitem(x, i * 0.5), "the index must be an integer array"),
+        (lambda x, i: ik.getitem(x, (i, i, i)), "more axes than the 2 of x"),
+        (lambda x, i: ik.getitem(x, i, mode="pad"), "mode must be one of the constant strings"),
+        (lambda x, i: ik.setitem(x, i, [1.0]), "the value must be an array or a number"),
+        (lambda x, i: ik.accumulate(x, i, 1j, "max"), "complex numbers have no order"),
+        (lambda x, i: ik.accumulate(x, i, 1, acc_dtype=np.float64), "takes no `acc_dtype`"),
+    ],
+)
+def test_an_unsupported_form_is_a_typing_error(call, message):
+    with pytest.raises(TypingError, match=message):
+        njit(call)(np.zeros((2, 2)), np.array([0]))
+
+
+def test_a_users_function_can_be_cached(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import indexkit as ik, numba\n"
+        "@numba.njit(cache=True)\n"
+        "def count(x, i): return ik.accumulate(x, i, 1.0)\n"
+    )
+    script = f"""
+        import sys, warnings
+        import numpy as np
+        warnings.simplefilter("error")
+        sys.path.insert(0, {str(tmp_path)!r})
+        from mine import count
+        print(count(np.zeros(2), np.array([1, 1, 0])), sum(count.stats.cache_hits.values()))
+    """
+    assert [run(script).strip() for _ in range(2)] == ["[1. 2.] 0", "[1. 2.] 1"]
+
+
+def outcome(call, x, *arguments):
+    """The result or the error's type, and x afterwards."""
+    x = strided(x)
+    try:
+        result = call(x, *arguments)
+    except (IndexError, ValueError) as error:
+        return type(error), x.tobytes()
+    return result.shape, result.tobytes(), x.tobytes()
+
+
+@pytest.mark.parametrize("form", ["array", "pair", "mask", "whole mask", "0-d"])
+def test_random_shapes_end_as_they_do_outside(form):
+    rng = np.random.default_rng(0)
+
+    def near(shape):
+        return tuple(int(rng.choice([n, 1, n + 1], p=[0.8, 0.15, 0.05])) for n in shape)
+
+    ends = set()
+    for _ in range(300):
+        x = rng.integers(0, 99, rng.integers(0, 7, 3), "i2")
+        block = tuple(rng.integers(0, 4, 2))
+        i, j = (
+            rng.integers(-n, n + (rng.random() < 0.3 or not n), near(block)) for n in x.shape[:2]
+        )
+        index, shape = {
+            "array": (strided(i.astype("i4")), i.shape + x.shape[1:]),
+            "pair": ((i, strided(j.astype("u1"))), block + x.shape[2:]),
+            "mask": (
+                mask := strided(rng.random(near(x.shape[:2])) < 0.5),
+                (mask.sum(), x.shape[2]),
+            ),
+            "whole mask": (x > 40, ((x > 40).sum(),)),
+            "0-d": (np.array(rng.integers(-3, 3)), x.shape[1:]),
+        }[form]
+        value = strided(rng.integers(0, 99, near(shape), "i2"))
+        ends.add((found := outcome(get, x, index))[0])
+        assert found == outcome(ik.getitem, x, index)
+        for inside, outside in (put, ik.setitem), (add, ik.accumulate):
+            found, expected = (outcome(call, x, index, value) for call in (inside, outside))
+            # With two faults, either may be named.
+            assert found == expected or (
+                len(found) == len(expected) == 2 and found[1] == expected[1]
+            )
+    assert len(ends) > 10
+
+
+def test_an_overlapping_index_and_strided_value_are_copied_first():
+    x = np.arange(3000)[::-1].copy()
+    expected = x.copy()
+    np.add.at(expected, x.copy(), x[::-1].copy())
+    same(add(x, x, x[::-1]), expected)
+    table = np.arange(12.0).reshape(4, 3)
+    put(table, np.array([0, 3]), np.broadcast_to(table[:3, 0], (2, 3)))
+    assert table[[0, 3]].tolist() == [[0, 3, 6]] * 2
+
+
+def test_the_largest_unsigned_index_is_named():
+    with pytest.raises(IndexError, match=f"index {2**64 - 1} is out of bounds for axis 0"):
+        get(np.zeros(3), np.array([1, 2**64 - 1], "u8"))
+
+
+def test_a_first_call_from_a_parallel_loop():
+    script = """
+        import numba, numpy as np, indexkit as ik
+
+        @numba.njit(parallel=True)
+        def count(x, i):
+            for row in numba.prange(len(x)):
+                ik.accumulate(x[row], i[row], 1.0)
+            return x
+
+        print(count(np.zeros((8, 2)), np.ones((8, 5), int)).sum(0))
+    """
+    assert run(script) == "[ 0. 40.]"

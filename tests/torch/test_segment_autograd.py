@@ -1,0 +1,134 @@
+import numpy as np
+import pytest
+
+import indexkit as ik
+
+from ..support.segment_reference import DIFFERENTIABLE, PADDED, graph
+
+torch = pytest.importorskip("torch")
+
+IDS, GATHER = [2, 0, 2, -1, 2, 0], [1, 1, 3, 0, 0, -1]
+
+
+def leaves(rows, dtype=np.float64):
+    values, _, _, weights = graph(len(IDS), rows, 3, (3,), dtype)
+    return torch.tensor(values, requires_grad=True), torch.tensor(weights, requires_grad=True)
+
+
+def fused(op, gather=GATHER):
+    def call(values, weights=None):
+        options = {"gather": gather, "weights": weights, "fill_value": 1.5}
+        return ik.segment_reduce(values, IDS, 3, op, **options, **PADDED)
+
+    return call
+
+
+@pytest.mark.parametrize("op", DIFFERENTIABLE)
+def test_gradcheck(op):
+    assert torch.autograd.gradcheck(fused(op), leaves(4))
+    assert torch.autograd.gradcheck(fused(op, None), leaves(6)[:1])
+
+
+@pytest.mark.parametrize("op", DIFFERENTIABLE)
+def test_gradgradcheck(op):
+    assert torch.autograd.gradgradcheck(fused(op), leaves(4))
+    assert torch.autograd.gradgradcheck(fused(op, None), leaves(6)[:1])
+
+
+def test_complex_gradcheck():
+    assert torch.autograd.gradcheck(fused("prod"), leaves(4, np.complex128))
+    assert torch.autograd.gradgradcheck(fused("sum"), leaves(4, np.complex128))
+    values, weights = leaves(4, np.complex128)[0], leaves(4)[1]
+    assert torch.autograd.gradgradcheck(fused("prod"), (values, weights), fast_mode=True)
+
+
+def test_only_one_argument_needs_grad():
+    values, weights = leaves(4)
+    assert torch.autograd.gradcheck(lambda w: fused("max")(values.detach(), w), [weights])
+    assert torch.autograd.gradcheck(lambda v: fused("max")(v, weights.tolist()), [values])
+
+
+def test_the_gradient_call_is_tracked_too():
+    def call(grad, values, weights):
+        return ik.segment_reduce_grad(grad, values, IDS, gather=GATHER, weights=weights, **PADDED)
+
+    assert torch.autograd.gradcheck(call, (leaves(3)[0], *leaves(4)))
+
+
+@pytest.mark.parametrize("op", ["max", "logsumexp", "prod"])
+def test_third_derivatives_where_one_argument_comes_from_another(op):
+    def gradient(values):
+        total = ik.segment_reduce(values, [1, 0, 1], 2, op, weights=values.cos()).square().sum()
+        return torch.autograd.grad(total, values, create_graph=True)[0]
+
+    values = torch.tensor([0.5, 0.0, -1.25], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(gradient, [values])
+    assert torch.autograd.gradgradcheck(gradient, [values])
+
+
+def test_masked_out_terms_of_logsumexp_have_no_curvature():
+    def total(values):
+        return ik.segment_reduce(values, [0, 0, 0, 1], 2, "logsumexp").sum()
+
+    values = torch.tensor([1, 1, -np.inf, -np.inf], dtype=torch.float64)
+    expected = torch.zeros(4, 4, dtype=torch.float64)
+    expected[:2, :2] = torch.tensor([[0.25, -0.25], [-0.25, 0.25]])
+    torch.testing.assert_close(torch.autograd.functional.hessian(total, values), expected)
+
+
+def test_a_sparse_gradient_may_arrive():
+    values = torch.ones(3, 2, dtype=torch.float64, requires_grad=True)
+    for table in ik.segment_reduce(values, [0, 1, 0], 2), ik.coalesce([0, 1, 0], values, 2)[1]:
+        row = torch.nn.functional.embedding(torch.tensor([0]), table, sparse=True)
+        assert torch.autograd.grad(row.sum(), values)[0][:, 0].tolist() == [1, 0, 1]
+
+
+def test_changing_an_index_after_the_forward_pass_has_no_effect():
+    values, ids = torch.ones(2, requires_grad=True), torch.tensor([0, 1])
+    result = ik.segment_reduce(values, ids, 2)
+    ids[:] = 99
+    result.backward(torch.tensor([3.0, 4.0]))
+    assert values.grad.tolist() == [3, 4]
+
+
+def test_changing_the_values_before_the_backward_pass_is_caught():
+    values = leaves(6)[0] * 1
+    result = fused("max", None)(values)
+    values.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        result.sum().backward()
+
+
+def test_a_plain_sum_does_not_keep_its_values():
+    leaf = leaves(6)[0]
+    values = leaf * 1
+    result = fused("sum", None)(values)
+    values.add_(1)
+    result.sum().backward()
+    assert leaf.grad[:, 0].tolist() == [1, 1, 1, 0, 1, 1]
+
+
+def test_torch_compile_runs_it_eagerly():
+    values, weights = leaves(4)
+    compiled = torch.compile(lambda v, w: fused("sum")(v * 2, w).sum(), backend="eager")
+    expected = torch.autograd.grad(fused("sum")(values * 2, weights).sum(), values)
+    assert torch.equal(torch.autograd.grad(compiled(values, weights), values)[0], expected[0])
+
+
+def test_arg_forms_are_not_tracked():
+    assert not ik.segment_reduce(leaves(6)[0], IDS, 3, "argmax").requires_grad
+
+
+def test_a_gradient_is_never_dropped_silently():
+    values, weights = leaves(6)
+    with pytest.raises(TypeError, match="values must be a torch tensor"):
+        ik.segment_reduce(np.ones(6), IDS, 3, weights=weights)
+    with pytest.raises(ValueError, match="fill_value"):
+        ik.segment_reduce(values, IDS, 3, fill_value=weights[0])
+
+
+def test_coalesce():
+    def sums(values):
+        return ik.coalesce([[7, -1, 2], [2, 7, 7]], values.view(2, 3, 3), 2**40, **PADDED)[1]
+
+    assert torch.autograd.gradcheck(sums, leaves(6)[:1])
