@@ -14,9 +14,9 @@ from ._api import core
 from ._api.at import at
 from ._api.copies import copied, filled, flattened
 from ._api.indices import AxisIndex, broadcast_mask, mask_array
+from ._api.typing import Array
 from ._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints
 from ._arrays.libraries import describe, describe_array
-from ._frontend.parse import Array
 from ._lowering.ops import UpdateName
 from ._ops.index import Selection, as_index
 from ._ops.target import Target

@@ -4,13 +4,13 @@ from typing import Any, Generic, TypedDict, Unpack
 
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe_array
-from .._frontend.parse import Array
 from .._lowering.bounds import Mode
 from .._ops.index import as_index, selection_of
 from .._ops.target import Target
 from .._torch.tracking import untraced
 from .copies import copied
 from .core import accumulate, getitem, setitem
+from .typing import Array
 
 
 class _SetOptions(TypedDict, total=False):

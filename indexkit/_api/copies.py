@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .._arrays.buffer import ArrayLike, Buffer, Ints, c_strides
+from .._arrays.buffer import AnyArray, ArrayLike, Buffer, Ints, c_strides
 from .._arrays.libraries import describe_array
-from .._frontend.parse import Array
 from .core import getitem, setitem
+from .typing import Array
 
 
 def filled(like: Buffer, shape: Ints, value: ArrayLike) -> Any:
@@ -30,7 +30,7 @@ def contiguous(x: Array) -> Array:
     return x if all(n == 1 or own == packed for n, own, packed in steps) else copied(x)
 
 
-def flattened(x: Array) -> Array:
+def flattened(x: AnyArray) -> AnyArray:
     """The elements in C order: a view if `x` is 1-d or C-contiguous."""
     shape = describe_array(x, "x").shape
     if len(shape) == 1:

@@ -10,17 +10,18 @@ from .._lowering.bounds import Mode
 from .._lowering.ops import SCATTER, UPDATES, UpdateName, named
 from .._ops import calls
 from .._torch.tracking import TRACER, needs_grad, untraced
+from .typing import Array
 
 
 def getitem(
-    x: AnyArray,
+    x: Array,
     index: IndexLike,
     *,
     out: AnyArray = None,
     fill_value: ArrayLike = 0,
     mode: Mode = "raise",
     wrap_negative_indices: bool = True,
-) -> Any:
+) -> Array:
     """Return ``x[index]``, as NumPy means it.
 
     Parameters
@@ -61,14 +62,14 @@ def getitem(
 
 
 def setitem(
-    x: AnyArray,
+    x: Array,
     index: IndexLike,
     value: ArrayLike,
     *,
     deterministic: bool = True,
     mode: Mode = "raise",
     wrap_negative_indices: bool = True,
-) -> Any:
+) -> Array:
     """Do ``x[index] = value``, as NumPy means it. An error leaves `x` unchanged.
 
     Parameters
@@ -102,7 +103,7 @@ def setitem(
 
 
 def accumulate(
-    x: AnyArray,
+    x: Array,
     index: IndexLike,
     value: ArrayLike,
     op: UpdateName = "add",
@@ -111,7 +112,7 @@ def accumulate(
     acc_dtype: Any = None,
     mode: Mode = "raise",
     wrap_negative_indices: bool = True,
-) -> Any:
+) -> Array:
     """Do ``ufunc.at(x, index, value)``, with NumPy's bits. An error leaves `x` unchanged.
 
     Parameters

@@ -1,10 +1,7 @@
 """The gradients of the core calls. Autograd goes through these too."""
 
-from typing import Any
-
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe_array
-from .._frontend.parse import Array
 from .._lowering.bounds import Mode
 from .._lowering.ops import UPDATES, UpdateName, differentiable, named
 from .._lowering.values import operand_value
@@ -13,21 +10,21 @@ from .._ops.index import as_index
 from .._torch.tracking import needs_grad, untraced
 from .indices import AxisIndex
 from .shapes import known_shape
-from .typing import ShapeLike
+from .typing import Array, ShapeLike
 
 _DIFFERENTIABLE = differentiable(UPDATES)
 
 
 @untraced
 def getitem_grad(
-    grad: AnyArray,
+    grad: Array,
     index: IndexLike,
     shape: ShapeLike,
     *,
     deterministic: bool = True,
     mode: Mode = "raise",
     wrap_negative_indices: bool = True,
-) -> Any:
+) -> Array:
     """The gradient of ``x[index]`` with respect to `x`. Duplicates sum.
 
     Parameters
@@ -66,13 +63,13 @@ def getitem_grad(
 
 @untraced
 def setitem_grad(
-    grad: AnyArray,
+    grad: Array,
     index: IndexLike,
     value_shape: ShapeLike,
     *,
     mode: Mode = "raise",
     wrap_negative_indices: bool = True,
-) -> tuple[Any, Any]:
+) -> tuple[Array, Array]:
     """The gradients of ``x[index] = value``. An overwritten duplicate gets zero.
 
     Parameters
@@ -110,7 +107,7 @@ def setitem_grad(
 
 @untraced
 def accumulate_grad(
-    grad: AnyArray,
+    grad: Array,
     x: AnyArray,
     index: IndexLike,
     value: ArrayLike,
@@ -118,7 +115,7 @@ def accumulate_grad(
     *,
     mode: Mode = "raise",
     wrap_negative_indices: bool = True,
-) -> tuple[Any, Any]:
+) -> tuple[Array, Array]:
     """The gradients of ``accumulate(x, index, value, op)``.
 
     Parameters

@@ -1,10 +1,8 @@
 """`segment_reduce`, its gradient, and `coalesce`."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
-from .._frontend.parse import Array
 from .._lowering.bounds import Mode
 from .._lowering.ops import SEGMENT_OPS, SegmentName, differentiable, named
 from .._ops.segment.arguments import parse_edges, parse_sparse, parse_terms, row_count
@@ -13,13 +11,15 @@ from .._ops.segment.grad import segment_gradients
 from .._ops.segment.reduce import reduce_segments
 from .._ops.segment.terms import as_numbers
 from .._torch.tracking import needs_grad, untraced
+from .typing import takes_lists
 
 _DIFFERENTIABLE = differentiable(SEGMENT_OPS)
 
 
+@takes_lists
 @untraced
 def segment_reduce(
-    values: Array | Sequence[Any],
+    values: ArrayLike,
     segment_ids: IndexLike,
     num_segments: int,
     op: SegmentName = "sum",
@@ -30,7 +30,7 @@ def segment_reduce(
     deterministic: bool = True,
     mode: Mode = "raise",
     wrap_negative_indices: bool = True,
-) -> Array:
+) -> AnyArray:
     """Reduce ``weights[e] * values[gather[e]]`` into row ``segment_ids[e]``, for each edge ``e``.
 
     No edges × features array is made. Each segment takes its edges in order, so a sum has the

@@ -1,13 +1,11 @@
 """NumPy's, Paddle's and TensorFlow's names for common indices."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, cast
 
 import numpy as np
 
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe, describe_array
-from .._frontend.parse import Array
 from .._lowering.bounds import as_bounds
 from .._lowering.ops import WRITES, UpdateName, named
 from .._ops.index import Selection
@@ -16,6 +14,7 @@ from .._torch.tracking import untraced
 from .copies import contiguous, flattened
 from .core import accumulate, getitem, setitem
 from .indices import AxisIndex, coordinates, index_array, integer_array
+from .typing import Array, takes_lists
 
 _TAKE_MODES = ("raise", "wrap", "clip")
 
@@ -49,14 +48,15 @@ def index_select(x: Array, index: IndexLike, axis: int = 0) -> Array:
     return getitem(x, chosen.slices())
 
 
+@takes_lists
 @untraced
 def take(
-    x: Array | Sequence[Any],
+    x: ArrayLike,
     indices: IndexLike,
     axis: int | None = None,
     out: AnyArray = None,
     mode: Literal["raise", "wrap", "clip"] = "raise",
-) -> Array:
+) -> AnyArray:
     """Pick elements, or slices along one axis, as `numpy.take` does.
 
     Parameters
@@ -210,8 +210,8 @@ def gather_nd(x: Array, indices: IndexLike) -> Array:
 
 @untraced
 def scatter_nd(
-    x: AnyArray, indices: IndexLike, value: ArrayLike, op: Literal["set"] | UpdateName = "set"
-) -> Any:
+    x: Array, indices: IndexLike, value: ArrayLike, op: Literal["set"] | UpdateName = "set"
+) -> Array:
     """Write to elements or slices by their coordinates.
 
     Parameters
