@@ -11,9 +11,7 @@ Needs SciPy and Matplotlib.
 
 import argparse
 import csv
-import io
 import sys
-import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
@@ -30,95 +28,64 @@ except ImportError:
 DAMPING = 0.85
 TOLERANCE = 1e-12  # on the total change of the ranks in one step
 SHOWN = 15
-DELIMITERS = ",;\t|"
 # Column names that are understood without --columns.
 SOURCE_NAMES = {"source", "src", "from", "origin"}
 TARGET_NAMES = {"target", "dst", "to", "destination", "dest"}
 # OpenFlights' routes have no header: airline, its id, source, its id, destination, and four more.
 ROUTE_FIELDS, ROUTE_COLUMNS = 9, [2, 4]
 
-Row = tuple[int, list[str]]  # a line number and its fields
 
-
-def read_rows(path: Path) -> list[Row]:
-    """The rows that hold anything, without `#` comments."""
+def read_rows(path: Path) -> list[tuple[int, list[str]]]:
+    """The number and the fields of each line that is neither blank nor a `#` comment."""
     try:
-        text = unicodedata.normalize("NFKC", path.read_text("utf-8-sig"))
+        text = path.read_text("utf-8-sig")
+        lines = ["" if line.startswith("#") else line for line in text.splitlines()]
+        delimiter = csv.Sniffer().sniff("\n".join(lines).strip()[-4096:], ",;\t| ").delimiter
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        return [(reader.line_num, [field.strip() for field in row]) for row in reader if any(row)]
     except OSError as error:
         raise ValueError(f"cannot read it: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
-    lines = ["\n" if line.startswith("#") else line for line in io.StringIO(text)]
-    # The delimiter is the one that most lines hold. With none, blanks separate the fields.
-    held = {mark: sum(mark in line for line in lines) for mark in DELIMITERS}
-    delimiter = max(held, key=held.__getitem__)
-    if held[delimiter]:
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        try:
-            rows = [(reader.line_num, [field.strip() for field in row]) for row in reader]
-        except csv.Error as error:
-            raise ValueError(f"line {reader.line_num}: {error}") from None
-    else:
-        rows = [(number, line.split()) for number, line in enumerate(lines, 1)]
-    return [row for row in rows if any(row[1])]
-
-
-def choose_columns(
-    rows: list[Row], wanted: list[str] | None, header: bool | None
-) -> tuple[list[int], list[Row]]:
-    """The columns of the sources and of the targets, and the rows that hold edges."""
-    # A title has one field, and an edge needs two.
-    start = next((k for k, (_, row) in enumerate(rows) if sum(map(bool, row)) > 1), None)
-    if start is None:
-        raise ValueError("no line holds both a source and a target")
-    line, first = rows[start]
-    later = {field for _, row in rows[start:] for field in row if field}
-    for number, row in rows[:start]:
-        if later.intersection(row):
-            raise ValueError(f"line {number} needs two nodes, but holds {row}")
-    names = [field.lower() for field in first]
-    known = [[k for k, n in enumerate(names) if n in kind] for kind in (SOURCE_NAMES, TARGET_NAMES)]
-    is_header = all(known)
-    if wanted and all(column.isdecimal() and int(column) for column in wanted):
-        columns = [int(column) - 1 for column in wanted]
-    elif wanted:
-        if missing := [column for column in wanted if column.lower() not in names]:
-            raise ValueError(f"line {line} names no column {missing[0]!r}; it holds {first}")
-        columns, is_header = [names.index(column.lower()) for column in wanted], True
-    elif is_header:
-        columns = [found[0] for found in known]
-    elif (
-        len(first) >= ROUTE_FIELDS and all(map(str.isdecimal, first[1:6:2])) and first[2].isalpha()
-    ):
-        columns, header = ROUTE_COLUMNS, bool(header)
-    elif not any(first[2:]):
-        columns = [0, 1]
-    else:
-        raise ValueError(f"line {line} holds {first}; say which two to use with --columns")
-
-    if header is None and not is_header:
-        # A first row whose nodes occur nowhere else may well be a header.
-        nodes = {row[k] for _, row in rows[start + 1 :] for k in columns if k < len(row)}
-        ends = [first[k] for k in columns if k < len(first)]
-        if nodes and not any(end in nodes or end.isdecimal() for end in ends):
-            raise ValueError(f"is line {line}, {first}, a header? Say --header or --no-header")
-    return columns, rows[start + (is_header if header is None else header) :]
+    except (UnicodeError, csv.Error) as error:
+        raise ValueError(f"it is not a table in UTF-8 text: {error}") from None
 
 
 def read_edges(
     path: Path, wanted: list[str] | None, header: bool | None
 ) -> tuple[list[str], np.ndarray]:
     """The nodes' names, and a (source, target) pair of their numbers for each edge."""
-    columns, rows = choose_columns(read_rows(path), wanted, header)
-    if not rows:
-        raise ValueError("it holds no edges")
+    rows = read_rows(path)
+    line, first = rows[0] if rows else (1, [])
+    names = [field.lower() for field in first]
+    known = [[k for k, n in enumerate(names) if n in kind] for kind in (SOURCE_NAMES, TARGET_NAMES)]
+    named = all(known)
+    if wanted and all(column.isdecimal() and int(column) for column in wanted):
+        columns = [int(column) - 1 for column in wanted]
+    elif wanted:
+        if missing := [column for column in wanted if column.lower() not in names]:
+            raise ValueError(f"line {line} names no column {missing[0]!r}; it holds {first}")
+        columns, named = [names.index(column.lower()) for column in wanted], True
+    elif named:
+        columns = [found[0] for found in known]
+    elif len(first) == ROUTE_FIELDS and first[1].isdecimal() and first[2].isalpha():
+        columns, header = ROUTE_COLUMNS, bool(header)
+    elif any(first[2:]):
+        raise ValueError(f"line {line} holds {first}; say which two to use with --columns")
+    else:
+        columns = [0, 1]
+
     numbers: dict[str, int] = {}
     edges = []
-    for line, row in rows:
+    for number, row in rows[named if header is None else header :]:
         if max(columns) >= len(row) or not all(row[k] for k in columns):
             used = " and ".join(str(k + 1) for k in columns)
-            raise ValueError(f"line {line} needs a node in each of columns {used}, but holds {row}")
+            raise ValueError(f"line {number} needs a node in each of columns {used}: {row}")
         edges.append([numbers.setdefault(row[k], len(numbers)) for k in columns])
+    if not edges:
+        raise ValueError("it holds no edges")
+    # A first row of words that occur nowhere else may well be a header.
+    unsure = header is None and not named and not first[columns[0]].isdecimal()
+    if unsure and edges[1:] and not np.isin(edges[0], edges[1:]).any():
+        raise ValueError(f"is line {line}, {first}, a header? Say --header or --no-header")
     return list(numbers), np.array(edges)
 
 

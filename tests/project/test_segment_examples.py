@@ -54,9 +54,8 @@ def test_ranks_solve_the_pagerank_equations():
     ("text", "columns", "header"),
     [
         ("a,b\nb,c\n", None, None),
-        ("a,b\n\uff42,c\n", None, None),
-        ("# a comment, with commas\na  b\n\nb c", None, None),
-        ('\ufeffMy graph;\r\n"Target";"Source"\r\n b ; a\r\n;\r\nc;b\r\n', None, None),
+        ("# a comment, with commas\na b\n\nb c", None, None),
+        ('\ufeff"Target";"Source"\r\n b ; a\r\n;\r\nc;b\r\n', None, None),
         ("2B,410,a,1,b,2,,0,CR2\n2B,410,b,2,c,3,,0,CR2\n", None, None),
         ("n\tciting\tcited\n1\ta\tb\n2\tb\tc\n", ["citing", "Cited"], None),
         ("b|0|a\nc|0|b\n", ["3", "1"], None),
@@ -71,15 +70,16 @@ def test_edge_lists(file, text, columns, header):
 @pytest.mark.parametrize(
     ("text", "columns", "message"),
     [
-        ("", None, "no line holds"),
+        ("", None, "not a table"),
         ("source,target\n", None, "no edges"),
         ("a,b\nb,\n", None, "line 2 needs a node"),
-        (",b\nb,c\n", None, "line 1 needs two nodes"),
+        (",b\nb,c\n", None, "line 1 needs a node"),
+        ("My graph;\na;b\nb;c\n", None, "line 1 needs a node"),
         ("a,b,c\n", None, "--columns"),
         ("a,b\n", ["a", "z"], "no column 'z'"),
         ("a,b\n", ["1", "3"], "columns 1 and 3"),
         ("citing,cited\na,b\n", None, "--header or --no-header"),
-        ('a,b\n"b,c\n', None, "line 2"),
+        ('a,b\n"b,c\n', None, "unexpected end of data"),
         (b"\xff\xfe", None, "UTF-8"),
     ],
 )
