@@ -71,6 +71,7 @@ def test_damaged_entries_are_replaced(warm):
     assert run(GATHER, NUMBA_CACHE_DIR=warm) == "0"
 
 
+@pytest.mark.slow
 def test_two_processes_may_start_at_once(first_run, tmp_path):
     both = [start("-c", GATHER, NUMBA_CACHE_DIR=tmp_path) for _ in range(2)]
     for process in both:
@@ -100,6 +101,7 @@ def test_a_read_only_install_with_a_read_only_home():
         assert entries(home) == before
 
 
+@pytest.mark.slow
 def test_shapes_layouts_and_moved_dtypes_compile_few_kernels(tmp_path):
     code = """
 for dtype in ["?", "i2", "f2", "f4", ">i4", "f8", "M8[s]", "c16", "S5", "U7", "i2,f8"]:

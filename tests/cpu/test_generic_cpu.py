@@ -1,8 +1,11 @@
 """A CPU with no AVX-512 and no float16 instructions gets the same results."""
 
+import pytest
+
 from ..support.processes import ROOT, finish, start
 
 
+@pytest.mark.slow
 def test_kernels_compiled_for_a_generic_cpu():
     tests = [
         "test_guard_pages.py::test_every_tail_of_a_mask",

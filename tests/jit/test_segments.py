@@ -69,6 +69,7 @@ def test_modes_on_extreme_indices(mode):
         compiled(values[:0], ids, gather, True)
 
 
+@pytest.mark.slow
 def test_a_cached_caller_works_in_another_process(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
