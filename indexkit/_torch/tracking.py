@@ -4,7 +4,7 @@ Nothing here imports torch before the user has.
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from sys import modules
 from typing import Any, ParamSpec, TypeVar
 
@@ -34,6 +34,30 @@ def needs_grad(*arrays: Any) -> bool:
             if forward_ad.unpack_dual(array).tangent is not None:
                 return True
     return False
+
+
+def is_watched(*arguments: Any) -> bool:
+    """Whether torch must see a call as an operator: a tracer, a mode, `torch.func` or a subclass.
+
+    The arguments may be of any type. Tuples are looked into, as an index may be one.
+    """
+    torch = modules.get("torch")
+    if torch is None:
+        return False
+    for argument in arguments:
+        if isinstance(argument, torch.Tensor):
+            if _tensors().is_watched(argument):
+                return True
+        elif type(argument) is tuple and is_watched(*argument):
+            return True
+    return False
+
+
+@cache
+def _tensors() -> Any:
+    from .._arrays import watched
+
+    return watched
 
 
 def untraced(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -38,7 +38,7 @@ ALLOWED = {
 HOMES = {
     "numba": ("_jit/", "_cpu/", "_cuda/", "_arrays/"),
     "llvmlite": ("_jit/", "_cpu/emit/", "_cpu/segment/emit/", "_cpu/compiler.py", "_cuda/"),
-    "torch": ("_torch/", "_arrays/torch.py", "nn.py"),
+    "torch": ("_torch/", "_arrays/torch.py", "_arrays/watched.py", "nn.py"),
     "dask": ("dask/",),
 }
 
