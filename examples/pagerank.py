@@ -12,6 +12,7 @@ Needs SciPy and Matplotlib.
 import argparse
 import csv
 import sys
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
@@ -38,8 +39,8 @@ ROUTE_FIELDS, ROUTE_COLUMNS = 9, [2, 4]
 def read_rows(path: Path) -> list[tuple[int, list[str]]]:
     """The number and the fields of each line that is neither blank nor a `#` comment."""
     try:
-        text = path.read_text("utf-8-sig")
-        lines = ["" if line.startswith("#") else line for line in text.splitlines()]
+        text = unicodedata.normalize("NFKC", path.read_text("utf-8-sig"))
+        lines = ["" if line.startswith("#") else line.rstrip(" ") for line in text.splitlines()]
         delimiter = csv.Sniffer().sniff("\n".join(lines).strip()[-4096:], ",;\t| ").delimiter
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         return [(reader.line_num, [field.strip() for field in row]) for row in reader if any(row)]

@@ -54,6 +54,7 @@ def test_ranks_solve_the_pagerank_equations():
     ("text", "columns", "header"),
     [
         ("a,b\nb,c\n", None, None),
+        ("a,b\n  \n\uff42,c\n", None, None),
         ("# a comment, with commas\na b\n\nb c", None, None),
         ('\ufeff"Target";"Source"\r\n b ; a\r\n;\r\nc;b\r\n', None, None),
         ("2B,410,a,1,b,2,,0,CR2\n2B,410,b,2,c,3,,0,CR2\n", None, None),
