@@ -1,16 +1,24 @@
 """The thread count."""
 
+import contextlib
+import functools
 import operator
 import os
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from pathlib import Path
 
 _threads: int | None = None
+_is_confined = ContextVar("indexkit is confined to one thread", default=False)
 
 
 def get_num_threads() -> int:
     """The most CPU threads that one call uses.
 
     The default is ``INDEXKIT_NUM_THREADS``, else ``OMP_NUM_THREADS``, else the number of CPUs that
-    this process may use. Results do not depend on it.
+    this process may use, within its container's quota. In a worker of torch's ``DataLoader`` that
+    last number is 1. Results do not depend on it.
 
     Returns
     -------
@@ -22,10 +30,9 @@ def get_num_threads() -> int:
     >>> ik.get_num_threads() >= 1
     True
     """
-    global _threads
-    if _threads is None:
-        _threads = _default_threads()
-    return _threads
+    if _is_confined.get():
+        return 1
+    return _threads or _threads_from_environment() or (1 if _loads_data() else _usable_cpus())
 
 
 def set_num_threads(n: int) -> None:
@@ -52,14 +59,51 @@ def set_num_threads(n: int) -> None:
     _threads = n
 
 
-def _default_threads() -> int:
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep this thread's calls to itself, as in a task of a scheduler that fills the cores."""
+    token = _is_confined.set(True)
+    try:
+        yield
+    finally:
+        _is_confined.reset(token)
+
+
+@functools.cache
+def _threads_from_environment() -> int:
+    """0 if it does not say."""
     own = os.environ.get("INDEXKIT_NUM_THREADS", "").strip()
     if own and not (own.isdecimal() and int(own)):
         raise ValueError(f"INDEXKIT_NUM_THREADS must be a positive integer, got {own!r}")
     # OpenMP's variable may be a list, one count for each level of nesting.
     text = own or os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    if text.isdecimal() and int(text):
-        return int(text)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return int(text) if text.isdecimal() else 0
+
+
+def _loads_data() -> bool:
+    """Asked at each call, since a worker is forked from a process that is none."""
+    worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    return worker_info is not None and worker_info() is not None
+
+
+@functools.cache
+def _usable_cpus() -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([cpus or 1, *_cpu_quotas(Path("/"))])
+
+
+def _cpu_quotas(root: Path) -> Iterator[int]:
+    """The limit, in CPUs rounded up, of each cgroup that holds this process, in either version."""
+    with contextlib.suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            group = Path(name.lstrip("/"))
+            for folder in group, *group.parents:
+                at = root / "sys/fs/cgroup" / controllers / folder
+                with contextlib.suppress(OSError, ValueError):  # no limit reads "max" or "-1"
+                    quota, period = map(int, " ".join((at / f).read_text() for f in files).split())
+                    if quota > 0:
+                        yield -(-quota // period)
