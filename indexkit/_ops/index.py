@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._arrays.buffer import HOST, Buffer, IndexLike, Ints
+from .._arrays.buffer import Buffer, IndexLike, Ints
 from .._arrays.libraries import describe
 from .._frontend.parse import parse
 from .._frontend.subscripts import Indices, Subscript
@@ -50,16 +50,13 @@ class Selection:
     array([1, 0, 0, 2])
     """
 
-    __slots__ = ("_bounds", "_device", "_index", "_shape", "_signature")
+    __slots__ = ("_bounds", "_device", "_index", "_shape")
 
     def __init__(self, shape: Ints, device: str | None, index: Index, bounds: Bounds) -> None:
         self._shape = shape
         self._device = device  # None if the index has no arrays
         self._index = index
         self._bounds = bounds  # as given to `prepare`; the copy has them applied
-        # For `shortcuts`. The key is a token, since a cache must not keep the arrays alive.
-        addresses = [array.address for array in index.arrays]
-        self._signature: Any = (object(), (), addresses, 0) if device == HOST else None
 
     def __repr__(self) -> str:
         return f"Selection(shape={self._shape}, device={self._device!r})"

@@ -75,8 +75,7 @@ class Axis(NamedTuple):
 # Columns of a loop table. The strides of the index arrays, or of the mask, come last.
 EXTENT, INDEXED, DENSE, INDEX = range(4)
 # The frame holds one call's addresses, and the two words that its threads share.
-# A non-zero LENGTH stops a walk over integer indices after that many entries.
-NEXT_TASK, FAILED, INDEXED_AT, DENSE_AT, TALLY_AT, LENGTH, INDEX_AT = range(7)
+NEXT_TASK, FAILED, INDEXED_AT, DENSE_AT, TALLY_AT, INDEX_AT = range(6)
 # Notes are one thread's own: its task's outer part, and a list of (address, bytes) streams that
 # it will want next. A stage prefetches them bit by bit, so that they arrive while it works.
 OUTER_PART, STREAMS, STREAM_LIST = range(3)

@@ -15,7 +15,6 @@ from .program import (
     INDEX_AT,
     INDEXED,
     INDEXED_AT,
-    LENGTH,
     NEXT_TASK,
     OUTER_PART,
     PROGRAM_BYTES,
@@ -95,7 +94,7 @@ def walker() -> Callable[..., int]:
             dense += frame[DENSE_AT]
             task += 1
             position = entry_part * p.entry_chunk
-            stop = smaller(position + p.entry_chunk, frame[LENGTH] or p.entries)
+            stop = smaller(position + p.entry_chunk, p.entries)
             while position < stop:
                 row, column = split(position, across[EXTENT])
                 room = smaller(p.tile, stop - position)
