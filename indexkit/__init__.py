@@ -1,6 +1,7 @@
 """NumPy's indexing, faster, with the same bits on any thread count or device."""
 
 from . import aten
+from ._api import pickling as _pickling
 from ._api.at import at
 from ._api.core import accumulate, getitem, setitem
 from ._api.grad import accumulate_grad, getitem_grad, index_select_grad, setitem_grad
@@ -18,6 +19,8 @@ from ._frontend.plan import Plan
 from ._frontend.subscripts import BoolArray, IntArray
 from ._ops.index import Selection
 from ._settings import get_num_threads, set_num_threads
+
+_pickling.register()
 
 __version__ = "0.1.0"
 

@@ -1,6 +1,7 @@
 """Find the library that an array belongs to. Imports none that the user has not."""
 
 import sys
+import warnings
 from importlib import import_module
 from typing import cast
 
@@ -53,6 +54,8 @@ def describe_array(array: AnyArray, role: str) -> Buffer:
     """Describe an argument that must be an array of fixed-size elements."""
     buffer = describe(array)
     if buffer is None:
+        if is_dask(array):
+            raise TypeError(f"{role} is a Dask array; `indexkit.dask` has the calls for those")
         if not isinstance(array, np.generic):
             raise TypeError(
                 f"{role} must be a NumPy array, a torch tensor or a CUDA array, "
@@ -65,6 +68,17 @@ def describe_array(array: AnyArray, role: str) -> Buffer:
             "are not supported"
         )
     return buffer
+
+
+def is_dask(array: object) -> bool:
+    return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def warn_if_dask(call: str, *arguments: object, stacklevel: int = 3) -> None:
+    """For a call that converts whatever it is given with `np.asarray`."""
+    if "dask.array" in sys.modules and any(map(is_dask, arguments)):
+        message = f"`indexkit.{call}` loads a Dask array whole; `indexkit.dask.{call}` is lazy"
+        warnings.warn(message, stacklevel=stacklevel)
 
 
 def _borrow(array: AnyArray) -> Buffer:

@@ -37,7 +37,7 @@ def index_of(array: Buffer, bounds: Bounds, memo: dict[Any, Any] | None = None) 
 class Selection:
     """An index that has been checked and copied once, for arrays of one shape. Made by `prepare`.
 
-    Pass it as `index` or `segment_ids` to any call. Threads may share it.
+    Pass it as `index` or `segment_ids` to any call. Threads may share it, and it can be pickled.
 
     Examples
     --------
@@ -60,9 +60,6 @@ class Selection:
 
     def __repr__(self) -> str:
         return f"Selection(shape={self._shape}, device={self._device!r})"
-
-    def __reduce__(self) -> Any:
-        raise TypeError("a Selection points into this process's memory; call `prepare` again")
 
     def __copy__(self) -> "Selection":
         return self

@@ -1,7 +1,6 @@
 """`prepare` and `Selection`. Drawn and large prepared calls are beside the unprepared ones."""
 
 import copy
-import pickle
 
 import numpy as np
 import pytest
@@ -111,9 +110,7 @@ def test_a_selection_is_a_whole_index():
         ik.getitem(counting(3, 3), (ik.prepare((3, 3), [0]), 1))
 
 
-def test_a_selection_can_be_copied_but_not_sent_to_another_process():
+def test_a_selection_can_be_copied():
     selection = ik.prepare((3,), [2, 0])
     for same in copy.copy(selection), copy.deepcopy(selection), ik.prepare((3,), selection):
         assert ik.getitem(counting(3), same).tolist() == [12, 10]
-    with pytest.raises(TypeError, match="prepare"):
-        pickle.dumps(selection)

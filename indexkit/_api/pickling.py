@@ -1,0 +1,56 @@
+"""A Selection's pickle. It is a stored format: a call of `indexkit.prepare` on NumPy arrays."""
+
+import copyreg
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays.buffer import Ints
+from .._frontend.resolve import resolve
+from .._frontend.subscripts import INTEGER, Indices, Mask, Slice
+from .._ops.index import Selection
+from .shapes import prepare
+
+Call = tuple[Callable[..., object], tuple[object, ...]]
+
+
+def register() -> None:
+    prepare.__module__ = "indexkit"  # pickle stores it, and private modules may move
+    copyreg.pickle(Selection, _as_call)  # type: ignore[arg-type]
+
+
+class _Broadcast(NamedTuple):
+    """Opens as a broadcast array, which NumPy's own pickle would write out in full."""
+
+    compact: np.ndarray
+    shape: Ints
+
+    def __reduce__(self) -> Call:
+        return np.broadcast_to, (self.compact, self.shape)
+
+
+def _as_call(selection: Selection) -> Call:
+    shape, index, bounds = selection._shape, selection._index, selection._bounds
+    resolved = resolve(shape, index.subscripts)
+    arrays: list[object] = []
+    for array, (subscript, axis) in zip(index.arrays, resolved.advanced, strict=True):
+        stored = np.array(array.library.download(array.compact()))
+        if isinstance(subscript, Indices):
+            if 0 in resolved.broadcast_shape and array.shape:
+                stored[...] = 0  # unused, so `prepare` may have left some of it unwritten
+            else:
+                stored[stored < 0] = shape[axis]  # a dropped entry, whether negatives wrap or not
+        arrays.append(stored if stored.shape == array.shape else _Broadcast(stored, array.shape))
+    integers = iter(index.integers)
+    items: list[object] = []
+    for item in index.subscripts:
+        if isinstance(item, Indices | Mask):
+            items.append(arrays.pop(0))
+        elif isinstance(item, Slice):
+            items.append(slice(*item))
+        else:
+            items.append(next(integers) if item is INTEGER else item)
+    options = {"mode": bounds.mode, "wrap_negative_indices": bounds.wrap_negative}
+    return partial(prepare, **options), (shape, tuple(items))  # type: ignore[arg-type]
