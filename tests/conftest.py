@@ -1,11 +1,17 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import indexkit as ik
 
 from .support.libraries import libraries_for
+from .support.routes import ROUTES, limits, taking
 
 pytest.register_assert_rewrite("tests.support.oracle")
+
+# Most tests are small, and are here for the kernels. With 0 they test the route through NumPy.
+limits.enabled = os.environ.setdefault("INDEXKIT_ALWAYS_KERNELS", "1") == "0"
 
 EXAMPLES = {"cpu": 100, "cuda": 150, "simulator": 12}
 
@@ -45,6 +51,12 @@ def pytest_generate_tests(metafunc):
         if metafunc.definition.get_closest_marker("large"):
             found = [library for library in found[:1] if not library.is_slow]
         metafunc.parametrize("library", found, ids=[library.name for library in found])
+
+
+@pytest.fixture(params=ROUTES)
+def route(request):
+    with taking(request.param):
+        yield request.param
 
 
 @pytest.fixture(params=[1, 2, 5], ids="{}threads".format)

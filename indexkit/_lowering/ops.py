@@ -40,6 +40,8 @@ class Op:
     reads_x: bool = True
     writes_x: bool = True
     writes_dense: bool = False
+    # NumPy's function for the same step, whose `at` then serves small calls.
+    ufunc: np.ufunc | None = None
 
     @property
     def moves(self) -> bool:
@@ -79,10 +81,10 @@ DIVIDE = Op("div", combine.divide, kinds="f")
 EQUAL = Op("equal", combine.same)
 
 UpdateName = Literal["add", "mul", "min", "max"]
-ADD = Op("add", combine.add, _zero, Order.ROUNDS, Gradient.SUM)
-MUL = Op("mul", combine.multiply, _one, Order.ROUNDS, Gradient.PRODUCT)
-MIN = Op("min", combine.minimum, _largest, Order.FREE, Gradient.EXTREME, "biuf")
-MAX = Op("max", combine.maximum, _smallest, Order.FREE, Gradient.EXTREME, "biuf")
+ADD = Op("add", combine.add, _zero, Order.ROUNDS, Gradient.SUM, ufunc=np.add)
+MUL = Op("mul", combine.multiply, _one, Order.ROUNDS, Gradient.PRODUCT, ufunc=np.multiply)
+MIN = Op("min", combine.minimum, _largest, Order.FREE, Gradient.EXTREME, "biuf", ufunc=np.minimum)
+MAX = Op("max", combine.maximum, _smallest, Order.FREE, Gradient.EXTREME, "biuf", ufunc=np.maximum)
 UPDATES = {op.name: op for op in (ADD, MUL, MIN, MAX)}
 WRITES = {SCATTER.name: SCATTER, **UPDATES}
 

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike
 from .._arrays.dtypes import BFLOAT16, check_arithmetic
@@ -12,6 +13,7 @@ from .._lowering.ops import Op
 from .._lowering.values import assigned_value, compute_dtype, operand_value
 from .index import as_index
 from .move import read, read_into, view, write
+from .small import reads, writes
 from .target import Target
 from .update import update, update_wide
 
@@ -19,6 +21,14 @@ from .update import update, update_wide
 def get(
     x: AnyArray, index: IndexLike, out: AnyArray, fill_value: ArrayLike, mode: str, wrap: bool
 ) -> Any:
+    # A fill value of the user's must be checked, even if nothing is dropped.
+    small = (
+        type(x) is ndarray
+        and out is None
+        and ((type(fill_value) is int and not fill_value) or mode != "drop")
+    )
+    if small and (result := reads.read(x, index, mode, wrap)) is not None:
+        return result
     source = describe_array(x, "x")
     target = Target(source, as_index(index, source.shape, source.device, mode, wrap))
     if out is not None:
@@ -41,6 +51,16 @@ def put(
     mode: str,
     wrap: bool,
 ) -> Any:
+    if (
+        type(x) is ndarray
+        and acc_dtype is None
+        and (
+            writes.update(x, index, value, op, mode, wrap)
+            if op.combine
+            else writes.assign(x, index, value, mode, wrap)
+        )
+    ):
+        return x
     destination = _writable(x, "x")
     dtype = destination.dtype
     target = Target(destination, as_index(index, destination.shape, destination.device, mode, wrap))

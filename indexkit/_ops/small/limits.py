@@ -1,0 +1,27 @@
+"""Which calls are small. Costs are rough nanoseconds of NumPy's time, measured on one core.
+
+A call that stays with NumPy is never slower than NumPy, so every limit errs on the high side.
+"""
+
+import os
+
+enabled = os.environ.get("INDEXKIT_ALWAYS_KERNELS", "").strip() in ("", "0")
+
+# Some three times what Python spends on launching a kernel, which the kernel has to win back.
+BUDGET = 60_000
+BYTES_PER_NS = 32
+# For each entry, in NumPy's loops for one integer array (`take`, or a 1-d array) and in its
+# general one.
+ENTRY, GENERAL_ENTRY = 1, 6
+# For each element of `ufunc.at`, in its loop for a 1-d array and in its general one.
+UPDATE, GENERAL_UPDATE = 2, 12
+# A mask is skipped this many bytes at a time, but each change of its value is a missed branch.
+MASK_BYTES_PER_NS, MASK_CHANGE = 4, 8
+# A call that is declined reads its lists again. With this credit for each item, that adds a
+# fifth at most to NumPy's time.
+LIST_ITEM_CREDIT = 100
+# Slice assignment waits for memory in any tool, so only threads can beat NumPy's.
+SLICE_BYTES = 4 << 20
+
+MAX_ENTRIES = BUDGET // GENERAL_ENTRY
+MAX_MASK = BUDGET * MASK_BYTES_PER_NS

@@ -1,0 +1,198 @@
+"""A small call does the same through NumPy as through the kernels."""
+
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.lib.stride_tricks import as_strided
+
+import indexkit as ik
+from indexkit._lowering.ops import UPDATES
+
+from ..support import strategies as some
+from ..support.arrays import NUMBERS, counting, random_bits, random_numbers, read_only
+from ..support.libraries import NumPy
+from ..support.oracle import OPS, check_write, write
+from ..support.processes import run
+from ..support.routes import ROUTES, no_kernels, taking
+from .test_differential import COMBINED, MOVED, draw_call, draw_value
+
+S, A = np.s_, np.array
+
+
+def seen(result):
+    """All that a caller can tell of a result, but for which NaN it holds."""
+    if isinstance(result, tuple | list):
+        return [seen(part) for part in result]
+    if not isinstance(result, np.ndarray):
+        return result
+    contents = result.copy()
+    if result.dtype.kind in "fc":
+        contents[np.isnan(contents)] = np.nan
+    flags = result.flags
+    layout = flags.c_contiguous, flags.writeable
+    return type(result), result.shape, result.dtype, layout, contents.tobytes()
+
+
+def outcome(call, *arguments):
+    """The result or the error, the warnings, and what has become of the arguments."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = call(*arguments)
+        except Exception as error:
+            result = type(error), str(error)
+    shares = isinstance(result, np.ndarray) and np.may_share_memory(result, arguments[0])
+    return seen(result), shares, {(w.category, str(w.message)) for w in caught}, seen(arguments)
+
+
+def compare(call, make):
+    """`make` gives the arguments afresh for each route."""
+    outcomes = []
+    for route in ROUTES:
+        with taking(route):
+            outcomes.append(outcome(call, *make()))
+    assert outcomes[0] == outcomes[1]
+
+
+def restored(x, *others):
+    before = x.copy()
+
+    def make():
+        x[...] = before
+        return x, *others
+
+    return make
+
+
+def draw_bounds(data):
+    return data.draw(some.bounds) if data.draw(st.booleans()) else None
+
+
+@given(data=st.data(), prepared=some.rarely(4))
+def test_reads(data, prepared):
+    bounds = draw_bounds(data)
+    x, index, _ = draw_call(data, NumPy(), MOVED, random_bits, bounds)
+
+    def call(x, index):
+        if prepared:
+            return ik.getitem(x, ik.prepare(x.shape, index, **bounds or {}))
+        return ik.getitem(x, index, **bounds or {})
+
+    compare(call, lambda: (x, index))
+
+
+@pytest.mark.parametrize("op", ["set", *OPS])
+@given(data=st.data(), prepared=some.rarely(4))
+def test_writes(op, data, prepared):
+    bounds = draw_bounds(data)
+    dtypes, contents = (MOVED, random_bits) if op == "set" else (COMBINED[op], random_numbers)
+    x, index, shape = draw_call(data, NumPy(), dtypes, contents, bounds)
+    value = draw_value(data, shape, x.dtype, contents)
+
+    def call(x, index, value):
+        if prepared:
+            return write(x, ik.prepare(x.shape, index, **bounds or {}), value, op)
+        return write(x, index, value, op, **bounds or {})
+
+    compare(call, restored(x, index, value))
+
+
+@pytest.mark.parametrize("op", ["set", *OPS])
+@pytest.mark.parametrize("dtype", NUMBERS)
+def test_each_dtype_stays_with_numpy(op, dtype):
+    rng = np.random.default_rng(0)
+    if np.dtype(dtype).kind == "c" and op not in ("set", "add"):
+        return
+    for shape in (9,), (9, 2):
+        x = random_numbers(rng, shape, dtype, specials=False)
+        value = random_numbers(rng, (30, *shape[1:]), dtype, specials=False)
+        with no_kernels():
+            check_write(NumPy(), x, rng.integers(-9, 9, 30), value, op)
+
+
+def on(x, others):
+    return x, *others(x)
+
+
+def overlapping():
+    return as_strided(counting(8), (4, 3), (8, 8))
+
+
+F = np.asfortranarray
+CORNERS = {
+    "1-d value, 2-d index": lambda: (counting(4), A([[0, 1], [2, 3]]), counting(4)[:2]),
+    "Fortran duplicates": lambda: (counting(2), F([[0, 1], [1, 0]]), F([[1, 2], [3, 4]])),
+    "reversed duplicates": lambda: (counting(2), A([1, 1, 1])[::-1], counting(3)[::-1]),
+    "mask, value is x": lambda: on(counting(4), lambda x: (np.ones(4, bool), x[::-1])),
+    "mask overlaps x": lambda: (lambda x: (x[1:], x[:-1], True))(A([True, False, False, False])),
+    "slice overlap": lambda: on(counting(8), lambda x: (S[::2], x[:4])),
+    "index and value are x": lambda: on(A([1, 2, 0]), lambda x: (x, x)),
+    "read-only": lambda: (read_only(counting(3)), [0], 5),
+    "x overlaps itself": lambda: (overlapping(), S[[1, 0, 2], ::-1], counting(3, 3)),
+    "uint64 x": lambda: (A([2**60 + 1], "u8"), [0], 1),
+    "uint64 index": lambda: (counting(3), A([2**64 - 1], "u8"), 1),
+    "huge integer": lambda: (counting(3), 2**64 - 1, 1),
+    "empty mask of another shape": lambda: (counting(3), np.zeros(0, bool), 1),
+    "bad index, nothing selected": lambda: (counting(3, 2), S[[9], 0:0], 1),
+    "bad index last": lambda: (counting(3), [0, 1, 3], 1),
+    "bad shape": lambda: (counting(3), [0, 1], [1, 2, 3]),
+    "one element from an array": lambda: (counting(3, 2), S[1, 1], counting(1)),
+    "mask, 2-d value": lambda: (counting(3), A([True, True, False]), counting(1, 2)),
+    "overflow": lambda: (np.full(2, 3e38, "f4"), [0], np.full(1, 3e38, "f4")),
+    "overflowing cast": lambda: (counting(2, dtype="f4"), [0], A([1e300])),
+    "NaN as an integer": lambda: (counting(2), [0], A([np.nan])),
+    "complex as real": lambda: (counting(2, dtype="f8"), [0], A([1j])),
+    "scalar out of range": lambda: (counting(2, dtype="u1"), [0], 300),
+    "inexact scalar": lambda: (A([1], "f4"), [0], 2.0**-24 + 2.0**-50),
+    "objects": lambda: (counting(3), [0, 1], A([4, None], object)),
+}
+
+
+@pytest.mark.parametrize("op", ["set", "add"])
+@pytest.mark.parametrize("corner", CORNERS)
+def test_where_numpy_differs(corner, op):
+    compare(lambda *arguments: write(*arguments, op), CORNERS[corner])
+    compare(lambda x, index, _: ik.getitem(x, index), CORNERS[corner])
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_a_tie_between_zeros(dtype):
+    zeros = A([0.0, -0.0], dtype)
+    for op in [name for name, row in UPDATES.items() if row.order.name == "FREE"]:
+        compare(ik.accumulate, lambda op=op: (zeros.copy(), [0, 1], -zeros, op))
+
+
+def test_the_gaps_of_a_record_are_left_alone(route):
+    x = np.ones(3, "i4,i4,i4")
+    ik.setitem(x[["f0", "f2"]], [0, 2], np.zeros(2, x.dtype)[["f0", "f2"]])
+    assert x.tolist() == [(0, 1, 0), (1, 1, 1), (0, 1, 0)]
+
+
+def test_the_callers_error_state_does_not_reach_an_update(route):
+    with np.errstate(all="raise"):
+        assert ik.accumulate(np.full(1, 1e308), [0], 1e308)[0] == np.inf
+
+
+SMALL_SCRIPT = """
+    import sys
+    import numpy as np
+    import indexkit as ik
+
+    x, index = np.zeros((50, 3)), np.arange(100) % 50
+    ik.setitem(x, index, ik.getitem(x, np.s_[index, ::-1]) + 1)
+    ik.setitem(x, x > 5, 0)
+    ik.accumulate(x, ([0, 0], [1, 1]), 2, "max")
+    print(x.sum(), "numba" in sys.modules)
+"""
+
+
+def test_small_calls_never_import_numba():
+    assert run(SMALL_SCRIPT, INDEXKIT_ALWAYS_KERNELS=None) == "151.0 False"
+
+
+@pytest.mark.slow
+def test_the_variable_turns_the_route_off():
+    assert run(SMALL_SCRIPT, INDEXKIT_ALWAYS_KERNELS=1) == "151.0 True"
