@@ -71,7 +71,7 @@ def put(
         if acc_dtype is None:
             update(target, operand_value(value, dtype), op, not ordered)
         else:
-            wide = _as_dtype(acc_dtype)
+            wide = as_dtype(acc_dtype)
             check_arithmetic(wide, "acc_dtype")
             compute_dtype(op, wide, wide)  # refuses a kind that the op lacks
             update_wide(target, operand_value(value, wide), op, wide, not ordered)
@@ -85,7 +85,7 @@ def _writable(array: AnyArray, role: str) -> Buffer:
     return buffer
 
 
-def _as_dtype(dtype: Any) -> np.dtype:
+def as_dtype(dtype: Any) -> np.dtype:
     if isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ())):
         dtype = str(dtype).removeprefix("torch.")
     return BFLOAT16 if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)

@@ -22,6 +22,7 @@ from .limits import (
     LIST_ITEM_CREDIT,
     MASK_BYTES_PER_NS,
     MASK_CHANGE,
+    MAX_AXES,
     MAX_ENTRIES,
     MAX_MASK,
 )
@@ -44,12 +45,13 @@ def plain_index(index: IndexLike, shape: Ints, bounds: Bounds) -> Plain | None:
     kept = run = 1
     budget = BUDGET
     only_whole_axes = True
+    item: Any
     for item in given:
         kind = type(item)
         if kind is slice:
             extent = shape[axis]
             if item != WHOLE:
-                extent, only_whole_axes = len(range(extent)[item]), False
+                extent, only_whole_axes = len(range(*item.indices(extent))), False
             kept *= extent
             run *= extent
             axis += 1
@@ -95,6 +97,8 @@ def plain_index(index: IndexLike, shape: Ints, bounds: Bounds) -> Plain | None:
     for extent in shape[axis:]:
         kept *= extent
         run *= extent
+    if not axis <= len(shape) <= MAX_AXES - len(given) - len(block):
+        return None
     if not arrays:
         return tuple(items), kept, 0, 0, -1, budget
     if not kept:  # NumPy before 2.3 only warns of a bad index here

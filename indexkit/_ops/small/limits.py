@@ -23,5 +23,8 @@ LIST_ITEM_CREDIT = 100
 # Slice assignment waits for memory in any tool, so only threads can beat NumPy's.
 SLICE_BYTES = 4 << 20
 
+# Beyond this many axes, `ufunc.at` overruns its own tables.
+MAX_AXES = 32
+
 MAX_ENTRIES = BUDGET // GENERAL_ENTRY
 MAX_MASK = BUDGET * MASK_BYTES_PER_NS

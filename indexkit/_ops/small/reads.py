@@ -7,7 +7,7 @@ from ..._lowering.bounds import DEFAULT, as_bounds
 from ..index import Selection
 from . import limits
 from .index import INTP, mask_cost, plain_index, positions, unprepared
-from .limits import BUDGET, BYTES_PER_NS, ENTRY, GENERAL_ENTRY
+from .limits import BUDGET, BYTES_PER_NS, ENTRY, GENERAL_ENTRY, MAX_AXES
 
 
 def read(x: ndarray, index: IndexLike, mode: str = "raise", wrap: bool = True) -> ndarray | None:
@@ -23,7 +23,7 @@ def read(x: ndarray, index: IndexLike, mode: str = "raise", wrap: bool = True) -
         if kind is Selection:
             index, bounds = unprepared(index, x.shape, mode, wrap)
             kind = type(index)
-        if kind is ndarray and index.ndim:
+        if kind is ndarray and 0 < index.ndim <= MAX_AXES - x.ndim:
             if index.dtype.kind != "b":
                 # `take` checks each entry as it reads it, so the index needs no copy.
                 if index.size * (ENTRY + size // len(x) // BYTES_PER_NS) > BUDGET:
