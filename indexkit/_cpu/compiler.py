@@ -49,6 +49,11 @@ def entry(factory: Factory) -> Callable[..., Kernel]:
     return _builder(factory, {"nogil": True})
 
 
+def brief_entry(factory: Factory) -> Callable[..., Kernel]:
+    """As `entry`, but it keeps the GIL, which could take longer to get back than it runs."""
+    return _builder(factory, {})
+
+
 def _builder(factory: Factory, options: dict[str, bool]) -> Callable[..., Kernel]:
     @functools.cache
     def compiled(*constants: Any) -> Kernel:

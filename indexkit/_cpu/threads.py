@@ -1,52 +1,168 @@
-"""Share a kernel between threads.
+"""Share a kernel between threads, so that an interrupt stops them all.
+
+A kernel that `share` runs is a `stage` of `(seat, a, b)`. Its seat is its thread's place in the
+*crew* of that call. It keeps three rules:
+
+1. It takes its tasks from `claim`, until none is left. So any number of threads, one included,
+   does all of the work.
+2. A task that can take long asks `halted` every few milliseconds at most, and returns if so.
+3. It returns 0. Anything else halts the others, and is what `share` returns.
+
+When `share` returns or raises, no thread is in the kernel and none will enter it.
 
 Numba's own threading layers kill forked children or abort on two callers, so this is a plain pool.
 """
 
 import contextlib
 import os
+import threading
+from array import array
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
-from typing import Any
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
+
+from .compiler import Kernel, brief_entry, entry, helper
+from .emit.intrinsics import WORD, below, call, fetch_add, load_shared, on_stack, unlikely, words
+from .emit.signals import a_handler_raises, nanoseconds, reraise
 
 # Work for one thread, in nanoseconds, below which waking it costs more than it saves.
 _WORTH_A_THREAD = 100_000
+# A step between two calls of `halted` should move at most this: a few milliseconds' worth.
+STEP_BYTES = 32 << 20
+# Looking for signals takes the GIL, which a busy Python thread keeps for 5 ms.
+_LISTEN_SECONDS = 0.05
+_LISTEN_NANOSECONDS = int(_LISTEN_SECONDS * 1e9)
+# Elements between two readings of the clock: enough that those cost nothing.
+_CLOCK_WORK = 1 << 15
+# Threads start only as they are needed, so the limit is never the cost.
+_MOST_HELPERS = max(os.cpu_count() or 1, 8)
+_NO_TASK = 2**62
+
+# The words of a crew, which its threads share. `_INSIDE` counts those that may touch memory.
+_NEXT_TASK, _HALTED, _INSIDE, _RESULT, _KERNEL, _FIRST, _SECOND = range(7)
+# The words of a seat. Only the main thread listens for signals.
+_CREW, _LISTENS, _WORK, _HEARD_AT, _RAISED = range(5)
 
 
 def threads_for(nanoseconds: float, allowed: int) -> int:
     return max(1, min(allowed, int(nanoseconds / _WORTH_A_THREAD)))
 
 
-@lru_cache(maxsize=1)
-def _pool() -> ThreadPoolExecutor:
-    # Threads start only as they are needed, so the limit is never the cost.
-    return ThreadPoolExecutor(max(os.cpu_count() or 1, 8), thread_name_prefix="indexkit")
+@helper
+def claim(seat: int, tasks: int) -> int:
+    """The first of so many tasks that are now this thread's. It is past the last if none is."""
+    return _NO_TASK if halted(seat, _CLOCK_WORK // 8) else fetch_add(words(seat)[_CREW], tasks)
 
 
+@helper
+def halted(seat_at: int, work: int) -> int:
+    """Whether to give up. `work` is roughly the elements handled since the last time."""
+    seat = words(seat_at)
+    seat[_WORK] += work
+    if unlikely(seat[_WORK] > _CLOCK_WORK):
+        seat[_WORK] = 0
+        if seat[_LISTENS]:
+            now = nanoseconds()
+            if not seat[_HEARD_AT]:
+                seat[_HEARD_AT] = now
+            if not below(now - seat[_HEARD_AT], _LISTEN_NANOSECONDS):
+                seat[_HEARD_AT] = 0
+                if a_handler_raises():
+                    seat[_LISTENS], seat[_RAISED] = 0, 1
+                    fetch_add(seat[_CREW] + _HALTED * WORD, 1)
+    return load_shared(seat[_CREW] + _HALTED * WORD)
+
+
+@helper
+def run_alone(kernel: int, a: int, b: int) -> int:
+    """`share` for compiled callers, on their own thread. It takes the kernel's address."""
+    return call(kernel, on_stack((on_stack((0, 0)), 0, 0, 0, 0)), a, b)
+
+
+@entry
+def _attendant() -> Callable[..., int]:
+    def attend(crew_at: int, listens: int) -> int:
+        crew, seat = words(crew_at), on_stack((crew_at, listens, 0, 0, 0))
+        # In this order, and the opposite one in `dismiss`, so that one of them sees the other.
+        fetch_add(crew_at + _INSIDE * WORD, 1)
+        if not fetch_add(crew_at + _HALTED * WORD, 0):
+            result = call(crew[_KERNEL], seat, crew[_FIRST], crew[_SECOND])
+            if result and not fetch_add(crew_at + _HALTED * WORD, 1):
+                crew[_RESULT] = result
+        fetch_add(crew_at + _INSIDE * WORD, -1)
+        reraise(words(seat)[_RAISED])
+        return 0
+
+    return attend
+
+
+@brief_entry
+def _dismisser() -> Callable[..., int]:
+    def dismiss(crew_at: int) -> int:
+        """Compiled, since a second interrupt could break off any wait in Python."""
+        fetch_add(crew_at + _HALTED * WORD, 1)
+        while fetch_add(crew_at + _INSIDE * WORD, 0):
+            pass
+        return 0
+
+    return dismiss
+
+
+class _Invitation(NamedTuple):
+    """It may be opened long after the call has ended, so it holds none of the call's arrays."""
+
+    attend: Callable[[int, int], int]
+    crew: array
+    departures: SimpleQueue[None]
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.forget_helpers()
+
+    def forget_helpers(self) -> None:
+        self._invitations: SimpleQueue[_Invitation] = SimpleQueue()
+        self._helpers = 0
+
+    def invite(self, invitation: _Invitation, wanted: int) -> None:
+        # A container's limit, or Python shutting down, may allow no more threads.
+        with contextlib.suppress(RuntimeError, MemoryError):
+            while self._helpers < min(wanted, _MOST_HELPERS):
+                threading.Thread(target=self._help, name="indexkit", daemon=True).start()
+                self._helpers += 1
+        for _ in range(min(wanted, self._helpers)):
+            self._invitations.put(invitation)
+
+    def _help(self) -> None:
+        while True:
+            attend, crew, departures = self._invitations.get()
+            attend(crew.buffer_info()[0], 0)
+            departures.put(None)
+
+
+_pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_pool.forget_helpers)
 
 
-def share(kernel: Callable[..., int], args: tuple[int, ...], threads: int, keep: Any) -> None:
-    """Run a kernel that claims its own tasks, here and on `threads - 1` helpers.
+def share(kernel: Kernel, a: int, b: int, threads: int) -> int:
+    """Run a kernel here, and on up to `threads - 1` helpers.
 
-    The caller never waits for a helper to start: it takes whatever tasks are left. Helpers hold
-    `keep`, the owners of the memory, in case an interrupt takes the caller away.
+    The caller never waits for a helper to start: it takes whatever tasks are left.
     """
-    held = [keep]
-    helpers = []
-    with contextlib.suppress(RuntimeError):  # no thread can start once Python is shutting down
-        for _ in range(threads - 1):
-            helpers.append(_pool().submit(_help, kernel, args, held))
-    kernel(*args)
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
-    held.clear()
-
-
-def _help(kernel: Callable[..., int], args: tuple[int, ...], held: list[Any]) -> None:
-    if keep := held.copy():
-        kernel(*args)
-        keep.clear()
+    attend, crew = _attendant().call, array("q", (0, 0, 0, 0, kernel.address, a, b))
+    crew_at, listens = crew.buffer_info()[0], threading.get_ident() == threading.main_thread().ident
+    if threads == 1:
+        attend(crew_at, listens)
+        return crew[_RESULT]
+    dismiss, invitation = _dismisser().call, _Invitation(attend, crew, SimpleQueue())
+    try:
+        _pool.invite(invitation, threads - 1)
+        attend(crew_at, listens)
+        while crew[_INSIDE]:
+            # Not every signal ends a wait, on every system.
+            with contextlib.suppress(Empty):
+                invitation.departures.get(timeout=_LISTEN_SECONDS)
+    finally:
+        dismiss(crew_at)
+    return crew[_RESULT]

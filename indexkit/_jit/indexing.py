@@ -21,13 +21,13 @@ from .._cpu.kernels.program import (
     INDEX,
     INDEX_AT,
     INDEXED_AT,
-    NEXT_TASK,
     TALLY_AT,
 )
 from .._cpu.kernels.rows import rows, rows_ahead
 from .._cpu.kernels.walk import outer_visitor, walker
 from .._cpu.plan.schedule import TILE
 from .._cpu.plan.stages import CACHED_BYTES, ELEMENTS_CACHED_BYTES, LONG_ROW_BYTES
+from .._cpu.threads import run_alone
 from .._lowering.ops import CONVERT, GATHER, SCATTER, WRITES, Op, named
 from .._lowering.values import compute_dtype
 from .._numerics.number import BYTE, Number
@@ -57,7 +57,7 @@ from .operands import (
     size_of,
     stride_of,
 )
-from .refusals import CHANGED_INDEX, NO_MEMORY, REPORT_WORDS, VALUE_SHAPE, refuse
+from .refusals import CHANGED_INDEX, CHANGED_MASK, NO_MEMORY, REPORT_WORDS, VALUE_SHAPE, refuse
 
 _X, _DENSE, _WRAPS, _INDICES = range(4)
 
@@ -212,7 +212,7 @@ def _lower(
         if s.cached and not s.writes:
             frame[INDEX_AT + 2] = selected  # the result was made to fit
         else:
-            call(s.counter, program_at, frame_at)
+            run_alone(s.counter, program_at, frame_at)
         if s.cached and frame[INDEX_AT + 2] != selected:
             return refuse(report, VALUE_SHAPE, along, selected, 0)
         program[FIELD.selected_stride] = stride_of(dense, along) if s.cached else 0
@@ -253,7 +253,7 @@ def _launch(
     # With no stage yet, a walk only checks. A lone tile is checked before it is applied.
     several_tiles = program[FIELD.entries] > TILE or s.rank > 1
     if not bad and s.raises and (not x_bytes or (s.writes and several_tiles)):
-        bad = call(s.walk, program_at, frame_at)
+        bad = run_alone(s.walk, program_at, frame_at)
     if not bad and x_bytes:
         apply = s.cached
         if x_bytes > s.cached_bytes and row_bytes <= LONG_ROW_BYTES:
@@ -261,8 +261,7 @@ def _launch(
             program[FIELD.distance] = rows_ahead(row_bytes)
         program[FIELD.apply], program[FIELD.keep] = apply, s.keep
         program[FIELD.visit] = s.visit if program[FIELD.outer_loops] else apply
-        words(frame_at)[NEXT_TASK] = 0
-        bad = call(s.walk, program_at, frame_at)
+        bad = run_alone(s.walk, program_at, frame_at)
     if not bad:
         return 0
     axis = 0
@@ -271,4 +270,4 @@ def _launch(
         if (s.raises or not size) and call(s.find, array, axis, size, size * wraps, report):
             return 1
         axis += 1
-    return refuse(report, CHANGED_INDEX, 0, 0, 0)
+    return refuse(report, CHANGED_INDEX if s.axes else CHANGED_MASK, 0, 0, 0)

@@ -3,6 +3,7 @@
 from .._cpu.compiler import helper
 from .._cpu.emit.intrinsics import words
 from .._frontend.resolve import out_of_bounds
+from .._lowering.bounds import INDEX_CHANGED, MASK_CHANGED
 
 REPORT_WORDS = 4
 (
@@ -15,10 +16,12 @@ REPORT_WORDS = 4
     SOURCE_COUNT,
     WEIGHT_COUNT,
     NO_MEMORY,
-) = range(1, 10)
+    CHANGED_MASK,
+) = range(1, 11)
 
 _ERRORS = {
-    CHANGED_INDEX: (IndexError, "an index was out of bounds, and was changed while it was in use"),
+    CHANGED_INDEX: (IndexError, INDEX_CHANGED),
+    CHANGED_MASK: (RuntimeError, MASK_CHANGED),
     INDEX_SHAPES: (
         IndexError,
         "shape mismatch: indexing arrays could not be broadcast together: extents {} and {} meet",

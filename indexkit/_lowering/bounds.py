@@ -18,6 +18,9 @@ TRUSTED = _ALL["clip", False]
 # Likewise, where -1 marks an entry that was dropped.
 DROP_MARKED = _ALL["drop", False]
 
+INDEX_CHANGED = "an index was out of bounds, and was changed while it was in use"
+MASK_CHANGED = "the mask was changed while it was in use"
+
 
 def as_bounds(mode: str, wrap_negative_indices: bool) -> Bounds:
     try:
@@ -39,4 +42,4 @@ def bad_index(region: Region, arrays: list[Buffer], bounds: Bounds) -> IndexErro
             bad = (chunk < lowest) | (chunk >= axis.size)  # type: ignore[operator]
             if bad.any():
                 return out_of_bounds(int(chunk[bad.argmax()]), number, axis.size)
-    return IndexError("an index was out of bounds, and was changed while it was in use")
+    return IndexError(INDEX_CHANGED)

@@ -158,7 +158,7 @@ class Engine(Protocol):
     """A back end. Each is a module."""
 
     def run(self, problem: Problem, operands: Operands) -> bool:
-        """Run a problem. False means that mode "raise" met a bad index."""
+        """Run a problem. False means that mode "raise" met a bad index, or the mask changed."""
 
     def count(self, problem: Problem, operands: Operands) -> Tally:
         """Count the mask of a masked problem. The tally serves any problem with that mask."""

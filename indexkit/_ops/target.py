@@ -7,7 +7,7 @@ import numpy as np
 from .._arrays.buffer import HOST, Buffer, Ints
 from .._frontend.resolve import checked_integer
 from .._frontend.subscripts import Indices, Mask, Subscript
-from .._lowering.bounds import DEFAULT, bad_index
+from .._lowering.bounds import DEFAULT, MASK_CHANGED, bad_index
 from .._lowering.layout import lower_checks, lower_count, lower_problem
 from .._lowering.ops import LOCATE, Op
 from .._lowering.problem import Operands, Problem, Tally
@@ -100,17 +100,28 @@ class Target:
             return
         tally = None
         if region.masked:
-            if op.writes_x and (region.repeats or region.interleaves):
-                spread = Target(x, with_coordinates(index, x))
+            if 0 in dense.shape:
+                return
+            axis = region.resolved.fancy_position
+            if op.writes_dense and not strides[axis]:
+                # One entry has room. A stride has the engine stop there.
+                strides = (*strides[:axis], dense.dtype.itemsize, *strides[axis + 1 :])
+            aliased = op.writes_x and (region.repeats or region.interleaves)
+            spread = Target(x, with_coordinates(index, x)) if aliased else None
+            if strides[axis]:
+                # `dense` was fitted to an earlier count, and another thread may have been at work.
+                selected = spread.shape[axis] if spread else self.tally.selected
+                if selected != dense.shape[axis - len(strides)]:
+                    raise RuntimeError(MASK_CHANGED)
+            if spread:
                 spread.launch(op, dense, strides, compute, unordered, protect)
                 return
-            if strides[region.resolved.fancy_position]:
-                tally = self.tally
-                if not tally.selected:
-                    return
+            tally = self.tally if strides[axis] else None
         problem = self.problem(op, dense.dtype, strides, compute, unordered, protect)
         operands = Operands(x, self.address, dense, index.arrays, tally, index.memo)
         if not engine_for(x.device).run(problem, operands):
+            if region.masked:
+                raise RuntimeError(MASK_CHANGED)
             raise bad_index(region, index.arrays, index.bounds)
 
     def problem(

@@ -142,6 +142,12 @@ def fetch_add(builder: Builder, address: Value, amount: Value) -> Value:
     return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), amount, "seq_cst")
 
 
+@emits()
+def load_shared(builder: Builder, address: Value) -> Value:
+    """A word that another thread may have changed."""
+    return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "monotonic", WORD)
+
+
 def emit_prefetch(builder: Builder, address: Value, write: bool = False) -> None:
     """A hint: it cannot fault, whatever the address."""
     pointer = builder.inttoptr(address, I8.as_pointer())

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from ..compiler import entry, helper
-from ..emit.intrinsics import WORD, Pointer, fetch_add, pointer_to, stack_words, words
+from ..compiler import helper, stage
+from ..emit.intrinsics import WORD, Pointer, pointer_to, stack_words, words
+from ..threads import claim, halted
 from .group_deal import read_grouping
 
 # The most bits of a digit. Its counters are on the stack, and stay in the L1 cache.
@@ -11,7 +12,7 @@ _DIGIT_BITS = 12
 # A range this short is left for insertion sort.
 _SHORT = 16
 
-SORT, SUM_RUNS, LIST_RUNS = range(3, 6)
+SORT, SUM_RUNS, LIST_RUNS = range(3)
 
 _new_counters = stack_words(1 << _DIGIT_BITS)
 
@@ -20,11 +21,11 @@ def waiting_words(entries: int) -> int:
     return 2 * (entries // _SHORT)
 
 
-@entry
+@stage
 def bucket_sorter(key_type: str, number_type: str) -> Callable[..., int]:
     as_keys, as_numbers = pointer_to(key_type), pointer_to(number_type)
 
-    def sort_buckets(job_at: int, phase: int) -> int:
+    def sort_buckets(seat: int, job_at: int, phase: int) -> int:
         """Claim buckets until none is left. `SUM_RUNS` returns the number of runs."""
         job = read_grouping(job_at)
         bounds, runs, starts = words(job.bounds), words(job.runs), as_numbers(job.starts)
@@ -36,10 +37,12 @@ def bucket_sorter(key_type: str, number_type: str) -> Callable[..., int]:
             starts[runs[job.buckets]] = bounds[job.buckets]
             return runs[job.buckets]
         while True:
-            bucket = fetch_add(job.claims + phase * WORD, 1)
+            bucket = claim(seat, 1)
             if bucket >= job.buckets:
                 return 0
             first, end = bounds[bucket], bounds[bucket + 1]
+            if halted(seat, end - first):
+                return 0
             if phase == SORT:
                 # Waiting ranges are longer than _SHORT, so a bucket's share has room for them.
                 waiting = words(job.waiting + first // _SHORT * 2 * WORD)

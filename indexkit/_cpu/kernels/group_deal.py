@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..compiler import entry
-from ..emit.intrinsics import WORD, fetch_add, pointer_to, reader, words
+from ..compiler import stage
+from ..emit.intrinsics import WORD, pointer_to, reader, words
+from ..threads import claim, halted
 
 COUNT, SUM_COUNTS, DEAL = range(3)
-# Those three, and the bucket sorter's.
-PHASES = 6
+# Entries between one look for an interrupt and the next: milliseconds, even if each misses.
+_STEP = 1 << 18
 
 
 class Grouping(NamedTuple):
@@ -23,9 +24,8 @@ class Grouping(NamedTuple):
     starts: int
     order: int
     ranks: int
-    # Zeroed int64s: one for each phase, one for each bucket of each chunk, and one for each
-    # bucket and one more, which become the number of each one's first run.
-    claims: int
+    # Zeroed int64s: one for each bucket of each chunk, and one for each bucket and one more,
+    # which become the number of each one's first run.
     counters: int
     runs: int
     # The rest are unused if the digit is the whole key. `bounds` is like `runs`, for the order.
@@ -40,12 +40,12 @@ class Grouping(NamedTuple):
 read_grouping = reader(Grouping)
 
 
-@entry
+@stage
 def dealer(key_type: str, number_type: str, whole: bool) -> Callable[..., int]:
     """If the digit is the `whole` key, this is all of the grouping."""
     as_keys, as_numbers = pointer_to(key_type), pointer_to(number_type)
 
-    def deal(job_at: int, phase: int) -> int:
+    def deal(seat: int, job_at: int, phase: int) -> int:
         """Claim chunks until none is left. `SUM_COUNTS` returns the number of runs, if it knows."""
         job = read_grouping(job_at)
         keys, runs, ranks = as_keys(job.keys), words(job.runs), as_numbers(job.ranks)
@@ -70,24 +70,26 @@ def dealer(key_type: str, number_type: str, whole: bool) -> Callable[..., int]:
         order = as_numbers(job.order if whole else job.dealt_order)
         shift, chunk = 0 if whole else job.shift, job.entries // job.chunks + 1
         while True:
-            task = fetch_add(job.claims + phase * WORD, 1)
+            task = claim(seat, 1)
             if task >= job.chunks:
                 return 0
-            first, end = task * chunk, min((task + 1) * chunk, job.entries)
+            end, stop = task * chunk, min((task + 1) * chunk, job.entries)
             counters = words(job.counters + task * job.buckets * WORD)
-            if phase == COUNT:
+            while end < stop and not halted(seat, min(stop - end, _STEP)):
+                first, end = end, min(end + _STEP, stop)
+                if phase == COUNT:
+                    for k in range(first, end):
+                        if keys[k] >= 0:
+                            counters[keys[k] >> shift] += 1
+                    continue
                 for k in range(first, end):
-                    if keys[k] >= 0:
-                        counters[keys[k] >> shift] += 1
-                continue
-            for k in range(first, end):
-                key = keys[k]
-                if key >= 0:
-                    place = counters[key >> shift]
-                    counters[key >> shift], order[place] = place + 1, k
-                    if not whole:
-                        as_keys(job.dealt_keys)[place] = key
-                if job.ranks:
-                    ranks[k] = runs[key] if whole and key >= 0 else -1
+                    key = keys[k]
+                    if key >= 0:
+                        place = counters[key >> shift]
+                        counters[key >> shift], order[place] = place + 1, k
+                        if not whole:
+                            as_keys(job.dealt_keys)[place] = key
+                    if job.ranks:
+                        ranks[k] = runs[key] if whole and key >= 0 else -1
 
     return deal

@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 from ..._lowering.ops import Op
 from ..._numerics.number import BYTE
-from ..compiler import entry, helper, stage
+from ..compiler import helper, stage
 from ..emit.intrinsics import (
     STREAM_LEAD,
     WORD,
     call,
-    fetch_add,
     load_byte,
     lowest_bit,
     nonzero_bits,
@@ -21,6 +20,7 @@ from ..emit.intrinsics import (
 )
 from ..emit.masks import GROUP, can_compress, group_mover
 from ..emit.rows import Row, applier
+from ..threads import STEP_BYTES, claim, halted
 from .offsets import lay_offsets
 from .program import (
     DENSE_AT,
@@ -30,7 +30,6 @@ from .program import (
     INDEXED,
     INDEXED_AT,
     MAX_TILE,
-    NEXT_TASK,
     PROGRAM_BYTES,
     TALLY_AT,
     new_notes,
@@ -44,6 +43,8 @@ _COLUMNS = INDEX + 1
 _UNLIMITED = 2**62
 # So few selected elements of a group move one by one, which fetches only their own cache lines.
 _FEW = 3
+# A sweep's elements have up to 16 bytes.
+_LONGEST_SWEEP = STEP_BYTES // 16
 
 
 @helper
@@ -58,16 +59,16 @@ def mask_bits(mask: int, step: int, count: int) -> int:
     return bits
 
 
-@entry
+@stage
 def mask_counter() -> Callable[..., int]:
-    def count(program_at: int, frame_at: int) -> int:
+    def count(seat: int, program_at: int, frame_at: int) -> int:
         """Write each chunk's count to the word after its place in the tally."""
         p, frame = read_program(program_at), words(frame_at)
         table = program_at + PROGRAM_BYTES
         across = words(table + (p.entry_loops - 1) * _COLUMNS * WORD)
         extent, step = across[EXTENT], across[INDEX]
         while True:
-            chunk = fetch_add(frame_at + NEXT_TASK * WORD, 1)
+            chunk = claim(seat, 1)
             if chunk >= p.entry_parts:
                 return 0
             position = chunk * p.entry_chunk
@@ -102,9 +103,10 @@ def sift(tile: int, mask: int, mask_step: int, count: int, offset: int, step: in
     return found
 
 
-@entry
+@stage
 def mask_walker() -> Callable[..., int]:
-    def walk(program_at: int, frame_at: int) -> int:
+    def walk(seat: int, program_at: int, frame_at: int) -> int:
+        """Returns non-zero if the mask has changed, so that some of its work was left undone."""
         p, frame = read_program(program_at), words(frame_at)
         table, loops = program_at + PROGRAM_BYTES, p.entry_loops
         across = words(table + (loops - 1) * _COLUMNS * WORD)
@@ -112,11 +114,11 @@ def mask_walker() -> Callable[..., int]:
         laid = task = last_task = 0
         while True:
             if task == last_task:
-                task = fetch_add(frame_at + NEXT_TASK * WORD, p.batch)
+                task = claim(seat, p.batch)
                 if task >= p.tasks:
                     return 0
                 last_task = smaller(task + p.batch, p.tasks)
-            chunk, _, stretch, x, dense = begin_task(p, task, notes)
+            chunk, _, stretch, x, dense = begin_task(p, task, seat, notes)
             x += frame[INDEXED_AT]
             task += 1
             position = chunk * p.entry_chunk
@@ -134,9 +136,12 @@ def mask_walker() -> Callable[..., int]:
                 start = offset_at(table, loops, _COLUMNS, INDEXED, position)
                 v = frame[DENSE_AT] + dense + taken * p.selected_stride
                 if p.direct:
+                    n, room = smaller(n, _LONGEST_SWEEP), limit - taken
+                    moved = call(p.visit, x + start, v, mask, room, n, stretch, program_at, notes)
+                    if moved < 0 or halted(seat, n):
+                        return 1
                     position += n
-                    room = limit - taken
-                    taken += call(p.visit, x + start, v, mask, room, n, stretch, program_at, notes)
+                    taken += moved
                     continue
                 n = smaller(n, (MAX_TILE - found) & -GROUP)
                 position += n
@@ -147,16 +152,28 @@ def mask_walker() -> Callable[..., int]:
                     if found > laid:
                         laid = found
                         lay_offsets(places, 0, 1, laid, 0, p.selected_stride)
-                    call(p.visit, x, v, offsets, places, found, stretch, program_at, notes)
-                    taken += found
-                    found = 0
+                    at = offsets
+                    while found:
+                        n = smaller(p.tile, found)
+                        call(p.visit, x, v, at, places, n, stretch, program_at, notes)
+                        if halted(seat, n * stretch):
+                            return 0
+                        at += n * WORD
+                        v += n * p.selected_stride
+                        taken += n
+                        found -= n
+            if frame[TALLY_AT] and taken != limit:
+                return 1
 
     return walk
 
 
 @stage
 def sweeper(op: Op, itemsize: int, fills: bool) -> Callable[..., int]:
-    """Compress, expand or fill adjacent elements, with no list of offsets."""
+    """Compress, expand or fill adjacent elements, with no list of offsets.
+
+    Returns how many, or -1 if the mask selects more than there is room for.
+    """
     compresses = can_compress(itemsize)
     move_group = group_mover(op, itemsize, fills)
     prefetch_group = stream_prefetcher(GROUP * itemsize)
@@ -178,7 +195,7 @@ def sweeper(op: Op, itemsize: int, fills: bool) -> Callable[..., int]:
             bits = mask_bits(mask + k, 1, count - k)
             if bits:
                 if taken + popcount(bits) > room:
-                    return room
+                    return -1
                 x = indexed + k * itemsize
                 if popcount(bits) > _FEW:
                     prefetch_group(x + STREAM_LEAD)

@@ -74,11 +74,11 @@ class Axis(NamedTuple):
 
 # Columns of a loop table. The strides of the index arrays, or of the mask, come last.
 EXTENT, INDEXED, DENSE, INDEX = range(4)
-# The frame holds one call's addresses, and the two words that its threads share.
-NEXT_TASK, FAILED, INDEXED_AT, DENSE_AT, TALLY_AT, INDEX_AT = range(6)
-# Notes are one thread's own: its task's outer part, and a list of (address, bytes) streams that
-# it will want next. A stage prefetches them bit by bit, so that they arrive while it works.
-OUTER_PART, STREAMS, STREAM_LIST = range(3)
+# The frame holds one call's addresses.
+INDEXED_AT, DENSE_AT, TALLY_AT, INDEX_AT = range(4)
+# Notes are one thread's own: its seat, its task's outer part, and a list of (address, bytes)
+# streams that it will want next. A stage prefetches them bit by bit, to arrive while it works.
+SEAT, OUTER_PART, STREAMS, STREAM_LIST = range(4)
 MAX_STREAMS = 6
 
 PROGRAM_BYTES = len(Program._fields) * WORD

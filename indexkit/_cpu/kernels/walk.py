@@ -2,22 +2,22 @@
 
 from collections.abc import Callable
 
-from ..compiler import entry, helper, stage
-from ..emit.intrinsics import WORD, call, fetch_add, smaller, split, words
+from ..compiler import helper, stage
+from ..emit.intrinsics import WORD, call, smaller, split, words
+from ..threads import claim, halted
 from .offsets import lay_offsets
 from .program import (
     AXIS_BYTES,
     DENSE,
     DENSE_AT,
     EXTENT,
-    FAILED,
     INDEX,
     INDEX_AT,
     INDEXED,
     INDEXED_AT,
-    NEXT_TASK,
     OUTER_PART,
     PROGRAM_BYTES,
+    SEAT,
     Program,
     forget_streams,
     new_notes,
@@ -29,11 +29,12 @@ from .program import (
 
 
 @helper
-def begin_task(p: Program, task: int, notes: int) -> tuple[int, int, int, int, int]:
+def begin_task(p: Program, task: int, seat: int, notes: int) -> tuple[int, int, int, int, int]:
     """A task's entry part and shard, and the length and two offsets of its part of the stretch."""
     task, shard = split(task, p.shards)
     task, stretch_part = split(task, p.stretch_parts)
     words(notes)[OUTER_PART], entry_part = split(task, p.entry_parts)
+    words(notes)[SEAT] = seat
     forget_streams(notes)
     skipped = stretch_part * p.stretch_chunk
     stretch = p.stretch - skipped if stretch_part == p.stretch_parts - 1 else p.stretch_chunk
@@ -52,11 +53,14 @@ def outer_visitor() -> Callable[..., int]:
         program_at: int,
         notes: int,
     ) -> int:
-        """Pass a stage's arguments on to it, at each outer point of the task."""
+        """Pass a stage's arguments on to it, at each outer point of the task.
+
+        Returns the stage's result, or -1 if that varies, as when another thread changes the index.
+        """
         p = read_program(program_at)
         entry_table = program_at + PROGRAM_BYTES + p.axes * AXIS_BYTES
         table = entry_table + p.entry_loops * p.entry_columns * WORD
-        point = words(notes)[OUTER_PART] * p.outer_chunk
+        point = first = words(notes)[OUTER_PART] * p.outer_chunk
         stop = smaller(point + p.outer_chunk, p.outer)
         result = 0
         while point < stop:
@@ -64,16 +68,18 @@ def outer_visitor() -> Callable[..., int]:
             v = dense + offset_at(table, p.outer_loops, INDEX, DENSE, point)
             if p.slab_bytes:
                 note_stream(notes, x + p.slab_offset, p.slab_bytes)
-            result = call(p.apply, x, v, a, b, count, stretch, program_at, notes)
+            before, result = result, call(p.apply, x, v, a, b, count, stretch, program_at, notes)
+            if (point > first and result != before) or halted(words(notes)[SEAT], count * stretch):
+                return -1
             point += 1
         return result
 
     return visit
 
 
-@entry
+@stage
 def walker() -> Callable[..., int]:
-    def walk(program_at: int, frame_at: int) -> int:
+    def walk(seat: int, program_at: int, frame_at: int) -> int:
         """Run tasks until none is left. Returns non-zero if this thread met a bad index."""
         p, frame = read_program(program_at), words(frame_at)
         axes, columns, loops = program_at + PROGRAM_BYTES, p.entry_columns, p.entry_loops
@@ -85,11 +91,11 @@ def walker() -> Callable[..., int]:
         laid_height = laid_width = task = last_task = 0
         while True:
             if task == last_task:
-                task = fetch_add(frame_at + NEXT_TASK * WORD, p.batch)
-                if task >= p.tasks or frame[FAILED]:
+                task = claim(seat, p.batch)
+                if task >= p.tasks:
                     return 0
                 last_task = smaller(task + p.batch, p.tasks)
-            entry_part, shard, stretch, indexed, dense = begin_task(p, task, notes)
+            entry_part, shard, stretch, indexed, dense = begin_task(p, task, seat, notes)
             indexed += frame[INDEXED_AT] + entry_part * p.private
             dense += frame[DENSE_AT]
             task += 1
@@ -105,6 +111,8 @@ def walker() -> Callable[..., int]:
                     )
 
                 n = height * width
+                if halted(seat, n * stretch):
+                    return 0
                 start = offset_at(table, loops, columns, INDEXED, position)
                 v = dense + offset_at(table, loops, columns, DENSE, position)
                 if p.direct:
@@ -112,7 +120,6 @@ def walker() -> Callable[..., int]:
                     if call(
                         p.visit, indexed + start, v, at, axes, width, stretch, program_at, notes
                     ):
-                        frame[FAILED] = 1
                         return 1
                     position += width
                     continue
@@ -126,7 +133,6 @@ def walker() -> Callable[..., int]:
                     at = frame[INDEX_AT + axis] + offset_at(table, loops, columns, own, position)
                     resolve, row_step, step = words(axis_at)[0], down[own], across[own]
                     if call(resolve, offsets, at, height, width, row_step, step, axis_at, keep):
-                        frame[FAILED] = 1
                         return 1
                     if p.streams and 0 < step <= WORD:
                         note_stream(notes, at + n * step, n * step)

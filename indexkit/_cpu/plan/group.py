@@ -5,7 +5,6 @@ bucket each, within their caches.
 """
 
 from array import array
-from collections.abc import Callable
 from itertools import accumulate
 
 import numpy as np
@@ -13,9 +12,10 @@ import numpy as np
 from ..._arrays.buffer import Buffer
 from ..._lowering.problem import Groups
 from ..._settings import get_num_threads
+from ..compiler import Kernel
 from ..emit.intrinsics import WORD
 from ..kernels.group_buckets import LIST_RUNS, SORT, SUM_RUNS, bucket_sorter, waiting_words
-from ..kernels.group_deal import COUNT, DEAL, PHASES, SUM_COUNTS, Grouping, dealer
+from ..kernels.group_deal import COUNT, DEAL, SUM_COUNTS, Grouping, dealer
 from ..threads import share, threads_for
 
 # Each key gets a bucket if their counters fit the L2 cache and cost no more than the entries do.
@@ -44,9 +44,9 @@ def group(keys: Buffer, size: int, ranks: bool = False) -> Groups:
     most = min(n, size)
     distinct, starts, order = [keys.empty((length,), dtype) for length in (most, most + 1, n)]
     numbers = keys.empty((n,), dtype) if ranks else None
-    zeroed = [PHASES, chunks * buckets, buckets + 1, 0 if whole else buckets + 1]
+    zeroed = [chunks * buckets, buckets + 1, 0 if whole else buckets + 1]
     ledger = array("q", (0,)) * sum(zeroed)
-    claims, counters, runs, bounds = _parts(ledger.buffer_info()[0], zeroed)
+    counters, runs, bounds = _parts(ledger.buffer_info()[0], zeroed)
     job = Grouping(
         keys=keys.address,
         entries=n,
@@ -56,7 +56,6 @@ def group(keys: Buffer, size: int, ranks: bool = False) -> Groups:
         starts=starts.address,
         order=order.address,
         ranks=numbers.address if numbers else 0,
-        claims=claims,
         counters=counters,
         runs=runs,
     )
@@ -77,18 +76,17 @@ def group(keys: Buffer, size: int, ranks: bool = False) -> Groups:
         )
     words = array("q", job)
     job_at = words.buffer_info()[0]
-    keep = words, keys, distinct, starts, order, numbers, ledger, scratch
 
-    def run(kernel: Callable[..., int], sharers: int, before: int, summing: int, after: int) -> int:
-        share(kernel, (job_at, before), sharers, keep)
-        found = kernel(job_at, summing)
-        share(kernel, (job_at, after), sharers, keep)
+    def run(kernel: Kernel, sharers: int, before: int, summing: int, after: int) -> int:
+        share(kernel, job_at, before, sharers)
+        found = share(kernel, job_at, summing, 1)
+        share(kernel, job_at, after, sharers)
         return found
 
     types = keys.dtype.name, dtype.name
-    length = run(dealer(*types, whole).call, chunks, COUNT, SUM_COUNTS, DEAL)
+    length = run(dealer(*types, whole), chunks, COUNT, SUM_COUNTS, DEAL)
     if not whole:
-        length = run(bucket_sorter(*types).call, threads, SORT, SUM_RUNS, LIST_RUNS)
+        length = run(bucket_sorter(*types), threads, SORT, SUM_RUNS, LIST_RUNS)
     return Groups(length, distinct, starts, order, numbers)
 
 

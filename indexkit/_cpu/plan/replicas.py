@@ -80,20 +80,21 @@ def run_on_replicas(
     replica: Replica,
     parts: int,
     address: int,
-    launch: Callable[[int, object], bool],
+    launch: Callable[[int], bool],
 ) -> bool:
-    """`launch(address, keep)` runs the problem on the array at that address."""
+    """`launch(address)` runs the problem on the array at that address."""
     if not replica.spacing:
-        saved = ctypes.string_at(address, replica.size)
-        succeeded = launch(address, None)
+        saved = np.empty(replica.size, np.uint8)
+        ctypes.memmove(address_of(saved), address, replica.size)
+        succeeded = launch(address)
         if not succeeded:
-            ctypes.memmove(address, saved, replica.size)
+            ctypes.memmove(address, address_of(saved), replica.size)
         return succeeded
     dtype, identity = problem.indexed_dtype, problem.op.identity
     assert identity
     replicas = np.full((parts, replica.spacing // dtype.itemsize), identity(dtype), dtype)
     untouched = int(replicas.view(f"i{dtype.itemsize}")[0, 0])
-    if not launch(address_of(replicas), replicas):
+    if not launch(address_of(replicas)):
         return False
     merge = merger(problem.op, Number.of(dtype)).call
     for part in replicas:

@@ -1,17 +1,18 @@
 """Write the program for a problem."""
 
 from array import array
-from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
 from ..._lowering.ops import CHECK
 from ..._lowering.problem import Loop, Problem
 from ..._numerics.number import Number
+from ..compiler import Kernel
 from ..kernels.mask import mask_counter, mask_walker
 from ..kernels.offsets import keeper, resolver
 from ..kernels.program import INDEX, MAX_TILE, Axis, Program
 from ..kernels.walk import outer_visitor, walker
+from ..threads import STEP_BYTES
 from .nest import Nest, arrange, ceil_div
 from .replicas import Replica, replica_for
 from .stages import Stage, choose_stage
@@ -26,7 +27,7 @@ _NO_LOOP = Loop(1, 0, 0)
 
 
 class Schedule(NamedTuple):
-    walk: Callable[[int, int], int]
+    walk: Kernel
     address: int
     threads: int
     # What keeps x safe from a bad index: check passes, or copies of a small x.
@@ -45,7 +46,11 @@ def schedule(problem: Problem, allowed_threads: int) -> Schedule:
     private = replica.spacing if replica else 0
     tasks = split_privately(nest, threads) if private else split(nest, tile, threads)
     stage = choose_stage(nest, tasks.shards)
-    program = _program(nest, tasks, stage, nest.length if stage.direct else tile, private)
+    # An interrupt is heard only between tiles.
+    step_bytes = nest.stretch.row_bytes * nest.stretch.rows // nest.stretch.steps.extent
+    longest = ceil_div(STEP_BYTES, step_bytes * tasks.stretch_chunk)
+    tile = min(longest, nest.length if stage.direct else tile)
+    program = _program(nest, tasks, stage, tile, private)
 
     words = array("q", program)
     mode, wraps = problem.bounds
@@ -62,7 +67,7 @@ def schedule(problem: Problem, allowed_threads: int) -> Schedule:
     safe = replica or (fits and not stage.direct)
     checks = () if safe else tuple([schedule(c, allowed_threads) for c in problem.checks])
     masked = mask_counter if problem.op is CHECK else mask_walker
-    walk = (masked if problem.masked else walker)().call
+    walk = (masked if problem.masked else walker)()
     return Schedule(walk, words.buffer_info()[0], tasks.threads, checks, replica, program, words)
 
 

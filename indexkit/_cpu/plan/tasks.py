@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ..._lowering.ops import CHECK, SCATTER
 from ..emit.masks import GROUP
 from ..emit.vectors import VECTOR_BYTES as LINE
-from ..threads import threads_for
+from ..threads import STEP_BYTES, threads_for
 from .nest import Nest, ceil_div
 from .stages import CACHED_BYTES
 from .stretch import size_of
@@ -67,7 +67,7 @@ def split(nest: Nest, tile: int, threads: int) -> Tasks:
     outer_chunk = points // slabs if count > tile else points
     counting = problem.masked and problem.op is CHECK
     entry_chunk = mask_chunk(count) if counting else count
-    stretch_chunk = steps.extent
+    stretch_chunk = ceil_div(steps.extent, ceil_div(stretch.rows * stretch.row_bytes, STEP_BYTES))
     if (
         stretch.loop
         and count > 1

@@ -7,9 +7,10 @@ from numba import types
 from numba.core import cgutils
 
 from ..._numerics.number import Number
-from ..compiler import entry, helper, stage
-from ..emit.intrinsics import WORD, Pointer, call, emits, fetch_add, pointer_to, reader, split
+from ..compiler import helper, stage
+from ..emit.intrinsics import Pointer, call, emits, pointer_to, reader, split
 from ..emit.vectors import I64, Builder, Value
+from ..threads import claim, halted
 from .emit.block import Block, Job, Variant, element_at
 from .emit.steps import STEPS
 
@@ -36,7 +37,6 @@ def segment_stage(variant: Variant) -> Callable[..., int]:
 class Tasks(NamedTuple):
     """A task is one strip of the columns of the groups that start in one chunk of the order."""
 
-    claimed: int
     total: int
     strips: int
     strip: int
@@ -45,21 +45,19 @@ class Tasks(NamedTuple):
     groups: int
 
 
-_TASKS_BYTES = len(Tasks._fields) * WORD
 _read_tasks, _read_job = reader(Tasks), reader(Job)
 
 
-@entry
+@stage
 def runner(number_type: str) -> Callable[..., int]:
     as_numbers = pointer_to(number_type)
 
-    def run(tasks_at: int) -> int:
-        job_at = tasks_at + _TASKS_BYTES
+    def run(seat: int, tasks_at: int, job_at: int) -> int:
         tasks, job = _read_tasks(tasks_at), _read_job(job_at)
         starts = as_numbers(job.starts)
         while True:
-            task = fetch_add(tasks_at, 1)
-            if task >= tasks.total:
+            task = claim(seat, 1)
+            if task >= tasks.total or halted(seat, tasks.chunk * tasks.strip):
                 return 0
             part, strip = split(task, tasks.strips)
             first = _first_from(starts, tasks.groups, part * tasks.chunk)

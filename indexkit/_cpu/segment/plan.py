@@ -8,7 +8,8 @@ from ..._lowering.problem import WEIGHTS_GRAD, Reduction
 from ..._numerics.number import Number
 from ..._settings import get_num_threads
 from ..emit.intrinsics import WORD
-from ..threads import share, threads_for
+from ..emit.vectors import VECTOR_BYTES
+from ..threads import STEP_BYTES, share, threads_for
 from .emit.block import Job, Variant
 from .kernels import Tasks, runner, segment_stage
 
@@ -69,9 +70,8 @@ def reduce(reduction: Reduction) -> None:
     # Columns are split only when groups are few, and never those of one dot product.
     strips = 1 if step == WEIGHTS_GRAD else min(blocks, -(-wanted // groups.length))
     strip = -(-blocks // strips) * variant.lanes
-    chunk = -(-edges // wanted)
+    chunk = min(-(-edges // wanted), -(-STEP_BYTES // max(strip * compute.itemsize, VECTOR_BYTES)))
     total = strips * -(-edges // chunk)
-    tasks = Tasks(0, total, strips, strip, chunk, segment_stage(variant).address, groups.length)
-    words = array("q", tasks + job)
-    run = runner(number.name).call
-    share(run, (words.buffer_info()[0],), threads, (words, reduction))
+    tasks = Tasks(total, strips, strip, chunk, segment_stage(variant).address, groups.length)
+    words = array("q", tasks), array("q", job)
+    share(runner(number.name), words[0].buffer_info()[0], words[1].buffer_info()[0], threads)

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from ..._cpu.compiler import helper, stage
 from ..._cpu.emit.intrinsics import WORD, below, call, load_byte, on_stack, reader, split, words
 from ..._cpu.emit.rows import Row, applier
-from ..._cpu.kernels.group_deal import COUNT, DEAL, PHASES, SUM_COUNTS, Grouping, dealer
+from ..._cpu.kernels.group_deal import COUNT, DEAL, SUM_COUNTS, Grouping, dealer
 from ..._cpu.segment.emit.block import Job, Variant
 from ..._cpu.segment.kernels import segment_stage
 from ..._cpu.segment.plan import widest_block
+from ..._cpu.threads import run_alone
 from ..._lowering.ops import CONVERT, SEGMENT_OPS, named
 from ..._lowering.problem import REDUCE
 from ..._numerics.number import Number
@@ -119,7 +120,7 @@ def _reducer() -> Callable[..., int]:
             return refuse(report, WEIGHT_COUNT, extent_of(weights, 0), count, 0)
         # An empty result may have any extents, and needs no counters or columns.
         size, rows, used = extent_of(out, 0), extent_of(values, 0), size_of(out, 0) > 0
-        others = PHASES + 1 + (size + size_of(out, 1) if used else 0)
+        others = 1 + (size + size_of(out, 1) if used else 0)
         memory = allocate(count + others // _EDGE_WORDS + 1, _EDGE_WORDS * WORD)
         if not memory:
             return refuse(report, NO_MEMORY, 0, 0, 0)
@@ -169,17 +170,14 @@ def _group_and_reduce(setup_at: int, operands_at: int, memory: int, count: int) 
     size, width = extent_of(out, 0), size_of(out, 1)
     keys, rows_read, distinct, order = memory, memory + span, memory + 2 * span, memory + 3 * span
     weights, starts = memory + 4 * span, memory + 6 * span
-    claims = starts + span + WORD
-    counters = claims + PHASES * WORD
+    counters = starts + span + WORD
     columns = counters + size * WORD
-    grouping = on_stack(
-        Grouping(keys, count, 1, size, distinct, starts, order, 0, claims, counters, 0)
-    )
-    call(s.deal, grouping, COUNT)
-    groups = call(s.deal, grouping, SUM_COUNTS)
+    grouping = on_stack(Grouping(keys, count, 1, size, distinct, starts, order, 0, counters, 0))
+    run_alone(s.deal, grouping, COUNT)
+    groups = run_alone(s.deal, grouping, SUM_COUNTS)
     if not groups:
         return
-    call(s.deal, grouping, DEAL)
+    run_alone(s.deal, grouping, DEAL)
     sources, edges = keys, words(starts)[groups]  # the keys' memory is free by now
     for place in range(edges):
         words(sources)[place] = words(rows_read)[words(order)[place]]
