@@ -13,14 +13,14 @@ import numpy as np
 from ._api import core
 from ._api.at import at
 from ._api.copies import copied, filled, flattened
-from ._api.indices import AxisIndex, broadcast_mask, mask_array
+from ._api.indices import AxisIndex, broadcast_mask, common_shape, mask_array
 from ._api.typing import Array
 from ._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints
 from ._arrays.libraries import describe, describe_array
 from ._lowering.ops import UpdateName
 from ._ops.index import Selection, as_index
 from ._ops.target import Target
-from ._torch.tracking import untraced
+from ._torch.tracking import traceable
 
 __all__ = [
     "gather",
@@ -48,7 +48,7 @@ __all__ = [
 _REDUCE: dict[str, UpdateName] = {"add": "add", "multiply": "mul"}
 
 
-@untraced
+@traceable
 def index(x: Array, indices: IndexLike) -> Array:
     """Read with one optional index array for each axis.
 
@@ -75,7 +75,7 @@ def index(x: Array, indices: IndexLike) -> Array:
     return at(x)[_optional_indices(indices)].get()
 
 
-@untraced
+@traceable
 def index_put_(x: Array, indices: IndexLike, values: ArrayLike, accumulate: bool = False) -> Array:
     """Write with one optional index array for each axis.
 
@@ -107,7 +107,7 @@ def index_put_(x: Array, indices: IndexLike, values: ArrayLike, accumulate: bool
     return write(x, _optional_indices(indices), values)
 
 
-@untraced
+@traceable
 def index_put(x: Array, indices: IndexLike, values: ArrayLike, accumulate: bool = False) -> Array:
     """`index_put_` on a copy of `x`.
 
@@ -118,10 +118,10 @@ def index_put(x: Array, indices: IndexLike, values: ArrayLike, accumulate: bool 
     >>> aten.index_put(np.zeros(3), [[0, 2, 0]], 1.0, accumulate=True)
     array([2., 0., 1.])
     """
-    return index_put_(copied(x), indices, values, accumulate)
+    return index_put_(copied(x, indices, values), indices, values, accumulate)
 
 
-@untraced
+@traceable
 def index_select(x: Array, dim: int, index: IndexLike) -> Array:
     """Pick slices along one axis.
 
@@ -154,7 +154,7 @@ def index_select(x: Array, dim: int, index: IndexLike) -> Array:
     return core.getitem(result, 0)
 
 
-@untraced
+@traceable
 def index_add_(
     x: Array, dim: int, index: IndexLike, source: ArrayLike, *, alpha: ArrayLike = 1
 ) -> Array:
@@ -194,7 +194,7 @@ def index_add_(
     return x
 
 
-@untraced
+@traceable
 def index_add(
     x: Array, dim: int, index: IndexLike, source: ArrayLike, *, alpha: ArrayLike = 1
 ) -> Array:
@@ -207,10 +207,10 @@ def index_add(
     >>> aten.index_add(np.zeros(3), 0, [2, 0, 2], [1.0, 2.0, 4.0], alpha=10)
     array([20.,  0., 50.])
     """
-    return index_add_(copied(x), dim, index, source, alpha=alpha)
+    return index_add_(copied(x, dim, index, source), dim, index, source, alpha=alpha)
 
 
-@untraced
+@traceable
 def index_copy_(x: Array, dim: int, index: IndexLike, source: ArrayLike) -> Array:
     """Assign slices along one axis. The last duplicate wins.
 
@@ -242,7 +242,7 @@ def index_copy_(x: Array, dim: int, index: IndexLike, source: ArrayLike) -> Arra
     return x
 
 
-@untraced
+@traceable
 def index_copy(x: Array, dim: int, index: IndexLike, source: ArrayLike) -> Array:
     """`index_copy_` on a copy of `x`.
 
@@ -253,10 +253,10 @@ def index_copy(x: Array, dim: int, index: IndexLike, source: ArrayLike) -> Array
     >>> aten.index_copy(np.zeros(3), 0, [2, 0], [1.0, 2.0])
     array([2., 0., 1.])
     """
-    return index_copy_(copied(x), dim, index, source)
+    return index_copy_(copied(x, dim, index, source), dim, index, source)
 
 
-@untraced
+@traceable
 def index_fill_(x: Array, dim: int, index: IndexLike, value: ArrayLike) -> Array:
     """Fill slices along one axis.
 
@@ -285,7 +285,7 @@ def index_fill_(x: Array, dim: int, index: IndexLike, value: ArrayLike) -> Array
     return index_copy_(x, dim, index, _scalar(value, "value"))
 
 
-@untraced
+@traceable
 def index_fill(x: Array, dim: int, index: IndexLike, value: ArrayLike) -> Array:
     """`index_fill_` on a copy of `x`.
 
@@ -297,10 +297,10 @@ def index_fill(x: Array, dim: int, index: IndexLike, value: ArrayLike) -> Array:
     array([[7, 0, 7],
            [7, 0, 7]])
     """
-    return index_fill_(copied(x), dim, index, value)
+    return index_fill_(copied(x, dim, index, value), dim, index, value)
 
 
-@untraced
+@traceable
 def gather(x: Array, dim: int, index: IndexLike) -> Array:
     """Pick from each line along an axis: ``result[i, j] = x[i, index[i, j]]`` for ``dim=1``.
 
@@ -328,7 +328,7 @@ def gather(x: Array, dim: int, index: IndexLike) -> Array:
     return core.getitem(lifted, selection)
 
 
-@untraced
+@traceable
 def scatter_(
     x: Array,
     dim: int,
@@ -382,7 +382,7 @@ def scatter_(
     return x
 
 
-@untraced
+@traceable
 def scatter(
     x: Array,
     dim: int,
@@ -402,10 +402,10 @@ def scatter(
     array([[0, 0, 1],
            [1, 0, 0]])
     """
-    return scatter_(copied(x), dim, index, src, value=value, reduce=reduce)
+    return scatter_(copied(x, dim, index, src), dim, index, src, value=value, reduce=reduce)
 
 
-@untraced
+@traceable
 def scatter_add_(x: Array, dim: int, index: IndexLike, src: ArrayLike) -> Array:
     """Add into each line along an axis: ``x[i, index[i, j]] += src[i, j]`` for ``dim=1``.
 
@@ -434,7 +434,7 @@ def scatter_add_(x: Array, dim: int, index: IndexLike, src: ArrayLike) -> Array:
     return scatter_(x, dim, index, src, reduce="add")
 
 
-@untraced
+@traceable
 def scatter_add(x: Array, dim: int, index: IndexLike, src: ArrayLike) -> Array:
     """`scatter_add_` on a copy of `x`.
 
@@ -445,10 +445,10 @@ def scatter_add(x: Array, dim: int, index: IndexLike, src: ArrayLike) -> Array:
     >>> aten.scatter_add(np.zeros((1, 3)), 1, [[2, 0, 2]], [[1.0, 2.0, 4.0]])
     array([[2., 0., 5.]])
     """
-    return scatter_add_(copied(x), dim, index, src)
+    return scatter_add_(copied(x, dim, index, src), dim, index, src)
 
 
-@untraced
+@traceable
 def masked_select(x: Array, mask: IndexLike) -> Array:
     """The elements where a mask is true, in C order.
 
@@ -474,7 +474,7 @@ def masked_select(x: Array, mask: IndexLike) -> Array:
     return core.getitem(x, _masked(x, mask))
 
 
-@untraced
+@traceable
 def masked_fill_(x: Array, mask: IndexLike, value: ArrayLike) -> Array:
     """Fill the elements where a mask is true.
 
@@ -502,7 +502,7 @@ def masked_fill_(x: Array, mask: IndexLike, value: ArrayLike) -> Array:
     return core.setitem(x, _masked(x, mask), _scalar(value, "value"))
 
 
-@untraced
+@traceable
 def masked_fill(x: Array, mask: IndexLike, value: ArrayLike) -> Array:
     """`masked_fill_` on a copy of `x`. `x` and the mask broadcast against each other.
 
@@ -517,7 +517,7 @@ def masked_fill(x: Array, mask: IndexLike, value: ArrayLike) -> Array:
     return masked_fill_(*_broadcast_together(x, mask, copy=True), value)
 
 
-@untraced
+@traceable
 def masked_scatter_(x: Array, mask: IndexLike, source: ArrayLike) -> Array:
     """Assign the first elements of `source`, in C order, to the places where a mask is true.
 
@@ -550,7 +550,7 @@ def masked_scatter_(x: Array, mask: IndexLike, source: ArrayLike) -> Array:
     return core.setitem(x, selection, core.getitem(flattened(source), slice(needed)))
 
 
-@untraced
+@traceable
 def masked_scatter(x: Array, mask: IndexLike, source: ArrayLike) -> Array:
     """`masked_scatter_` on a copy of `x`. `x` and the mask broadcast against each other.
 
@@ -614,7 +614,7 @@ def _masked(x: AnyArray, mask: IndexLike) -> Selection:
 def _broadcast_together(x: AnyArray, mask: IndexLike, copy: bool) -> tuple[Any, Buffer]:
     source = describe_array(x, "x")
     array = mask_array(mask, source)
-    shape = np.broadcast_shapes(source.shape, array.shape)
+    shape = common_shape(source.shape, array.shape)
     return filled(source, shape, x) if copy or shape != source.shape else x, array
 
 

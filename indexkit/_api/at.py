@@ -7,7 +7,7 @@ from .._arrays.libraries import describe_array
 from .._lowering.bounds import Mode
 from .._ops.index import as_index, selection_of
 from .._ops.target import Target
-from .._torch.tracking import untraced
+from .._torch.tracking import goes_to_torch, traceable
 from .copies import copied
 from .core import accumulate, getitem, setitem
 from .typing import Array
@@ -66,7 +66,6 @@ class Indexed(Generic[Array]):
         self._x = x
         self._index = index
 
-    @untraced
     def get(
         self,
         *,
@@ -77,51 +76,56 @@ class Indexed(Generic[Array]):
         wrap_negative_indices: bool = True,
     ) -> Array:
         """``x[index]``; see `getitem`. Only with ``copy=False`` may it be a view."""
-        source = describe_array(self._x, "x")
-        index = as_index(self._index, source.shape, source.device, mode, wrap_negative_indices)
-        selection = selection_of(source.shape, index)
-        result = getitem(self._x, selection, out=out, fill_value=fill_value)
-        if (
-            copy
-            and out is None
-            and not index.arrays
-            and Target(source, index).region.resolved.is_view
-        ):
-            return copied(result)
-        return result
+        return _get(self._x, self._index, fill_value, mode, wrap_negative_indices, copy, out=out)
 
-    @untraced
     def set(self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_SetOptions]) -> Array:
         """Assign the value; see `setitem`."""
-        return setitem(self._destination(copy), self._index, value, **options)
+        return setitem(self._destination(copy, value), self._index, value, **options)
 
-    @untraced
     def add(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
     ) -> Array:
         """Add the value, once for each duplicate; see `accumulate`."""
-        return accumulate(self._destination(copy), self._index, value, "add", **options)
+        return accumulate(self._destination(copy, value), self._index, value, "add", **options)
 
-    @untraced
     def mul(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
     ) -> Array:
         """Multiply by the value, once for each duplicate; see `accumulate`."""
-        return accumulate(self._destination(copy), self._index, value, "mul", **options)
+        return accumulate(self._destination(copy, value), self._index, value, "mul", **options)
 
-    @untraced
     def min(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
     ) -> Array:
         """Keep the smaller of each element and the value; see `accumulate`."""
-        return accumulate(self._destination(copy), self._index, value, "min", **options)
+        return accumulate(self._destination(copy, value), self._index, value, "min", **options)
 
-    @untraced
     def max(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
     ) -> Array:
         """Keep the larger of each element and the value; see `accumulate`."""
-        return accumulate(self._destination(copy), self._index, value, "max", **options)
+        return accumulate(self._destination(copy, value), self._index, value, "max", **options)
 
-    def _destination(self, copy: bool) -> Array:
-        return copied(self._x) if copy else self._x
+    def _destination(self, copy: bool, value: ArrayLike) -> Array:
+        return copied(self._x, self._index, value) if copy else self._x
+
+
+@traceable
+def _get(
+    x: AnyArray,
+    index: IndexLike,
+    fill_value: ArrayLike,
+    mode: Mode,
+    wrap: bool,
+    copy: bool,
+    out: AnyArray,
+) -> Any:
+    if goes_to_torch(x, index, out, fill_value):
+        from .._torch import reads
+
+        return reads.get(x, index, out, fill_value, mode, wrap, copy)
+    source = describe_array(x, "x")
+    parsed = as_index(index, source.shape, source.device, mode, wrap)
+    result = getitem(x, selection_of(source.shape, parsed), out=out, fill_value=fill_value)
+    is_view = out is None and not parsed.arrays and Target(source, parsed).region.resolved.is_view
+    return copied(result) if copy and is_view else result

@@ -4,6 +4,7 @@ from typing import Any
 
 from .._arrays.buffer import AnyArray, ArrayLike, Buffer, Ints, c_strides
 from .._arrays.libraries import describe_array
+from .._torch.tracking import is_watched, traceable
 from .core import getitem, setitem
 from .typing import Array
 
@@ -13,8 +14,13 @@ def filled(like: Buffer, shape: Ints, value: ArrayLike) -> Any:
     return setitem(like.empty(shape).owner, ..., value)
 
 
-def copied(x: Array) -> Array:
-    """A C-contiguous copy."""
+@traceable
+def copied(x: Array, *operands: Any) -> Array:
+    """A C-contiguous copy, fit for a write with these operands: an index and a value."""
+    if is_watched(x):
+        from .._torch.writes import copy_for
+
+        return copy_for(x, operands)
     source = describe_array(x, "x")
     return filled(source, source.shape, x)
 
@@ -35,6 +41,8 @@ def flattened(x: AnyArray) -> AnyArray:
     shape = describe_array(x, "x").shape
     if len(shape) == 1:
         return x
+    if is_watched(x):
+        return x.flatten()
     # A view has `ravel` whichever library lent us `x`. Numba's balks at axes of length one.
     squeeze = [0 if n == 1 else slice(None) for n in shape]
     if all(n == 1 for n in shape):

@@ -1,6 +1,5 @@
 """`getitem`, `setitem` and `accumulate`."""
 
-from sys import modules
 from typing import Any
 
 from numpy import ndarray
@@ -9,7 +8,7 @@ from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._lowering.bounds import Mode
 from .._lowering.ops import SCATTER, UPDATES, UpdateName, named
 from .._ops import calls
-from .._torch.tracking import TRACER, needs_grad, untraced
+from .._torch.tracking import goes_to_torch, is_compiling, traceable
 from .typing import Array
 
 
@@ -57,8 +56,10 @@ def getitem(
     >>> ik.getitem(x[0], [1, 9], mode="drop", fill_value=-1)
     array([ 1, -1])
     """
-    plain = TRACER not in modules and type(x) is ndarray and (out is None or type(out) is ndarray)
-    return (calls.get if plain else _get)(x, index, out, fill_value, mode, wrap_negative_indices)
+    plain = not is_compiling() and type(x) is ndarray and (out is None or type(out) is ndarray)
+    if plain:
+        return calls.get(x, index, out, fill_value, mode, wrap_negative_indices)
+    return _get(x, index, fill_value, mode, wrap_negative_indices, out=out)
 
 
 def setitem(
@@ -97,7 +98,7 @@ def setitem(
     >>> ik.setitem(np.zeros(4, int), [1, 3, 1], [5, 6, 7])
     array([0, 7, 0, 6])
     """
-    plain = TRACER not in modules and type(x) is ndarray and not hasattr(value, "requires_grad")
+    plain = not is_compiling() and type(x) is ndarray and not hasattr(value, "requires_grad")
     put = calls.put if plain else _put
     return put(x, index, value, SCATTER, deterministic, None, mode, wrap_negative_indices)
 
@@ -149,7 +150,7 @@ def accumulate(
     >>> float(ik.accumulate(x, np.zeros(5000, int), ones, acc_dtype=np.float32)[0])
     5000.0
     """
-    plain = TRACER not in modules and type(x) is ndarray and not hasattr(value, "requires_grad")
+    plain = not is_compiling() and type(x) is ndarray and not hasattr(value, "requires_grad")
     put = calls.put if plain else _put
     return put(
         x, index, value, named(op, UPDATES), deterministic, acc_dtype, mode, wrap_negative_indices
@@ -160,20 +161,20 @@ def accumulate(
 # small call. Everything else comes through these two.
 
 
-@untraced
+@traceable
 def _get(
-    x: AnyArray, index: IndexLike, out: AnyArray, fill_value: ArrayLike, mode: str, wrap: bool
+    x: AnyArray, index: IndexLike, fill_value: ArrayLike, mode: str, wrap: bool, out: AnyArray
 ) -> Any:
-    if needs_grad(x, out, fill_value):
+    if goes_to_torch(x, index, out, fill_value):
         from .._torch import reads
 
         return reads.get(x, index, out, fill_value, mode, wrap)
     return calls.get(x, index, out, fill_value, mode, wrap)
 
 
-@untraced
+@traceable
 def _put(x: AnyArray, index: IndexLike, value: ArrayLike, *options: Any) -> Any:
-    if needs_grad(x, value):
+    if goes_to_torch(x, index, value):
         from .._torch import writes
 
         return writes.put(x, index, value, *options)

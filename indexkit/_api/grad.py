@@ -1,13 +1,13 @@
 """The gradients of the core calls. Autograd goes through these too."""
 
-from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
+from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints
 from .._arrays.libraries import describe_array
 from .._lowering.bounds import Mode
-from .._lowering.ops import UPDATES, UpdateName, differentiable, named
+from .._lowering.ops import SCATTER, UPDATES, UpdateName, differentiable, named
 from .._lowering.values import operand_value
 from .._ops import gradients
 from .._ops.index import as_index
-from .._torch.tracking import needs_grad, untraced
+from .._torch.tracking import goes_to_torch, is_watched, traceable
 from .indices import AxisIndex
 from .shapes import known_shape
 from .typing import Array, ShapeLike
@@ -15,7 +15,7 @@ from .typing import Array, ShapeLike
 _DIFFERENTIABLE = differentiable(UPDATES)
 
 
-@untraced
+@traceable
 def getitem_grad(
     grad: Array,
     index: IndexLike,
@@ -52,16 +52,16 @@ def getitem_grad(
     >>> ik.getitem_grad(np.array([1.0, 2.0, 4.0]), [3, 0, 3], (4,))
     array([2., 0., 0., 5.])
     """
-    source, shape = describe_array(grad, "grad"), known_shape(shape)
-    parsed = as_index(index, shape, source.device, mode, wrap_negative_indices)
-    if needs_grad(grad):
+    source, shape = describe_array(grad, "grad"), _shape_for(grad, shape)
+    if goes_to_torch(grad, index):
         from .._torch import reads
 
-        return reads.get_grad(grad, parsed, shape, deterministic)
+        return reads.get_grad(grad, index, shape, deterministic, mode, wrap_negative_indices)
+    parsed = as_index(index, shape, source.device, mode, wrap_negative_indices)
     return gradients.read_grad(source, parsed, shape, not deterministic).owner
 
 
-@untraced
+@traceable
 def setitem_grad(
     grad: Array,
     index: IndexLike,
@@ -95,17 +95,18 @@ def setitem_grad(
     >>> ik.setitem_grad(np.array([1.0, 2.0, 4.0]), [0, 0, 1], (3,))
     (array([0., 0., 4.]), array([0., 1., 2.]))
     """
-    source, value_shape = describe_array(grad, "grad"), known_shape(value_shape)
-    parsed = as_index(index, source.shape, source.device, mode, wrap_negative_indices)
-    if needs_grad(grad):
-        from .._torch import writes
+    source, value_shape = describe_array(grad, "grad"), _shape_for(grad, value_shape)
+    if goes_to_torch(grad, index):
+        from .._torch.write_gradients import put_grad, stand_in
 
-        return writes.write_grad(grad, parsed, value_shape)
+        x, value = stand_in(grad, source.shape), stand_in(grad, value_shape)
+        return put_grad(grad, x, index, value, SCATTER, mode, wrap_negative_indices)
+    parsed = as_index(index, source.shape, source.device, mode, wrap_negative_indices)
     grad_x, grad_value = gradients.write_grad(source, parsed, value_shape)
     return grad_x.owner, grad_value.owner
 
 
-@untraced
+@traceable
 def accumulate_grad(
     grad: Array,
     x: AnyArray,
@@ -150,17 +151,17 @@ def accumulate_grad(
     """
     row = named(op, _DIFFERENTIABLE)
     source, before = describe_array(grad, "grad"), describe_array(x, "x")
-    parsed = as_index(index, before.shape, source.device, mode, wrap_negative_indices)
-    if needs_grad(grad, x, value):
-        from .._torch import writes
+    if goes_to_torch(grad, x, index, value):
+        from .._torch.write_gradients import put_grad
 
-        return writes.update_grad(grad, x, parsed, value, row)
+        return put_grad(grad, x, index, value, row, mode, wrap_negative_indices)
+    parsed = as_index(index, before.shape, source.device, mode, wrap_negative_indices)
     operand = operand_value(value, before.dtype)
     grad_x, grad_value = gradients.update_grad(source, before, parsed, operand, row)
     return grad_x.owner, grad_value.owner
 
 
-@untraced
+@traceable
 def index_select_grad(grad: Array, index: IndexLike, shape: ShapeLike, axis: int = 0) -> Array:
     """The gradient of ``index_select(x, index, axis)`` with respect to `x`. Duplicates sum.
 
@@ -187,8 +188,15 @@ def index_select_grad(grad: Array, index: IndexLike, shape: ShapeLike, axis: int
     array([[0., 2., 1.],
            [0., 2., 1.]])
     """
-    shape = known_shape(shape)
-    stand_in = describe_array(grad, "grad").restride(shape, (0,) * len(shape))
-    chosen = AxisIndex(stand_in, axis, index)
+    source, shape = describe_array(grad, "grad"), _shape_for(grad, shape)
+    table = Buffer(0, shape, (0,) * len(shape), source.dtype, source.device, None, source.library)
+    chosen = AxisIndex(table, axis, index)
     chosen.check_at_most_1d()
     return getitem_grad(grad, chosen.slices(), shape)
+
+
+def _shape_for(grad: AnyArray, shape: ShapeLike) -> Ints:
+    """Beside a traced tensor a shape may be symbolic, and checking it would make it a constant."""
+    if is_watched(grad) and isinstance(shape, tuple | list):
+        return tuple(shape)
+    return known_shape(shape)

@@ -1,13 +1,13 @@
 """Build the indices that the familiar spellings hand to the core."""
 
 import operator
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .._arrays.buffer import Buffer, IndexLike, Ints
-from .._arrays.libraries import describe
+from .._arrays.libraries import describe, describe_array
+from .._frontend.broadcast import broadcast_shapes
 from .._frontend.parse import parse
 from .._frontend.resolve import resolve
 from .._frontend.subscripts import WHOLE_AXIS, Along, Indices, Mask, Subscript
@@ -15,6 +15,7 @@ from .._lowering.bounds import DEFAULT
 from .._lowering.problem import Bounds
 from .._lowering.values import expanded
 from .._ops.index import Index, Selection, as_index, selection_of
+from .._torch.tracking import is_watched
 
 
 def checked_axis(axis: Any, rank: int) -> int:
@@ -27,7 +28,7 @@ def checked_axis(axis: Any, rank: int) -> int:
 
 def index_array(index: IndexLike) -> Buffer:
     """An index that stands for one array, even if it is a tuple or a number."""
-    array = index if type(index) is Buffer else describe(index)
+    array = index if isinstance(index, Buffer) else describe(index)
     if array is not None:
         return array
     if index is None or index is ... or isinstance(index, slice):
@@ -69,7 +70,7 @@ class AxisIndex:
     def ensure_1d(self) -> None:
         """Read a 0-d index as one of length one, as torch does."""
         if not self.array.shape:
-            self.array, self.prepared = expanded(self.array, (1,)), None
+            self.array, self.prepared = _broadcast(self.array, (1,)), None
 
     def slices(self) -> Selection:
         """``x[:, ..., :, index]``."""
@@ -97,11 +98,16 @@ class AxisIndex:
 def coordinates(shape: Ints, indices: Buffer) -> Selection:
     """One index array for each place along the last axis of `indices`."""
     *points, depth = indices.shape
-    columns = [
-        indices.restride(tuple(points), indices.strides[:-1], k * indices.strides[-1])
-        for k in range(depth)
-    ]
-    return selection_of(shape, Index((Indices(tuple(points)),) * depth, [], columns, DEFAULT))
+    if is_watched(indices.owner):
+        columns = [describe_array(column, "indices") for column in indices.owner.unbind(-1)]
+    else:
+        columns = [
+            indices.restride(tuple(points), indices.strides[:-1], k * indices.strides[-1])
+            for k in range(depth)
+        ]
+    return selection_of(
+        shape, Index((Indices(tuple(points)),) * len(columns), [], columns, DEFAULT)
+    )
 
 
 def mask_array(mask: IndexLike, x: Buffer) -> Buffer:
@@ -119,7 +125,21 @@ def mask_array(mask: IndexLike, x: Buffer) -> Buffer:
 
 def broadcast_mask(shape: Ints, mask: Buffer) -> Selection:
     if mask.shape != shape:
-        if np.broadcast_shapes(mask.shape, shape) != shape:
+        if common_shape(mask.shape, shape) != shape:
             raise ValueError(f"a mask of shape {mask.shape} does not broadcast to shape {shape}")
-        mask = expanded(mask, shape)
+        mask = _broadcast(mask, shape)
     return selection_of(shape, Index((Mask(shape, None),), [], [mask], DEFAULT))
+
+
+def common_shape(a: Ints, b: Ints) -> Ints:
+    """What two shapes broadcast to. NumPy's function would make a symbolic extent a constant."""
+    try:
+        return cast(Ints, broadcast_shapes([a, b]))
+    except IndexError:
+        raise ValueError(f"shapes {a} and {b} cannot be broadcast together") from None
+
+
+def _broadcast(array: Buffer, shape: Ints) -> Buffer:
+    if is_watched(array.owner):
+        return describe_array(array.owner.expand(shape), "the index")
+    return expanded(array, shape)

@@ -14,6 +14,7 @@ from .._frontend.subscripts import BoolArray, Indices, IntArray, Mask, Subscript
 from .._lowering.bounds import Mode
 from .._ops.index import Selection, as_index
 from .._ops.prepare import make_selection
+from .._torch.tracking import untraced
 
 
 def known_shape(shape: Any) -> Ints:
@@ -80,6 +81,7 @@ def _selected(mask: Buffer) -> int:
     return stored and stored * (math.prod(mask.shape) // math.prod(compact.shape))
 
 
+@untraced
 def prepare(
     shape: Any, index: IndexLike, *, mode: Mode = "raise", wrap_negative_indices: bool = True
 ) -> Selection:

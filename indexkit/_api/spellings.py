@@ -10,7 +10,7 @@ from .._lowering.bounds import as_bounds
 from .._lowering.ops import WRITES, UpdateName, named
 from .._ops.index import Selection
 from .._ops.move import copy_of
-from .._torch.tracking import untraced
+from .._torch.tracking import is_watched, traceable
 from .copies import contiguous, flattened
 from .core import accumulate, getitem, setitem
 from .indices import AxisIndex, coordinates, index_array, integer_array
@@ -19,7 +19,7 @@ from .typing import Array, takes_lists
 _TAKE_MODES = ("raise", "wrap", "clip")
 
 
-@untraced
+@traceable
 def index_select(x: Array, index: IndexLike, axis: int = 0) -> Array:
     """Pick slices of `x` along one axis.
 
@@ -49,7 +49,7 @@ def index_select(x: Array, index: IndexLike, axis: int = 0) -> Array:
 
 
 @takes_lists
-@untraced
+@traceable
 def take(
     x: ArrayLike,
     indices: IndexLike,
@@ -111,10 +111,12 @@ def _as_integers(indices: IndexLike) -> Any:
     array = index_array(indices)
     if array.dtype.kind not in "iub":
         raise TypeError(f"indices must be integers, not {array.dtype}")
-    return copy_of(array, np.dtype("u1")) if array.dtype == bool else array
+    if array.dtype != bool:
+        return array
+    return array.owner.byte() if is_watched(array.owner) else copy_of(array, np.dtype("u1"))
 
 
-@untraced
+@traceable
 def take_along_axis(x: Array, indices: IndexLike, axis: int | None = -1) -> Array:
     """Pick from each line of `x` along an axis, as `numpy.take_along_axis` does.
 
@@ -146,7 +148,7 @@ def take_along_axis(x: Array, indices: IndexLike, axis: int | None = -1) -> Arra
     return getitem(x, AxisIndex(source, axis, indices).elements(source.shape))
 
 
-@untraced
+@traceable
 def put_along_axis(x: AnyArray, indices: IndexLike, values: ArrayLike, axis: int | None) -> None:
     """Write into each line of `x` along an axis, as `numpy.put_along_axis` does.
 
@@ -183,7 +185,7 @@ def put_along_axis(x: AnyArray, indices: IndexLike, values: ArrayLike, axis: int
         setitem(x, ..., packed)
 
 
-@untraced
+@traceable
 def gather_nd(x: Array, indices: IndexLike) -> Array:
     """Pick elements or slices by their coordinates.
 
@@ -208,7 +210,7 @@ def gather_nd(x: Array, indices: IndexLike) -> Array:
     return getitem(*_by_coordinates(x, indices))
 
 
-@untraced
+@traceable
 def scatter_nd(
     x: Array, indices: IndexLike, value: ArrayLike, op: Literal["set"] | UpdateName = "set"
 ) -> Array:

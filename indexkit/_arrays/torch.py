@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from .._private import private_api
-from . import driver
+from . import driver, watched
 from . import numpy as host
 from .buffer import HOST, Buffer, Ints, Library, c_strides
 from .dtypes import is_placeholder, name_of, placeholder
@@ -26,7 +26,7 @@ STREAM_PER_ARRAY = False
 
 
 @cache
-def _dtype_of(dtype: torch.dtype) -> np.dtype:
+def numpy_dtype(dtype: torch.dtype) -> np.dtype:
     name = str(dtype).removeprefix("torch.")
     if name.startswith("q"):
         raise TypeError(f"quantized tensors are not supported, got {dtype}")
@@ -47,6 +47,37 @@ def is_lazy(tensor: torch.Tensor) -> bool:
 
 
 def describe(tensor: torch.Tensor) -> Buffer:
+    return Unseen(tensor) if watched.is_watched(tensor) else _in_memory(tensor)
+
+
+class Unseen(Buffer):
+    """A tensor that torch watches. Its shape may be symbolic, and it may have no memory.
+
+    Arguments can be checked on it. Asking where it lies raises if a kernel must not go there.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.shape, self.dtype = tuple(tensor.shape), numpy_dtype(tensor.dtype)
+        self.device, self.library = str(tensor.device), _LIBRARY
+        self.owner = tensor.resolve_conj().resolve_neg() if is_lazy(tensor) else tensor
+
+    @property
+    def address(self) -> int:  # type: ignore[override]
+        watched.check_memory(self.owner)
+        return _in_memory(self.owner).address
+
+    @property
+    def strides(self) -> Ints:  # type: ignore[override]
+        return tuple([step * self.dtype.itemsize for step in self.owner.stride()])
+
+    def empty(self, shape: Ints, dtype: np.dtype | None = None) -> Buffer:
+        kind = self.owner.dtype if dtype is None else torch_dtype(dtype)
+        return describe(self.owner.new_empty(shape, dtype=kind))
+
+
+def _in_memory(tensor: torch.Tensor) -> Buffer:
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError("sparse and nested tensors are not supported; make the tensor dense first")
     if tensor.is_cuda:
@@ -67,7 +98,7 @@ def describe(tensor: torch.Tensor) -> Buffer:
 # This and the next are cached because each takes a microsecond, which shows beside a launch.
 @lru_cache(maxsize=1024)
 def _in_bytes(kind: torch.dtype, steps: Ints) -> tuple[np.dtype, Ints]:
-    dtype = _dtype_of(kind)
+    dtype = numpy_dtype(kind)
     return dtype, tuple([step * dtype.itemsize for step in steps])
 
 
@@ -75,7 +106,7 @@ def _in_bytes(kind: torch.dtype, steps: Ints) -> tuple[np.dtype, Ints]:
 def _contiguous(shape: Ints, dtype: np.dtype) -> tuple[torch.dtype, np.dtype, Ints, int]:
     """A new tensor's dtype, as torch and as a buffer name it, its strides and its size."""
     kind, size = torch_dtype(dtype), math.prod(shape) * dtype.itemsize
-    return kind, _dtype_of(kind), c_strides(shape, dtype.itemsize), size
+    return kind, numpy_dtype(kind), c_strides(shape, dtype.itemsize), size
 
 
 def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
@@ -148,7 +179,7 @@ def _stream_finder() -> Callable[[int], int]:
 def convert(buffer: Buffer, dtype: np.dtype) -> Buffer:
     """Cast to or from a dtype that only torch knows."""
     if buffer.library is _LIBRARY:
-        tensor = _as_tensor(buffer)
+        tensor = view_of(buffer)
     else:
         tensor = _from_host(buffer.library.download(buffer))
     if is_placeholder(dtype) or dtype.isnative:
@@ -156,7 +187,7 @@ def convert(buffer: Buffer, dtype: np.dtype) -> Buffer:
     return host.describe(download(convert(buffer, dtype.newbyteorder())).astype(dtype))
 
 
-def _as_tensor(buffer: Buffer) -> torch.Tensor:
+def view_of(buffer: Buffer) -> torch.Tensor:
     owner, size = buffer.owner.detach(), buffer.dtype.itemsize
     offset = owner.storage_offset() + (buffer.address - owner.data_ptr()) // size
     return owner.as_strided(buffer.shape, [step // size for step in buffer.strides], offset)

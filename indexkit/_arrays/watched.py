@@ -23,3 +23,15 @@ def is_watched(tensor: torch.Tensor) -> bool:
         or is_transforming()
         or _is_included(_PRE_DISPATCH)
     )
+
+
+def check_memory(tensor: torch.Tensor) -> None:
+    """Refuse to run a kernel on a tensor that has no memory, or behind the back of a tracer."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    wraps = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    if is_transforming() or get_proxy_mode() or tensor.is_meta or wraps:
+        raise TypeError(
+            "this call is not supported under torch's tracers and transforms, nor on meta or "
+            "wrapper tensors: it has no operator, or its first array is not a tensor"
+        )

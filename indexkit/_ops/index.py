@@ -1,6 +1,7 @@
 """A parsed index with its data, and the prepared form of one."""
 
 from typing import Any
+from weakref import WeakValueDictionary
 
 from .._arrays.buffer import Buffer, IndexLike, Ints
 from .._arrays.libraries import describe
@@ -50,7 +51,7 @@ class Selection:
     array([1, 0, 0, 2])
     """
 
-    __slots__ = ("_bounds", "_device", "_index", "_shape")
+    __slots__ = ("__weakref__", "_bounds", "_device", "_index", "_shape")
 
     def __init__(self, shape: Ints, device: str | None, index: Index, bounds: Bounds) -> None:
         self._shape = shape
@@ -66,6 +67,11 @@ class Selection:
 
     def __deepcopy__(self, memo: object) -> "Selection":
         return self
+
+
+# Live Selections, by the address of their first array. An operator of torch's is handed only the
+# arrays, and finds here the work that was kept on them.
+PREPARED: WeakValueDictionary[int, Selection] = WeakValueDictionary()
 
 
 def as_index(

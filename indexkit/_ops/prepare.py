@@ -7,7 +7,7 @@ from .._arrays.buffer import HOST, Buffer, Ints
 from .._lowering.bounds import DROP_MARKED, TRUSTED
 from .._lowering.problem import Bounds
 from .._lowering.values import expanded
-from .index import Index, Selection, index_of
+from .index import PREPARED, Index, Selection, index_of
 from .move import copy_of, fill
 from .target import Target, locate, position_dtype
 
@@ -28,7 +28,10 @@ def make_selection(shape: Ints, index: Index) -> Selection:
         ]
     bounds = DROP_MARKED if index.bounds.mode == "drop" else TRUSTED
     own = Index(checked.subscripts, checked.integers, arrays, bounds, memo={})
-    return Selection(shape, like.device if index.arrays else None, own, index.bounds)
+    selection = Selection(shape, like.device if index.arrays else None, own, index.bounds)
+    if arrays:
+        PREPARED[arrays[0].address] = selection
+    return selection
 
 
 def positions_of(array: Buffer, size: int, bounds: Bounds, like: Buffer) -> Buffer:

@@ -1,12 +1,13 @@
-"""What autograd knows and has no public name for."""
+"""What autograd can do and has no public name for."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
+from .._arrays.watched import is_transforming
 from .._private import private_api
-
-
-def is_alias(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
 
 
 def view_origin(x: torch.Tensor) -> tuple[torch.Tensor | None, bool]:
@@ -14,3 +15,30 @@ def view_origin(x: torch.Tensor) -> tuple[torch.Tensor | None, bool]:
     with private_api("torch", "check a write in place"):
         base, autograd = x._base, torch._C._autograd
         return base, base is None or autograd._get_creation_meta(x) == autograd.CreationMeta.DEFAULT
+
+
+def apply_on_this_level(function: type[torch.autograd.Function], *args: Any) -> Any:
+    """Record a function for the current transform alone, as torch's own operators do."""
+    if not is_transforming():
+        return function.apply(*args)
+    with private_api("torch", "run under torch.func"):
+        from torch._functorch.utils import enable_single_level_autograd_function
+
+        apply = super(torch.autograd.Function, function).apply
+    with enable_single_level_autograd_function():
+        return apply(*args)
+
+
+@contextmanager
+def below_autograd(in_forward: bool = False) -> Iterator[None]:
+    """Let an operator go on to whatever lies beneath the current level of autograd.
+
+    A Function's forward pass turns differentiation off, but outer transforms still need it.
+    """
+    with ExitStack() as stack:
+        with private_api("torch", "differentiate its operators"):
+            stack.enter_context(torch._C._AutoDispatchBelowAutograd())
+            if in_forward and is_transforming():
+                stack.enter_context(torch.enable_grad())
+                stack.enter_context(torch.autograd.forward_ad._set_fwd_grad_enabled(True))
+        yield

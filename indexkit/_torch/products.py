@@ -2,34 +2,35 @@
 
 import torch
 
-from .._arrays.buffer import Ints
-from .._arrays.libraries import describe_array
-from .._lowering.ops import SWAP
-from .._ops import gradients
-from .._ops.index import Selection, as_index
-from .._ops.target import Target
+from .keys import Key, along
+from .operators import Pair
 from .reads import getitem
 
 
-def other_factors(x: torch.Tensor, selection: Selection, factors: torch.Tensor) -> torch.Tensor:
-    before, after = [_links(x, selection, factors.shape, way) for way in (False, True)]
-    return _chain_products(factors, before) * _chain_products(factors, after)
+def products_of(x: torch.Tensor, key: Key, factors: torch.Tensor) -> Pair:
+    """For each factor, the product of the others with its destination; and for x, all of them."""
+    places = torch.arange(x.numel(), device=x.device).view(x.shape)
+    destinations, order = getitem(places, places.new_full((), -1), *key).flatten().sort(stable=True)
+    grouped = getitem(factors.flatten(), None, *along(0, order))
+    before = _earlier(grouped, destinations)
+    after = _earlier(grouped.flip(0), destinations.flip(0)).flip(0)
+    others = getitem(before * after, None, *along(0, order.argsort()))
+    # The first factor of a run, times those after it, is the whole product.
+    first, end = [torch.searchsorted(destinations, places, right=right) for right in (False, True)]
+    runs = along(0, first.where(first != end, -1), "drop", False)
+    return others.view(factors.shape), getitem(grouped * after, torch.ones((), device="cpu"), *runs)
 
 
-def _links(x: torch.Tensor, selection: Selection, shape: Ints, backwards: bool) -> torch.Tensor:
-    """For each entry, the number (from 1) of the one before it with its destination, else 0."""
-    numbers = torch.arange(1, torch.Size(shape).numel() + 1, device=x.device)
-    links = numbers.clone()
-    latest = describe_array(torch.zeros(x.shape, dtype=links.dtype, device=x.device), "x")
-    target = Target(latest, as_index(selection, latest.shape, None))
-    gradients.exchange(target, SWAP, describe_array(links.view(shape), "links"), backwards)
-    return links.where(links != numbers, 0)  # a dropped entry still holds its own number
+def _earlier(factors: torch.Tensor, destinations: torch.Tensor) -> torch.Tensor:
+    """The product of the factors before each in its run, doubling the reach at each step."""
+    count = len(factors)
+    numbers = torch.arange(count, device=factors.device)
 
+    def from_back(products: torch.Tensor, reach: int) -> torch.Tensor:
+        linked = (numbers >= reach) & (destinations.roll(reach) == destinations)
+        return products.roll(reach).where(linked, 1)
 
-def _chain_products(factors: torch.Tensor, links: torch.Tensor) -> torch.Tensor:
-    """The product of all the factors that each entry's links lead to, doubling the reach."""
-    links = torch.cat([links.new_zeros(1), links])
-    products = getitem(torch.cat([factors.new_ones(1), factors.reshape(-1)]), links)
-    while links.any():
-        products, links = products * getitem(products, links), getitem(links, links)
-    return products[1:].view(factors.shape)
+    products, reach = from_back(factors, 1), 1
+    while reach < count:
+        products, reach = products * from_back(products, reach), 2 * reach
+    return products

@@ -1,78 +1,142 @@
-"""Reads and their gradient, as autograd records them. Each is the derivative of the other."""
+"""Reads and their gradient, as operators. Each is the derivative of the other."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.autograd.function import FunctionCtx
 
-from .._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
+from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe_array
-from .._ops import calls, gradients
-from .._ops.index import Index, as_index
-from .._ops.move import read, view
+from .._ops import gradients
+from .._ops.move import read
 from .._ops.target import Target
-from .saving import lasting, restore, save
-from .tracking import needs_grad, untraced
+from .keys import KEY_SCHEMA, Key, key_of, value_tensor
+from .operators import BatchAxes, MaybeTensor, Operator, batch_last, has_batch
+from .shapes import selected_shape, structure
+from .tracking import needs_grad
 
 
 def get(
-    x: AnyArray, index: IndexLike, out: AnyArray, fill_value: ArrayLike, mode: str, wrap: bool
+    x: AnyArray,
+    index: IndexLike,
+    out: AnyArray,
+    fill_value: ArrayLike,
+    mode: str,
+    wrap: bool,
+    copy: bool = False,
 ) -> torch.Tensor:
-    if out is not None:
+    check_out(out, x, fill_value)
+    if not isinstance(x, torch.Tensor):
+        raise RuntimeError("fill_value gets no gradient, but it requires grad; detach it")
+    key = key_of(index, x.shape, mode, wrap)
+    if not (key.arrays or copy) and out is None and (view := _view(x, key)) is not None:
+        return view
+    is_zero = type(fill_value) is int and fill_value == 0
+    ignored = key.mode != "drop" and not isinstance(fill_value, torch.Tensor)
+    fill = None if is_zero or ignored else value_tensor(fill_value, x.dtype, assigned=True)
+    return into(out, getitem(x, fill, *key))
+
+
+def _view(x: torch.Tensor, key: Key) -> MaybeTensor:
+    items = key.items()
+    backwards = any(isinstance(item, slice) and (item.step or 1) < 0 for item in items)
+    return x[items] if structure(x.ndim, items).is_view and not backwards else None
+
+
+def check_out(out: AnyArray, *inputs: Any) -> None:
+    if out is None:
+        return
+    if needs_grad(out, *inputs):
         raise RuntimeError(
             "out= does not support automatic differentiation, but an argument requires grad"
         )
-    if needs_grad(fill_value):
-        raise RuntimeError("fill_value gets no gradient, but it requires grad; detach it")
-    source = describe_array(x, "x")
-    target = Target(source, as_index(index, source.shape, source.device, mode, wrap))
-    if target.region.resolved.is_view and (shared := view(target, x)) is not None:
-        return shared
-    return _Get.apply(x, lasting(target), fill_value)
+    if not isinstance(out, torch.Tensor):
+        raise TypeError(f"out must be a tensor while torch traces, not {type(out).__name__}")
 
 
-def get_grad(grad: torch.Tensor, index: Index, shape: Ints, ordered: bool) -> torch.Tensor:
-    stand_in = describe_array(grad, "grad").restride(shape, (0,) * len(shape))
-    return _GetGrad.apply(grad, lasting(Target(stand_in, index)), shape, ordered)
+def into(out: MaybeTensor, result: torch.Tensor) -> torch.Tensor:
+    if out is None:
+        return result
+    if out.shape != result.shape:
+        raise ValueError(
+            f"out has shape {tuple(out.shape)}, but the result has shape {tuple(result.shape)}"
+        )
+    if out.dtype != result.dtype:
+        raise TypeError(f"out has dtype {out.dtype}, but the result has {result.dtype}")
+    return out.copy_(result)
 
 
-def getitem(x: torch.Tensor, index: IndexLike, fill_value: ArrayLike = 0) -> torch.Tensor:
-    """For a backward pass, which autograd records in its turn if asked to."""
-    return (get if needs_grad(x) else calls.get)(x, index, None, fill_value, "raise", True)
+def get_grad(
+    grad: torch.Tensor, index: IndexLike, shape: Sequence[int], ordered: bool, mode: str, wrap: bool
+) -> torch.Tensor:
+    return getitem_grad(grad, list(shape), ordered, *key_of(index, shape, mode, wrap))
 
 
-def getitem_grad(grad: torch.Tensor, index: IndexLike, shape: Ints) -> torch.Tensor:
-    source, shape = describe_array(grad, "grad"), tuple(shape)
-    parsed = as_index(index, shape, source.device)
-    if needs_grad(grad):
-        return get_grad(grad, parsed, shape, True)
-    return gradients.read_grad(source, parsed, shape).owner
+class _Getitem(Operator):
+    schema = f"getitem(Tensor x, Tensor? fill_value, {KEY_SCHEMA}) -> Tensor"
 
-
-class _Get(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: FunctionCtx, x: torch.Tensor, index: Index, fill_value: ArrayLike
-    ) -> torch.Tensor:
+    def kernel(x: torch.Tensor, fill_value: MaybeTensor, *key: Any) -> torch.Tensor:
         source = describe_array(x, "x")
-        save(ctx, index, source.shape)
-        return read(Target(source, index), fill_value).owner
+        target = Target(source, Key(*key).parsed(source.shape))
+        return read(target, 0 if fill_value is None else fill_value).owner
 
     @staticmethod
-    @untraced
-    def backward(ctx: FunctionCtx, grad: torch.Tensor) -> tuple[Any, ...]:
-        return getitem_grad(grad.to_dense(), restore(ctx)[0], ctx.shape), None, None
-
-
-class _GetGrad(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: FunctionCtx, grad: torch.Tensor, index: Index, shape: Ints, ordered: bool
-    ) -> torch.Tensor:
-        save(ctx, index, shape)
-        return gradients.read_grad(describe_array(grad, "grad"), index, shape, not ordered).owner
+    def fake(x: torch.Tensor, fill_value: MaybeTensor, *key: Any) -> torch.Tensor:
+        return x.new_empty(selected_shape(x.shape, Key(*key).items()))
 
     @staticmethod
-    @untraced
-    def backward(ctx: FunctionCtx, grad: torch.Tensor) -> tuple[Any, ...]:
-        return getitem(grad.to_dense(), restore(ctx)[0]), None, None, None
+    def keep(result: torch.Tensor, x: torch.Tensor, fill_value: MaybeTensor, *key: Any) -> Any:
+        return list(x.shape), *Key(*key).trusted()
+
+    @staticmethod
+    def backward(grad: torch.Tensor, wanted: Any, shape: list[int], *key: Any) -> Any:
+        return (getitem_grad(grad, shape, True, *key),)
+
+    @staticmethod
+    def tangent(result: torch.Tensor, tangents: Any, x: torch.Tensor, fill: Any, *key: Any) -> Any:
+        return getitem(tangents[0], None, *key)
+
+    def batched(self, size: int, axes: BatchAxes, *args: Any) -> Any:
+        x, fill_value, *key = args
+        if has_batch(*axes[1:]):
+            return None
+        result = self(batch_last(x, axes[0], size), fill_value, *Key(*key).with_last_axis_whole())
+        return result, result.ndim - 1
+
+
+class _GetitemGrad(Operator):
+    schema = f"getitem_grad(Tensor grad, SymInt[] shape, bool ordered, {KEY_SCHEMA}) -> Tensor"
+
+    @staticmethod
+    def kernel(grad: torch.Tensor, shape: list[int], ordered: bool, *key: Any) -> torch.Tensor:
+        index = Key(*key).parsed(tuple(shape))
+        source = describe_array(grad, "grad")
+        return gradients.read_grad(source, index, tuple(shape), not ordered).owner
+
+    @staticmethod
+    def fake(grad: torch.Tensor, shape: list[int], ordered: bool, *key: Any) -> torch.Tensor:
+        return grad.new_empty(shape)
+
+    @staticmethod
+    def keep(result: torch.Tensor, grad: torch.Tensor, shape: Any, ordered: bool, *key: Any) -> Any:
+        return Key(*key).trusted()
+
+    @staticmethod
+    def backward(grad: torch.Tensor, wanted: Any, *key: Any) -> Any:
+        return (getitem(grad, None, *key),)
+
+    @staticmethod
+    def tangent(result: torch.Tensor, tangents: Any, grad: torch.Tensor, *others: Any) -> Any:
+        return getitem_grad(tangents[0], *others)
+
+    def batched(self, size: int, axes: BatchAxes, *args: Any) -> Any:
+        grad, shape, ordered, *key = args
+        if has_batch(*axes[1:]):
+            return None
+        whole = Key(*key).with_last_axis_whole()
+        return self(batch_last(grad, axes[0], size), [*shape, size], ordered, *whole), len(shape)
+
+
+getitem = _Getitem()
+getitem_grad = _GetitemGrad()

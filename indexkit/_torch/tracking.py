@@ -1,4 +1,4 @@
-"""Whether torch is watching a call: autograd, or the tracer of `torch.compile`.
+"""Whether torch follows a call: autograd, a tracer, a mode or a transform.
 
 Nothing here imports torch before the user has.
 """
@@ -8,13 +8,18 @@ from functools import cache, wraps
 from sys import modules
 from typing import Any, ParamSpec, TypeVar
 
+from .._ops.index import Selection
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-# Until this module is loaded, nothing can be tracing.
+# Until this module is loaded, `torch.compile` cannot be reading Python code.
 TRACER = "torch._dynamo"
 
-_call_outside_tracer: Callable[..., Any] | None = None
+
+def is_compiling() -> bool:
+    """Whether `torch.compile` is reading the caller, which must then call something `traceable`."""
+    return TRACER in modules and modules["torch"].compiler.is_dynamo_compiling()
 
 
 def needs_grad(*arrays: Any) -> bool:
@@ -27,7 +32,7 @@ def needs_grad(*arrays: Any) -> bool:
         if isinstance(array, torch.Tensor):
             if torch.jit.is_tracing():
                 # The trace would hold the result's allocation, and not the kernel that fills it.
-                raise RuntimeError("torch.jit.trace cannot record indexkit; use torch.compile")
+                raise RuntimeError("torch.jit.trace cannot record indexkit; use torch.export")
             if array.requires_grad and torch.is_grad_enabled():
                 return True
             # A dual tensor must meet autograd too, or its tangent would vanish without a word.
@@ -39,7 +44,7 @@ def needs_grad(*arrays: Any) -> bool:
 def is_watched(*arguments: Any) -> bool:
     """Whether torch must see a call as an operator: a tracer, a mode, `torch.func` or a subclass.
 
-    The arguments may be of any type. Tuples are looked into, as an index may be one.
+    The arguments may be of any type. Tuples and Selections are looked into, as an index may be one.
     """
     torch = modules.get("torch")
     if torch is None:
@@ -47,6 +52,9 @@ def is_watched(*arguments: Any) -> bool:
     for argument in arguments:
         if isinstance(argument, torch.Tensor):
             if _tensors().is_watched(argument):
+                return True
+        elif type(argument) is Selection:
+            if is_watched(*[array.owner for array in argument._index.arrays]):
                 return True
         elif type(argument) is tuple and is_watched(*argument):
             return True
@@ -60,18 +68,53 @@ def _tensors() -> Any:
     return watched
 
 
+def goes_to_torch(first: Any, *others: Any) -> bool:
+    """Whether a call must take torch's route. `first` is the array whose kind the result has."""
+    torch = modules.get("torch")
+    if torch is None:
+        return False
+    if isinstance(first, torch.Tensor) and is_watched(first, *others):
+        return True
+    return needs_grad(first, *others)
+
+
+def traceable(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make `torch.compile` put a call on tensors into its graph whole, without reading its code.
+
+    Later stages run it on fake tensors, and so find our operators. Any other call is `untraced`.
+    """
+    return _guarded(function, f"{function.__module__}:{function.__name__}")
+
+
 def untraced(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Make `torch.compile` break its graph at this function and run all of it eagerly."""
+    return _guarded(function, None)
 
-    @wraps(function)
+
+def _guarded(
+    function: Callable[Arguments, Result], name: str | None
+) -> Callable[Arguments, Result]:
+    disabled = None
+    first = function.__code__.co_varnames[0]
+
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        nonlocal disabled
         if TRACER not in modules:
             return function(*args, **kwargs)
-        global _call_outside_tracer
-        if _call_outside_tracer is None:
-            from .dynamo import call_outside_tracer
+        compiler = modules["torch"].compiler
+        if compiler.is_dynamo_compiling():
+            # After a graph break inside a `try`, the compiler leaves this frame alone for good.
+            # Otherwise it would compile it anew for each shape, until it warned of that.
+            try:
+                from . import graph
 
-            _call_outside_tracer = call_outside_tracer
-        return _call_outside_tracer(function, args, kwargs)
+                return graph.add_call(name, args[0] if args else kwargs[first], args, kwargs)
+            finally:
+                pass
+        if disabled is None:
+            disabled = compiler.disable(function)
+        return disabled(*args, **kwargs)
 
-    return call
+    # What the compiler decides, it decides for a code object.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return wraps(function)(call)

@@ -1,26 +1,38 @@
-"""Writes and their gradients, as autograd records them. Each is made of the other."""
+"""Writes, as operators, and in place under eager autograd."""
 
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
 
-from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints
-from .._arrays.dtypes import promote
+from .._arrays import watched
+from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe_array
-from .._lowering.ops import MUL, SCATTER, Gradient, Op
-from .._lowering.values import assigned_value, compute_dtype, operand_value
-from .._ops import calls, gradients
-from .._ops.index import Index, Selection, as_index, selection_of
+from .._arrays.torch import numpy_dtype, torch_dtype
+from .._lowering.ops import ADD, WRITES, Op
+from .._lowering.values import compute_dtype
+from .._ops import calls
+from .._ops.index import Selection
 from .._ops.move import copy_of
 from .._ops.target import Target
 from . import private
-from .products import other_factors
+from .keys import KEY_SCHEMA, Key, key_of, value_tensor
+from .operators import (
+    BatchAxes,
+    Operator,
+    as_kind_of,
+    batch_last,
+    has_batch,
+    run_backward,
+    save,
+)
 from .reads import getitem
-from .saving import lasting, restore, save
-from .tracking import needs_grad, untraced
+from .shapes import check_value
+from .tracking import is_watched, needs_grad
+from .write_gradients import check_tensor, needs_operands, spread, stand_in, write_grad
 
-Pair = tuple[torch.Tensor, torch.Tensor]
+_SCHEMA = f"Tensor value, str op, ScalarType? acc_dtype, bool ordered, {KEY_SCHEMA}"
 
 
 def put(
@@ -33,43 +45,67 @@ def put(
     mode: str,
     wrap: bool,
 ) -> torch.Tensor:
-    destination = describe_array(x, "x")
     check_tensor(x, "x")
-    if not (x.is_floating_point() or x.is_complex()):  # like torch's cast to an integer
-        return calls.put(x, index, value, op, ordered, acc_dtype, mode, wrap)
-    _check_in_place(x, destination)
-    target = Target(destination, as_index(index, destination.shape, destination.device, mode, wrap))
-    kept = lasting(target)
-    before = None
-    if isinstance(value, list | tuple):
-        # Here torch refuses a list of tensors that require grad. Inside a Function it would not.
-        value = (assigned_value if op.moves else operand_value)(value, destination.dtype).owner
-    if op.combine and op.gradient is not Gradient.SUM:
-        before, value = _copied(x), as_tensor(value, destination, op)
-        if value.is_inference() or private.is_alias(value, x):
-            value = value.clone()  # autograd could not save it, and would say so after the write
+    key, wide = key_of(index, x.shape, mode, wrap), as_torch_dtype(acc_dtype)
+    value = value_tensor(value, wide or x.dtype, assigned=op.moves)
     # The gradient of an assignment goes to the last duplicate, so that one must win.
-    return _Put.apply(x, value, before, kept, op, ordered or op.moves, acc_dtype)
+    options = op.name, wide, bool(ordered or op.moves), *key
+    if not is_watched(x, value, *key.arrays) and not _has_tangent(x, value):
+        return _put_eagerly(x, value, options)
+    if _is_only_compiling(x, value):
+        write_(x, value, *options)
+        return x
+    return _through_copy(x, value, *options)
 
 
-def check_tensor(array: AnyArray, role: str) -> None:
-    if not isinstance(array, torch.Tensor):
-        raise TypeError(
-            f"an argument requires grad, but {role} is not a torch tensor, so the gradient would "
-            f"be lost; make {role} a tensor, or detach that argument"
-        )
+def copy_for(x: torch.Tensor, operands: Any) -> torch.Tensor:
+    """A contiguous copy. Under `vmap` it takes the operands' batch axes, so it can be written."""
+    if not watched.is_transforming():
+        return x.clone(memory_format=torch.contiguous_format)
+    zeros = [t.new_zeros((), device=x.device, dtype=torch.bool) for t in _tensors_in((x, operands))]
+    return torch.stack(zeros).new_empty(x.shape, dtype=x.dtype).copy_(x)
 
 
-def as_tensor(value: ArrayLike, x: Buffer, op: Op) -> torch.Tensor:
-    """The value of an update of the tensor `x`, in the dtype that `accumulate` gives it."""
-    if isinstance(value, torch.Tensor):
-        return value
-    operand = operand_value(value, x.dtype)
-    compute_dtype(op, x.dtype, operand.dtype)  # refuses what is not a number
-    return copy_of(operand, promote(operand.dtype, operand.dtype), like=x).owner
+def _tensors_in(argument: Any) -> list[torch.Tensor]:
+    if isinstance(argument, Selection):
+        argument = [array.owner for array in argument._index.arrays]
+    if isinstance(argument, list | tuple):
+        return [tensor for part in argument for tensor in _tensors_in(part)]
+    return [argument] if isinstance(argument, torch.Tensor) else []
 
 
-def _check_in_place(x: torch.Tensor, buffer: Buffer) -> None:
+def as_torch_dtype(dtype: Any) -> torch.dtype | None:
+    return None if dtype is None else torch_dtype(calls.as_dtype(dtype))
+
+
+def _has_tangent(*tensors: torch.Tensor) -> bool:
+    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)
+
+
+def _is_only_compiling(x: torch.Tensor, value: torch.Tensor) -> bool:
+    """Whether the compiler may write in place, at the cost of the entries and not of all of x."""
+    return (
+        torch.compiler.is_compiling()
+        and not (torch.compiler.is_exporting() or watched.is_transforming())
+        and not hasattr(x, "__tensor_flatten__")
+        and not needs_grad(x, value)
+    )
+
+
+def _put_eagerly(x: torch.Tensor, value: torch.Tensor, options: Any) -> torch.Tensor:
+    if not write.is_followed(x):  # like torch's cast to an integer
+        write_.kernel(x, value, *options)
+        return x
+    _check_in_place(x)
+    before = x
+    if needs_operands(WRITES[options[0]]):
+        before = x.clone()
+        if value.untyped_storage().data_ptr() == x.untyped_storage().data_ptr():
+            value = value.clone()  # autograd could not save it, and would say so after the write
+    return _WriteInPlace.apply(x, value, [before], *options)
+
+
+def _check_in_place(x: torch.Tensor) -> None:
     """Torch's rules for writing in place. It applies them to a `Function` only after the write."""
     base, may_change = private.view_origin(x)
     if base is not None:
@@ -89,7 +125,7 @@ def _check_in_place(x: torch.Tensor, buffer: Buffer) -> None:
             "a leaf Variable that requires grad is being used in an in-place operation; "
             "clone it first, or use torch.no_grad()"
         )
-    whole = Target(buffer).region
+    whole = Target(describe_array(x, "x")).region
     if (whole.repeats or whole.interleaves) and not whole.is_empty:
         raise RuntimeError(
             "more than one element of x refers to a single memory location, so an in-place "
@@ -97,144 +133,128 @@ def _check_in_place(x: torch.Tensor, buffer: Buffer) -> None:
         )
 
 
-class _Put(torch.autograd.Function):
-    """`before` is a copy of x for the ops whose gradient needs it. Second derivatives use it."""
+class _WriteInPlace(torch.autograd.Function):
+    """`before` holds x as it was, for the ops whose gradient needs it."""
 
     @staticmethod
     def forward(
-        ctx: FunctionCtx,
-        x: torch.Tensor,
-        value: ArrayLike,
-        before: torch.Tensor | None,
-        index: Index,
-        op: Op,
-        ordered: bool,
-        acc_dtype: Any,
+        ctx: FunctionCtx, x: torch.Tensor, value: torch.Tensor, before: Any, *options: Any
     ) -> torch.Tensor:
-        shape = tuple(x.shape)
-        calls.put(x, selection_of(shape, index), value, op, ordered, acc_dtype, "raise", True)
+        write_.kernel(x, value, *options)
         ctx.mark_dirty(x)
-        save(ctx, index, shape, *([] if before is None else [before, value]))
-        ctx.op = op
-        if ctx.needs_input_grad[1]:
-            ctx.value = tuple(value.shape), value.dtype, value.device
+        save(ctx, write.keep(x, before[0], value, *options))
         return x
 
     @staticmethod
-    @untraced
-    def backward(ctx: FunctionCtx, grad: torch.Tensor) -> tuple[Any, ...]:
-        selection, saved = restore(ctx)
-        grad, op = grad.to_dense(), ctx.op
-        unused = (None,) * 5
-        if not ctx.needs_input_grad[1]:
-            if op.moves:
-                grad = _write(_copied(grad), selection, 0)
-            elif op.gradient is not Gradient.SUM:
-                grad, _ = accumulate_grad(grad, saved[0], selection, saved[1], op)
-            return grad, None, *unused
+    def backward(ctx: FunctionCtx, grad: torch.Tensor) -> Any:
+        return run_backward(write, ctx, [grad])
 
-        shape, dtype, device = ctx.value
+
+class _WriteInto(Operator):
+    """For the compiler alone. Everything that differentiates or exports goes through a copy."""
+
+    schema = f"write_(Tensor(a!) x, {_SCHEMA}) -> ()"
+    followed = 2
+
+    @staticmethod
+    def kernel(
+        x: torch.Tensor, value: torch.Tensor, op: str, acc_dtype: Any, ordered: bool, *key: Any
+    ) -> None:
+        selection = Key(*key).selection(x.shape)
+        calls.put(x, selection, value, WRITES[op], ordered, acc_dtype, "raise", True)
+
+    @staticmethod
+    def fake(
+        x: torch.Tensor, value: torch.Tensor, op: str, acc_dtype: Any, ordered: bool, *key: Any
+    ) -> None:
+        row = WRITES[op]
+        if row.combine:
+            compute_dtype(row, numpy_dtype(x.dtype), numpy_dtype(value.dtype))
+        check_value(x.shape, Key(*key).items(), value.shape)
+
+    def differentiated(self, *args: Any) -> None:
+        _through_copy(*args)
+
+
+def _through_copy(x: torch.Tensor, value: torch.Tensor, op: str, *options: Any) -> torch.Tensor:
+    # What the backward pass keeps must outlast the write.
+    operands = (x.clone(), value.clone()) if needs_operands(WRITES[op]) else (x, value)
+    return x.copy_(write(*operands, op, *options))
+
+
+class _Write(Operator):
+    """A copy of x after the write. `op` is "set", or an op of `accumulate`."""
+
+    schema = f"write(Tensor x, {_SCHEMA}) -> Tensor"
+    followed = 2
+
+    @staticmethod
+    def kernel(x: torch.Tensor, *others: Any) -> torch.Tensor:
+        result = copy_of(describe_array(x, "x")).owner
+        write_.kernel(result, *others)
+        return result
+
+    @staticmethod
+    def fake(x: torch.Tensor, *others: Any) -> torch.Tensor:
+        write_.fake(x, *others)
+        return x.new_empty(x.shape)
+
+    @staticmethod
+    def keep(
+        result: torch.Tensor, x: torch.Tensor, value: torch.Tensor, op: str, *rest: Any
+    ) -> Any:
+        operands = [x, value] if needs_operands(WRITES[op]) else []
         # A wider value gets its gradient summed, and kept, in its own precision.
-        wide = grad.to(torch.promote_types(grad.dtype, dtype.to_real()))
-        if op.moves:
-            grad_x, grad_value = _setitem_grad(wide, selection, shape)
-        elif op.gradient is Gradient.SUM:
-            grad_x, grad_value = grad, summed_to(getitem(wide, selection), shape)
-        else:
-            grad_x, grad_value = accumulate_grad(wide, saved[0], selection, saved[1], op)
-        grad_value = grad_value if dtype.is_complex else grad_value.real
-        return grad_x, grad_value.to(device, dtype), *unused
-
-
-def summed_to(entries: torch.Tensor, shape: Ints) -> torch.Tensor:
-    """Undo the broadcasting of a value of this shape."""
-    return entries if entries.shape == shape else _SumTo.apply(entries, shape)
-
-
-class _SumTo(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: FunctionCtx, entries: torch.Tensor, shape: Ints) -> torch.Tensor:
-        source = describe_array(entries, "grad")
-        ctx.shape = source.shape
-        return gradients.summed_to(source, shape, source.dtype).owner
+        wide = torch.promote_types(x.dtype, value.dtype.to_real())
+        like = list(value.shape), value.dtype, value.device, wide
+        return operands, *like, op, *Key(*rest[2:]).trusted()
 
     @staticmethod
-    @untraced
-    def backward(ctx: FunctionCtx, grad: torch.Tensor) -> tuple[Any, ...]:
-        # An advanced assignment takes the most value shapes; True makes this one advanced.
-        return _write(grad.new_empty(ctx.shape), True, grad.to_dense()), None
+    def backward(
+        grad: torch.Tensor,
+        wanted: Any,
+        operands: list[torch.Tensor],
+        shape: list[int],
+        dtype: torch.dtype,
+        device: torch.device,
+        precision: torch.dtype,
+        op: str,
+        *key: Any,
+    ) -> Any:
+        row = WRITES[op]
+        if not wanted[1] and not operands:
+            zero = stand_in(grad, ())
+            return write(grad, zero, op, None, True, *key) if row.moves else grad, None
+        wide = grad.to(precision) if wanted[1] else grad
+        grad_x, grad_value = grad, None
+        if row is ADD and all(array.dtype != torch.bool for array in key[1]):
+            grad_value = getitem(wide, None, *key)
+        if grad_value is None or list(grad_value.shape) != shape:
+            operands = operands or [stand_in(wide, wide.shape), stand_in(wide, shape)]
+            grad_x, grad_value = write_grad(wide, *operands, op, *key)
+        return grad_x, as_kind_of(grad_value, dtype).to(device, dtype) if wanted[1] else None
+
+    @staticmethod
+    def tangent(
+        result: torch.Tensor, tangents: Any, x: torch.Tensor, value: torch.Tensor, *options: Any
+    ) -> torch.Tensor:
+        op, acc_dtype, _, *key = options
+        of_x = torch.zeros_like(x) if tangents[0] is None else tangents[0]
+        of_value = stand_in(x, ()) if tangents[1] is None else as_kind_of(tangents[1], x.dtype)
+        if not needs_operands(WRITES[op]):
+            return write(of_x, of_value, *options)
+        shape = getitem(x.detach(), None, *key).shape
+        own, shares = write_grad(torch.ones_like(x), x, spread(value, shape), op, *key)
+        entries = of_value.to(x.device) * shares.conj()
+        return write(of_x * own.conj(), entries, ADD.name, acc_dtype, True, *key)
+
+    def batched(self, size: int, axes: BatchAxes, *args: Any) -> Any:
+        x, value, op, acc_dtype, ordered, *key = args
+        if has_batch(*axes[2:]):
+            return None
+        x, value = batch_last(x, axes[0], size), batch_last(value, axes[1], size)
+        return self(x, value, op, acc_dtype, ordered, *Key(*key).with_last_axis_whole()), x.ndim - 1
 
 
-def _write(x: torch.Tensor, index: IndexLike, value: ArrayLike, op: Op = SCATTER) -> torch.Tensor:
-    write = put if needs_grad(x, value) else calls.put
-    return write(x, index, value, op, True, None, "raise", True)
-
-
-def _copied(x: torch.Tensor) -> torch.Tensor:
-    return _write(x.new_empty(x.shape), ..., x)
-
-
-def _setitem_grad(grad: torch.Tensor, selection: Selection, value_shape: Ints) -> Pair:
-    source = describe_array(grad, "grad")
-    index = as_index(selection, source.shape, source.device)
-    if needs_grad(grad):
-        return write_grad(grad, index, value_shape)
-    grad_x, grad_value = gradients.write_grad(source, index, tuple(value_shape))
-    return grad_x.owner, grad_value.owner
-
-
-def accumulate_grad(
-    grad: torch.Tensor, x: AnyArray, index: IndexLike, value: ArrayLike, op: Op
-) -> Pair:
-    source, before = describe_array(grad, "grad"), describe_array(x, "x")
-    parsed = as_index(index, before.shape, source.device)
-    if needs_grad(grad, x, value):
-        return update_grad(grad, x, parsed, value, op)
-    operand = describe_array(value, "the value")
-    grad_x, grad_value = gradients.update_grad(source, before, parsed, operand, op)
-    return grad_x.owner, grad_value.owner
-
-
-def write_grad(grad: torch.Tensor, index: Index, value_shape: Ints) -> Pair:
-    gradients.checked(describe_array(grad, "grad"), index, value_shape, SCATTER)
-    selection = selection_of(tuple(grad.shape), index)
-    entries = getitem(grad, selection)
-    _, wins = _setitem_grad(torch.ones_like(grad), selection, entries.shape)
-    return _write(_copied(grad), selection, 0), summed_to(entries.where(wins != 0, 0), value_shape)
-
-
-def update_grad(grad: torch.Tensor, x: AnyArray, index: Index, value: ArrayLike, op: Op) -> Pair:
-    check_tensor(grad, "grad")
-    source = describe_array(grad, "grad")
-    x = as_tensor(x, source, op)
-    table = describe_array(x, "x")
-    value = as_tensor(value, table, op)
-    gradients.check_update(source, table, describe_array(value, "the value"), op)
-    shape = gradients.checked(source, index, tuple(value.shape), op).shape
-    selection = selection_of(source.shape, index)
-    operands = (value if x.is_complex() else value.real).to(x.device).expand(shape)
-    if op.gradient is Gradient.SUM:
-        grad_x, entries = _copied(grad), _copied(getitem(grad, selection))
-    elif op.gradient is Gradient.PRODUCT:
-        grad_x, entries = _product_grad(grad, x, selection, operands)
-    else:
-        # The shares are constant wherever they have a derivative.
-        with torch.no_grad():
-            ones = torch.ones_like(grad)
-            own, shares = accumulate_grad(ones, x, selection, operands, op)
-        grad_x = grad.where(own != 0, 0) * own
-        entries = getitem(grad, selection).where(shares != 0, 0) * shares
-    return grad_x, summed_to(entries, tuple(value.shape))
-
-
-def _product_grad(
-    grad: torch.Tensor, x: torch.Tensor, selection: Selection, factors: torch.Tensor
-) -> Pair:
-    dtype = torch.promote_types(grad.dtype, torch.promote_types(x.dtype, factors.dtype))
-    result_dtype = grad.dtype if torch.can_cast(dtype, grad.dtype) else dtype
-    if dtype in (torch.float16, torch.bfloat16):
-        dtype = torch.float32
-    grad, x, factors = grad.to(dtype), x.to(dtype).conj(), factors.to(dtype).conj()
-    others = getitem(grad * x, selection) * other_factors(x, selection, factors)
-    grad_x = _write(_copied(grad), selection, factors, MUL)
-    return grad_x.to(result_dtype), others.to(result_dtype)
+write_ = _WriteInto()
+write = _Write()

@@ -1,4 +1,4 @@
-"""Tensors that require grad: derivatives, torch's rules for writes in place, and torch.compile."""
+"""Tensors that require grad: derivatives, and torch's rules for writes in place."""
 
 import itertools
 import re
@@ -11,10 +11,11 @@ import pytest
 import indexkit as ik
 from indexkit import aten
 
-from ..support.oracle import OPS, WRITES, write
+from ..support.oracle import WRITES, write
 from ..support.processes import ROOT
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is")  # by forward mode itself
 
 SHAPE = (3, 2, 3)
 MASK = np.array([[True, False], [False, False], [True, True]])
@@ -49,6 +50,8 @@ def leaf(*shape, dtype=torch.float64, device="cpu"):
 
 def check_derivatives(function, *inputs):
     assert torch.autograd.gradcheck(function, inputs)
+    forward = {"check_forward_ad": True, "check_backward_ad": False}
+    assert torch.autograd.gradcheck(function, inputs, fast_mode=True, **forward)
     assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
     # gradgradcheck trusts the first derivative that `create_graph` gives, so compare that too.
     result = function(*inputs)
@@ -308,7 +311,6 @@ def test_inference_mode():
     assert x.grad.tolist() == [0, 12, 0]
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")  # by forward mode itself
 def test_a_gradient_is_never_lost_in_silence():
     x, out = leaf(3), torch.zeros(1, dtype=torch.float64)
     with pytest.raises(RuntimeError, match="out= does not support"):
@@ -324,10 +326,6 @@ def test_a_gradient_is_never_lost_in_silence():
         with pytest.raises(RuntimeError, match="requires grad"):
             write(x.clone(), [0], [leaf()], op)
     assert out == 0 and not table.any()
-    with torch.autograd.forward_ad.dual_level():
-        dual = torch.autograd.forward_ad.make_dual(torch.ones(3), torch.ones(3))
-        with pytest.raises(NotImplementedError, match="forward mode"):
-            ik.getitem(dual, [0])
 
 
 def test_an_integer_x_takes_no_gradient():
@@ -345,37 +343,6 @@ def test_checkpointing_gives_the_same_gradient():
     x = leaf(6)
     (got,) = torch.autograd.grad(checkpoint(block, x, use_reentrant=False), x)
     assert torch.equal(got, torch.autograd.grad(block(x), x)[0])
-
-
-@pytest.mark.parametrize("requires_grad", [False, True])
-def test_torch_compile_sees_only_the_users_code(requires_grad):
-    scales = np.arange(1.0, 9.0)
-
-    def model(x, ids):
-        hidden = ik.at(x.sin())[ids].add(1.0)
-        for op in OPS:
-            ik.accumulate(hidden, ids, ik.getitem(x, ids) * 2, op)
-        hidden = aten.index_fill(hidden.cos(), 0, ids[:1], 0.5)
-        scale = torch.from_numpy(ik.take(scales, ids))
-        return ik.take_along_axis(hidden, ids, 0) * scale
-
-    graphs = []
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
-
-    torch.compiler.reset()
-    compiled = torch.compile(model, backend=backend)
-    for length in (3, 5, 5):
-        x, ids = leaf(8).requires_grad_(requires_grad), torch.randint(8, (length,))
-        got, want = compiled(x, ids), model(x, ids)
-        assert torch.equal(got, want)
-        if requires_grad:
-            torch.testing.assert_close(*[torch.autograd.grad(y.sum(), x) for y in (got, want)])
-    traces = [node.stack_trace for g in graphs for node in g.graph.nodes if node.stack_trace]
-    assert traces
-    assert not any(ik.__path__[0] in trace for trace in traces)
 
 
 def test_the_embedding_example_learns_and_repeats(monkeypatch, capsys):

@@ -137,9 +137,8 @@ def test_results_ignore_the_default_device():
 
 
 def test_tensors_without_plain_memory_are_refused():
-    for x in torch.zeros(3, device="meta"), torch.zeros(3).to_sparse():
-        with pytest.raises(TypeError, match="not supported"):
-            ik.getitem(x, [0])
+    with pytest.raises(TypeError, match="not supported"):
+        ik.getitem(torch.zeros(3).to_sparse(), [0])
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

@@ -15,9 +15,8 @@ from ..._ops.segment.edges import Edges, Rows
 from ..._ops.segment.grad import segment_gradients
 from ..._ops.segment.reduce import reduce_segments
 from ..._ops.segment.terms import as_numbers
-from ..reads import getitem
 from ..tracking import needs_grad, untraced
-from .higher_order import second_derivatives
+from .higher_order import getitem, second_derivatives
 
 
 def tracked_reduce(

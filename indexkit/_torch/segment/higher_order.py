@@ -14,8 +14,16 @@ from ..._ops.segment.arguments import parse_edges, parse_terms
 from ..._ops.segment.edges import Edges, Rows
 from ..._ops.segment.grad import segment_gradients
 from ..._ops.segment.terms import as_numbers
-from ..reads import getitem, getitem_grad
-from ..writes import accumulate_grad
+from ..reads import get, get_grad
+from ..write_gradients import put_grad
+
+
+def getitem(x: torch.Tensor, index: Any, fill_value: int = 0) -> torch.Tensor:
+    return get(x, index, None, fill_value, "raise", True)
+
+
+def getitem_grad(grad: torch.Tensor, index: Any, shape: Any) -> torch.Tensor:
+    return get_grad(grad, index, shape, True, "raise", True)
 
 
 def second_derivatives(
@@ -90,7 +98,7 @@ def _slopes(
     """The gradient for each term."""
     ones = torch.ones_like(grad)
     if op.gradient is Gradient.PRODUCT:
-        return accumulate_grad(grad, ones, ids, terms, op.step)[1]
+        return put_grad(grad, ones, ids, terms, op.step, "raise", True)[1]
     # The shares of an extreme are constant wherever they have a derivative.
     constant = parse_terms(terms, None)
     edges = parse_edges(constant, ids, len(grad), None, "raise", True).checked(constant.values)

@@ -1,0 +1,98 @@
+"""Put a whole call into the graph of `torch.compile`. Imported only while that traces.
+
+The compiler reads all the code here but `_call`, so it is kept to the plainest Python.
+"""
+
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._arrays.buffer import Buffer
+from .._arrays.dtypes import NUMBERS
+from .._lowering.bounds import as_bounds
+from .._lowering.ops import WRITES, Op
+from .._ops.index import Selection
+from .keys import Key, items_of, key_of_items
+
+_CONSTANTS = (bool, int, float, complex, str, slice, torch.dtype, torch.SymInt, torch.SymFloat)
+# What may stand for a dtype or for an op.
+_NUMPY_NAMES = [
+    *sorted(name for name in NUMBERS if hasattr(np, name)),
+    *[op.ufunc.__name__ for op in WRITES.values() if op.ufunc],
+]
+
+
+def add_call(name: str | None, first: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call the function of this name. `first` is the array whose kind the result has."""
+    unfit: list[Any] = []
+    if name and isinstance(first, torch.Tensor) and not isinstance(kwargs.get("out"), np.ndarray):
+        args = _packed(args, unfit)
+        kwargs = {key: _packed(value, unfit) for key, value in kwargs.items()}
+        if not unfit:
+            return _call(name, args, kwargs)
+    return _break_graph()
+
+
+@torch.compiler.disable(reason="indexkit runs this call eagerly: it has no operator for it")
+def _break_graph() -> Any:
+    raise AssertionError("the compiler gives up the caller's frame, and so never gets here")
+
+
+def _packed(argument: Any, unfit: list[Any]) -> Any:
+    """An argument in terms that a graph can hold. What has none is added to `unfit`."""
+    # `is` comes last, since it would make a constant of a slice that has symbolic parts.
+    if isinstance(argument, (torch.Tensor, *_CONSTANTS)):
+        return argument
+    if isinstance(argument, np.ndarray):
+        return torch.as_tensor(argument)
+    if isinstance(argument, (tuple, list)):
+        parts = [_packed(part, unfit) for part in argument]
+        return parts if isinstance(argument, list) else tuple(parts)
+    if isinstance(argument, Selection):
+        index = argument._index
+        convert = _constant if torch.compiler.is_exporting() else _tensor
+        tensors = [convert(array).expand(array.shape) for array in index.arrays]
+        key = key_of_items(items_of(index, tensors), *index.bounds)
+        return {"shape": argument._shape, "key": tuple(key), "bounds": tuple(argument._bounds)}
+    if isinstance(argument, Op):
+        return {"op": argument.name}
+    if isinstance(argument, range):
+        return list(argument)
+    if argument is None or argument is ...:
+        return argument
+    for name in _NUMPY_NAMES:
+        if argument is getattr(np, name):
+            return {"numpy": name}
+    unfit.append(argument)
+    return None
+
+
+def _tensor(array: Buffer) -> torch.Tensor:
+    return torch.as_tensor(array.owner)
+
+
+@torch.compiler.assume_constant_result
+def _constant(array: Buffer) -> torch.Tensor:
+    """Export would take a NumPy array for an input, and store a fake tensor in its place."""
+    return _tensor(array)
+
+
+def _unpacked(argument: Any) -> Any:
+    if not isinstance(argument, dict):
+        return argument
+    if "op" in argument:
+        return WRITES[argument["op"]]
+    if "numpy" in argument:
+        return getattr(np, argument["numpy"])
+    shape = tuple(argument["shape"])
+    return Selection(
+        shape, None, Key(*argument["key"]).parsed(shape), as_bounds(*argument["bounds"])
+    )
+
+
+@torch.compiler.allow_in_graph
+def _call(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    keywords = {key: _unpacked(value) for key, value in kwargs.items()}
+    return resolve_name(name)(*map(_unpacked, args), **keywords)

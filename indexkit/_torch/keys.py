@@ -1,0 +1,195 @@
+"""An index, and other arguments that need not be tensors, in the terms of an operator's schema."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from .._arrays import torch as tensors
+from .._arrays.buffer import ArrayLike, Buffer, IndexLike, Ints
+from .._arrays.dtypes import name_of
+from .._arrays.libraries import describe
+from .._arrays.watched import is_watched
+from .._frontend.parse import parse
+from .._frontend.subscripts import Along, Indices, Integer, Mask, Slice
+from .._lowering.bounds import as_bounds
+from .._lowering.values import assigned_value, operand_value
+from .._ops.index import PREPARED, Index, Selection, as_index, selection_of
+
+KEY_SCHEMA = "str pattern, Tensor?[] arrays, SymInt[] integers, str bounds, bool wrap"
+
+_LITERALS = {"...": ..., "None": None, "True": True, "False": False}
+_SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+class Key(NamedTuple):
+    """An index. `pattern` has its items between commas, such as ``"a,n::,...,None"``.
+
+    ``a`` is the next of the arrays, and ``n`` the next of the integers, in a slice too. ``r`` takes
+    two integers: it is ``arange`` of the first, followed by so many axes of length one.
+    """
+
+    pattern: str
+    arrays: list[torch.Tensor]
+    integers: list[int]
+    mode: str
+    wrap: bool
+
+    def items(self) -> tuple[Any, ...]:
+        """The index as it stands between brackets."""
+        arrays, integers = iter(self.arrays), iter(self.integers)
+        items: list[Any] = []
+        for word in self.pattern.split(",") if self.pattern else ():
+            if word == "a":
+                items.append(next(arrays))
+            elif word == "n":
+                items.append(next(integers))
+            elif word == "r":
+                items.append(Along(next(integers), int(next(integers))))
+            elif ":" in word:
+                items.append(slice(*[next(integers) if n else None for n in word.split(":")]))
+            else:
+                items.append(_LITERALS[word])
+        return tuple(items)
+
+    def parsed(self, shape: Ints) -> Index:
+        """For an array of this shape. A prepared index is found again, with what it has kept."""
+        index = as_index(self.items(), shape, None, self.mode, self.wrap)
+        known = prepared_index(self.arrays[0]) if self.arrays else None
+        if known and known._shape == shape and _identity(known._index) == _identity(index):
+            return known._index
+        return index
+
+    def selection(self, shape: Ints) -> Selection:
+        return selection_of(tuple(shape), self.parsed(tuple(shape)))
+
+    def trusted(self) -> "Key":
+        """Once it has passed its check: the same entries, with no check and no wait."""
+        mode = "clip" if self.mode == "raise" else self.mode
+        return Key(self.pattern, self.arrays, self.integers, mode, self.wrap)
+
+    def with_last_axis_whole(self) -> "Key":
+        """The same index for an array that has one more axis at its end."""
+        return self._replace(pattern=self.pattern + ",::") if "..." in self.pattern else self
+
+
+def prepared_index(tensor: torch.Tensor) -> Selection | None:
+    """The live Selection whose first array lies where this tensor does, if there is one."""
+    return None if not PREPARED or is_watched(tensor) else PREPARED.get(tensor.data_ptr())
+
+
+def _identity(index: Index) -> Any:
+    arrays = [(array.address, array.compact().shape, array.dtype) for array in index.arrays]
+    return index.subscripts, index.integers, index.bounds, arrays
+
+
+def key_of(index: IndexLike, shape: Sequence[int], mode: str = "raise", wrap: bool = True) -> Key:
+    """A user's index. Arrays with no version counter are copied, so that none changes unnoticed."""
+    if type(index) is Selection:
+        own = as_index(index, tuple(shape), None, mode, wrap)
+        arrays = [tensor_of(array, share=own.memo is not None) for array in own.arrays]
+        return key_of_items(items_of(own, arrays), *own.bounds)
+    bounds = as_bounds(mode, wrap)
+    items = index if isinstance(index, tuple) else (index,)
+    return key_of_items([_normalized(item) for item in items], *bounds)
+
+
+def _normalized(item: Any) -> Any:
+    if isinstance(item, torch.Tensor):
+        # Detached, it keeps its memory if `data` is assigned, and shares its version counter.
+        return item if is_watched(item) else item.detach()
+    if isinstance(item, torch.SymInt):
+        return item
+    if isinstance(item, slice):
+        parts = item.start, item.stop, item.step
+        return slice(*[n if isinstance(n, torch.SymInt) else _bound(n) for n in parts])
+    if isinstance(item, list) and item and all(map(_is_traced, item)):
+        return torch.stack([torch.as_tensor(entry) for entry in item])
+    index = Index(*parse((item,), describe), as_bounds("raise", True))
+    return items_of(index, [tensor_of(array) for array in index.arrays])[0]
+
+
+def _is_traced(item: Any) -> bool:
+    return isinstance(item, torch.Tensor) and is_watched(item)
+
+
+def _bound(part: Any) -> int | None:
+    """Part of a slice, within what a schema's integers hold. No axis is long enough to tell."""
+    subscript: Any = parse(slice(part), describe)[0][0]
+    return None if part is None else max(-(2**62), min(subscript.stop, 2**62))
+
+
+def items_of(index: Index, arrays: list[torch.Tensor]) -> list[Any]:
+    """A parsed index as it stands between brackets, with these tensors for its arrays."""
+    integers, arrays = list(index.integers), list(arrays)
+    items: list[Any] = []
+    for subscript in index.subscripts:
+        if isinstance(subscript, (Indices, Mask)):
+            items.append(arrays.pop(0))
+        elif isinstance(subscript, Integer):
+            items.append(integers.pop(0))
+        elif isinstance(subscript, Slice):
+            items.append(slice(subscript.start, subscript.stop, subscript.step))
+        else:
+            items.append(subscript)
+    return items
+
+
+def key_of_items(items: Sequence[Any], mode: str = "raise", wrap: bool = True) -> Key:
+    words, arrays, integers = [], [], []
+    for item in items:
+        if isinstance(item, torch.Tensor):
+            words.append("a")
+            arrays.append(item)
+        elif isinstance(item, slice):
+            parts = [item.start, item.stop, item.step]
+            words.append(":".join(["" if n is None else "n" for n in parts]))
+            integers += [n for n in parts if n is not None]
+        elif isinstance(item, Along):
+            words.append("r")
+            integers += [item.extent, item.trailing]
+        elif item is ...:
+            words.append("...")
+        elif item is None or isinstance(item, bool):
+            words.append(str(item))
+        else:
+            words.append("n")
+            integers.append(item)
+    return Key(",".join(words), arrays, integers, mode, wrap)
+
+
+def along(axis: int, positions: torch.Tensor, mode: str = "raise", wrap: bool = True) -> Key:
+    """``x[:, ..., :, positions]``."""
+    return Key("::," * axis + "a", [positions], [], mode, wrap)
+
+
+def tensor_of(array: Buffer, share: bool = False) -> torch.Tensor:
+    """A buffer's elements. Another library's are copied, unless we may `share` them."""
+    owner = array.owner
+    if isinstance(owner, torch.Tensor):
+        if isinstance(array, tensors.Unseen):
+            return owner
+        found = tensors.view_of(array.compact())
+    elif share:
+        found = torch.as_tensor(owner, device=array.device)
+    else:
+        stored = array.library.download(array.compact())
+        clean = np.array(stored, stored.dtype.newbyteorder("="), order="C")
+        dtype = tensors.torch_dtype(array.dtype)
+        if name_of(array.dtype) == "bfloat16":  # which torch does not take from NumPy
+            found = torch.from_numpy(clean.view(np.int16)).view(dtype)
+        else:
+            found = torch.from_numpy(clean.view(clean.dtype.str))
+    return found.expand(array.shape)
+
+
+def value_tensor(value: ArrayLike, dtype: torch.dtype, assigned: bool) -> torch.Tensor:
+    """A value for an array of this dtype, converted as an assignment or as `ufunc.at` would."""
+    if isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, _SYMBOLS):
+        wide = torch.float64 if isinstance(value, torch.SymFloat) else torch.int64
+        return torch.scalar_tensor(value, dtype=wide, device="cpu")
+    convert = assigned_value if assigned else operand_value
+    return tensor_of(convert(value, tensors.numpy_dtype(dtype)))

@@ -1,0 +1,207 @@
+"""One definition of an operation, for eager calls and for torch's dispatcher alike.
+
+An operator's schema is a stored format: exported programs hold it. Add an argument only at its
+end and with a default, and never change what an old one means.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch.autograd import forward_ad
+from torch.autograd.function import FunctionCtx
+
+from .._arrays import watched
+from . import private
+from .keys import prepared_index
+from .tracking import needs_grad, untraced
+
+Pair = tuple[torch.Tensor, torch.Tensor]
+MaybeTensor: TypeAlias = torch.Tensor | None
+# For each argument, the axis that `vmap` runs over. A list of tensors has a list of them.
+BatchAxes = Sequence[Any]
+
+_LIBRARY = torch.library.Library("indexkit", "DEF")
+# Kernels take any strides. A check of bounds waits for the device, which a CUDA graph cannot do.
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout, torch.Tag.cudagraph_unsafe)
+
+
+class Operator:
+    """A subclass gives a schema and the static methods below. Its one instance is registered.
+
+    Calling that picks the cheapest route that is right: the dispatcher is slow beside a small call.
+    """
+
+    schema: str
+    # How many of the leading arguments autograd follows.
+    followed = 1
+
+    # Computes the result from plain tensors.
+    kernel: Callable[..., Any]
+    # Gives empty tensors like the kernel's, from shapes that may be symbolic.
+    fake: Callable[..., Any]
+    # Takes the result and the arguments, and gives the arguments for `backward`.
+    keep: Callable[..., Sequence[Any]]
+    # Takes the result's gradient, which ones are wanted, and what was kept.
+    backward: Callable[..., Sequence[MaybeTensor]]
+    # Takes the result, the tangents and the arguments, and gives the result's tangent.
+    tangent: Callable[..., torch.Tensor]
+
+    def __init__(self) -> None:
+        name = _LIBRARY.define(self.schema, tags=_TAGS)
+        self.overload = getattr(torch.ops.indexkit, name).default
+        self.function = _function_for(self, name)
+        _LIBRARY.impl(name, untraced(self.kernel), "CompositeExplicitAutograd")
+        _LIBRARY.impl(name, untraced(self._autograd), "Autograd")
+        torch.library.register_fake(self.overload, self.fake, lib=_LIBRARY)
+        torch.library.register_vmap(self.overload, self._vmap, lib=_LIBRARY)
+
+    def __call__(self, *args: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling() or _any_watched(args):
+            return self.overload(*args)
+        return self._differentiated(args) if needs_grad(*args) else self.kernel(*args)
+
+    def differentiated(self, *args: Any) -> Any:
+        """The result, such that autograd can follow it backwards and forwards."""
+        primals, tangents = list(args), [None] * self.followed
+        for k, tensor in enumerate(args[: self.followed]):
+            if tensor is not None and (dual := forward_ad.unpack_dual(tensor)).tangent is not None:
+                primals[k], tangents[k] = dual
+        if all(tangent is None for tangent in tangents):
+            return private.apply_on_this_level(self.function, *args)
+        # A Function's own `jvp` would hide this from an outer forward mode, which would get zeros.
+        result = self(*primals)
+        tangent = self.tangent(result, tangents, *primals)
+        return forward_ad.make_dual(result, as_kind_of(tangent, result.dtype).to(result.dtype))
+
+    def batched(self, size: int, axes: BatchAxes, *args: Any) -> tuple[Any, int] | None:
+        """All of a `vmap` in one call, and the result's batch axis; `None` if there is no way."""
+        return None
+
+    def is_followed(self, *args: Any) -> bool:
+        """Whether the result of this call has a derivative."""
+        return args[0].is_floating_point() or args[0].is_complex()
+
+    def _differentiated(self, args: Sequence[Any]) -> Any:
+        if needs_grad(*args[self.followed :]):
+            raise RuntimeError("fill_value gets no gradient, but it requires grad; detach it")
+        if self.is_followed(*args):
+            return self.differentiated(*args)
+        return self(*[arg.detach() if isinstance(arg, torch.Tensor) else arg for arg in args])
+
+    def _autograd(self, *args: Any) -> Any:
+        if needs_grad(*args):
+            return self._differentiated(args)
+        with private.below_autograd():
+            return self.overload(*args)
+
+    def _vmap(self, info: Any, axes: BatchAxes, *args: Any) -> tuple[Any, Any]:
+        if whole := self.batched(info.batch_size, axes, *args):
+            return whole
+        results = [self(*_member(list(args), axes, k)) for k in range(info.batch_size or 1)]
+        if isinstance(results[0], torch.Tensor):
+            return torch.stack(results)[: info.batch_size], 0
+        parts = [torch.stack(part)[: info.batch_size] for part in zip(*results, strict=True)]
+        return tuple(parts), (0,) * len(parts)
+
+
+def _any_watched(args: Sequence[Any]) -> bool:
+    for arg in args:
+        if isinstance(arg, torch.Tensor):
+            if watched.is_watched(arg):
+                return True
+        elif isinstance(arg, list) and _any_watched(arg):
+            return True
+    return False
+
+
+def _member(argument: Any, axis: Any, number: int) -> Any:
+    """One member of a batch. An empty batch has a member of zeros, to give the result's shape."""
+    if isinstance(axis, list | tuple):
+        return [_member(*pair, number) for pair in zip(argument, axis, strict=True)]
+    if axis is None:
+        return argument
+    if argument.shape[axis] == 0:
+        return argument.sum(axis, dtype=argument.dtype)
+    return argument.select(axis, number)
+
+
+def has_batch(*axes: Any) -> bool:
+    return any(
+        has_batch(*axis) if isinstance(axis, list | tuple) else axis is not None for axis in axes
+    )
+
+
+def batch_last(tensor: torch.Tensor, axis: int | None, size: int) -> torch.Tensor:
+    return (
+        tensor.unsqueeze(-1).expand(*tensor.shape, size)
+        if axis is None
+        else tensor.movedim(axis, -1)
+    )
+
+
+def as_kind_of(gradient: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return gradient.real if gradient.is_complex() and not dtype.is_complex else gradient
+
+
+def scaled(gradient: torch.Tensor, slopes: torch.Tensor) -> torch.Tensor:
+    """The product with constant slopes. It is zero where they are, even for infinite gradients."""
+    return gradient.where(slopes != 0, 0) * slopes
+
+
+def _function_for(operator: Operator, name: str) -> type[torch.autograd.Function]:
+    def forward(ctx: FunctionCtx, *args: Any) -> Any:
+        if _any_watched(args):
+            with private.below_autograd(in_forward=True):
+                result = operator.overload(*args)
+        else:
+            result = operator.kernel(*args)
+        save(ctx, operator.keep(result, *args))
+        return result
+
+    def backward(ctx: FunctionCtx, *grads: torch.Tensor) -> tuple[MaybeTensor, ...]:
+        return run_backward(operator, ctx, grads)
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
+
+
+class _Saved:
+    """Marks the place of a tensor that autograd holds, and checks for changes."""
+
+
+def save(ctx: FunctionCtx, arguments: Sequence[Any]) -> None:
+    tensors: list[torch.Tensor] = []
+    ctx.kept = _marked(list(arguments), tensors)
+    ctx.save_for_backward(*tensors)
+    ctx.set_materialize_grads(False)
+    # A prepared index keeps its groupings for as long as something holds it.
+    ctx.prepared = [prepared_index(t) for t in tensors if not t.is_floating_point()]
+
+
+def _marked(argument: Any, tensors: list[torch.Tensor]) -> Any:
+    if isinstance(argument, list):
+        return [_marked(part, tensors) for part in argument]
+    if not isinstance(argument, torch.Tensor):
+        return argument
+    tensors.append(argument.clone() if argument.is_inference() else argument)
+    return _Saved
+
+
+def run_backward(
+    operator: Operator, ctx: FunctionCtx, grads: Sequence[MaybeTensor]
+) -> tuple[MaybeTensor, ...]:
+    """Compiled autograd reads this, and the operator's `backward`, so both are plain Python."""
+    wanted = ctx.needs_input_grad
+    if all(grad is None for grad in grads):
+        return (None,) * len(wanted)
+    dense = [g if g is None or g.layout == torch.strided else g.to_dense() for g in grads]
+    kept = _restored(ctx.kept, list(ctx.saved_tensors))
+    found = operator.backward(*dense, wanted[: operator.followed], *kept)
+    return (*found, *[None] * (len(wanted) - len(found)))
+
+
+def _restored(kept: Any, tensors: list[torch.Tensor]) -> Any:
+    if isinstance(kept, list):
+        return [_restored(part, tensors) for part in kept]
+    return tensors.pop(0) if kept is _Saved else kept

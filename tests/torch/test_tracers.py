@@ -1,0 +1,121 @@
+"""Every kind of call is captured whole by torch's tracers, and replays on other data."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import indexkit as ik
+
+torch = pytest.importorskip("torch")
+
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+from torch.testing import assert_close  # noqa: E402
+
+from .calls import arguments, flat, masks, prepared, reads  # noqa: E402
+from .test_transforms import each_call, with_gradients  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def other_arguments(call, requires_grad=False):
+    sizes = {} if call is prepared else {"rows": 9, "entries": 7}
+    return arguments(**sizes, seed=1, requires_grad=requires_grad)
+
+
+class Model(torch.nn.Module):
+    def __init__(self, call):
+        super().__init__()
+        self.call = flat(call)
+
+    def forward(self, x, v, i):
+        return self.call(x, v, i)
+
+
+@each_call
+@pytest.mark.parametrize("pre_dispatch", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_make_fx(call, pre_dispatch):
+    graph = make_fx(flat(call), pre_dispatch=pre_dispatch)(*arguments())
+    assert torch.equal(graph(*arguments(seed=1)), flat(call)(*arguments(seed=1)))
+
+
+def test_a_traced_write_is_not_lost():
+    given = torch.ones(2), torch.tensor([0, 2])
+    graph = make_fx(lambda v, i: ik.accumulate(torch.zeros(3), i, v))(*given)
+    assert graph(*given).tolist() == [1, 0, 1]
+
+
+def test_a_compiled_function_is_one_graph():
+    compiled = torch.compile(flat(reads), fullgraph=True, backend="aot_eager")
+    args = arguments(requires_grad=True)
+    assert_close(with_gradients(compiled, *args), with_gradients(flat(reads), *args))
+
+
+@pytest.mark.slow
+@each_call
+def test_one_compiled_graph_serves_every_size(call):
+    compiled = torch.compile(flat(call), fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled(*arguments(requires_grad=True))
+    args = other_arguments(call, requires_grad=True)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_close(with_gradients(compiled, *args), with_gradients(flat(call), *args))
+
+
+@pytest.mark.slow
+@each_call
+def test_compiled_with_no_gradient(call):
+    compiled = torch.compile(flat(call), fullgraph=True, backend="aot_eager")
+    assert torch.equal(compiled(*arguments()), flat(call)(*arguments()))
+
+
+@pytest.mark.slow
+@each_call
+def test_compiled_autograd(call):
+    want = with_gradients(flat(call), *arguments(requires_grad=True))[1]
+    x, v, i = arguments(requires_grad=True)
+    loss = flat(call)(x, v, i).sum()
+    compiler = torch.compile(backend="aot_eager", fullgraph=True)
+    with torch._dynamo.compiled_autograd._enable(compiler):
+        loss.backward()
+    assert_close((x.grad, v.grad), want)
+
+
+@pytest.mark.slow
+@each_call
+def test_aot_function(call):
+    from functorch.compile import aot_function, nop
+
+    args = arguments(requires_grad=True)
+    traced = aot_function(flat(call), nop, dynamic=call is masks)
+    assert_close(with_gradients(traced, *args), with_gradients(flat(call), *args))
+
+
+@pytest.mark.slow
+@each_call
+@pytest.mark.parametrize("strict", [False, True])
+def test_export(call, strict):
+    rows, entries = [torch.export.Dim(name, min=4, max=999) for name in ("rows", "entries")]
+    dynamic = None if call is prepared else ({0: rows}, {0: entries}, {0: entries})
+    program = torch.export.export(Model(call), arguments(), dynamic_shapes=dynamic, strict=strict)
+    args = other_arguments(call, requires_grad=True)
+    assert_close(with_gradients(program.module(), *args), with_gradients(flat(call), *args))
+
+
+def test_numpy_calls_in_a_compiled_function_run_eagerly(caplog):
+    tables = [np.arange(size) for size in range(3, 15)]
+
+    def model(x, table):
+        ik.accumulate(table, [0, 0], 1)
+        return x + torch.from_numpy(ik.take(ik.getitem(table, [2, 0]), [1]).astype("f4"))
+
+    logger = logging.getLogger("torch._dynamo")
+    logger.addHandler(caplog.handler)
+    try:
+        for table in tables:
+            assert torch.compile(model, backend="eager")(torch.ones(1), table).tolist() == [3]
+    finally:
+        logger.removeHandler(caplog.handler)
+    assert not [text for text in caplog.messages if ik.__path__[0] in text]

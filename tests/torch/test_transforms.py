@@ -1,0 +1,169 @@
+"""Every kind of call gives eager mode's values and derivatives under torch's transforms."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import indexkit as ik
+
+torch = pytest.importorskip("torch")
+
+from torch import func  # noqa: E402
+from torch.testing import assert_close  # noqa: E402
+from torch.utils import checkpoint  # noqa: E402
+
+from .calls import CALLS, arguments, flat, masks  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is")  # by forward mode itself
+each_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.__name__)
+
+
+def with_gradients(function, *args):
+    result = function(*args)
+    return result, torch.autograd.grad(result.sum(), args[:2])
+
+
+@functools.cache
+def jacobians(call):
+    x, v, i = arguments()
+    return torch.autograd.functional.jacobian(lambda x, v: flat(call)(x, v, i), (x, v))
+
+
+@each_call
+def test_jacobians(call):
+    x, v, i = arguments()
+    for transform in func.jacrev, func.jacfwd:
+        assert_close(transform(flat(call), (0, 1))(x, v, i), jacobians(call))
+    found = torch.autograd.functional.jacobian(
+        lambda x, v: flat(call)(x, v, i), (x, v), vectorize=True
+    )
+    assert_close(found, jacobians(call))
+
+
+@pytest.mark.slow
+@each_call
+def test_each_order_of_two_modes_gives_the_hessian(call):
+    x, v, i = arguments()
+
+    def total(both):
+        return flat(call)(both[: len(x)], both[len(x) :], i).sum()
+
+    both = torch.cat([x, v])
+    want = torch.autograd.functional.hessian(total, both)
+    for outer in func.jacrev, func.jacfwd:
+        for inner in func.grad, func.jacfwd:
+            assert_close(outer(inner(total))(both), want)
+
+
+@each_call
+@pytest.mark.parametrize("axes", [(0, None, None), (None, 1, None), (2, 0, 0), (None, None, 0)])
+def test_vmap(call, axes):
+    if call is masks and axes[2] is not None:
+        pytest.skip("each member would select its own number of elements")
+    first, second = arguments(), arguments(seed=1)
+    second = [a if axis is None else b for a, b, axis in zip(first, second, axes, strict=True)]
+    batch = [
+        a if axis is None else torch.stack([a, b], axis)
+        for a, b, axis in zip(first, second, axes, strict=True)
+    ]
+    want = torch.stack([flat(call)(*first), flat(call)(*second)])
+    assert_close(func.vmap(flat(call), axes)(*batch), want)
+
+
+def test_vmap_over_no_members():
+    ids = torch.zeros(0, 2, dtype=torch.int64)
+    assert func.vmap(lambda i: ik.getitem(torch.ones(3, 4), i))(ids).shape == (0, 2, 4)
+
+
+def test_gradients_for_each_sample():
+    table, ids = torch.arange(4.0), torch.tensor([[0, 0], [1, 3]])
+    loss = func.grad(lambda table, i: ik.getitem(table, i).square().sum())
+    assert func.vmap(loss, (None, 0))(table, ids).tolist() == [[0, 0, 0, 0], [0, 2, 0, 6]]
+
+
+@each_call
+def test_functionalize(call):
+    assert_close(func.functionalize(flat(call))(*arguments()), flat(call)(*arguments()))
+
+
+@each_call
+def test_meta_and_fake_tensors(call):
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    def layouts(results):
+        return [(part.shape, part.dtype) for part in results]
+
+    want = layouts(call(*arguments()))
+    mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)
+    fakes = [mode.from_tensor(tensor) for tensor in arguments()]
+    with mode:
+        assert layouts(call(*fakes)) == want
+    meta = [tensor.to("meta") for tensor in arguments()]
+    if call is masks:
+        with pytest.raises(NotImplementedError, match="meta tensors have no values"):
+            call(*meta)
+    else:
+        assert layouts(call(*meta)) == want
+
+
+class Marked(torch.Tensor):
+    pass
+
+
+@each_call
+def test_subclasses(call):
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    x, v, i = arguments()
+    got = flat(call)(x.as_subclass(Marked), v.as_subclass(Marked), i)
+    assert type(got) is Marked and torch.equal(got, flat(call)(x, v, i))
+    both = flat(call)(TwoTensor(x, 2 * x), TwoTensor(v, v.clone()), i)
+    assert_close((both.a, both.b), (flat(call)(x, v, i), flat(call)(2 * x, v, i)))
+
+
+def checkpointed(**options):
+    return lambda function: functools.partial(checkpoint.checkpoint, function, **options)
+
+
+def saving_our_operators():
+    def policy(context, operator, *args, **kwargs):
+        return operator is torch.ops.indexkit.getitem.default
+
+    return checkpoint.create_selective_checkpoint_contexts(policy)
+
+
+def on_a_default_device(function):
+    def call(*args):
+        with torch.device("meta"):
+            return function(*args)
+
+    return call
+
+
+WRAPPERS = {
+    "reentrant": checkpointed(use_reentrant=True),
+    "not reentrant": checkpointed(use_reentrant=False),
+    "selective": checkpointed(use_reentrant=False, context_fn=saving_our_operators),
+    "autocast": torch.autocast("cpu"),
+    "default device": on_a_default_device,
+}
+
+
+@each_call
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_contexts(call, name):
+    want = with_gradients(flat(call), *arguments(requires_grad=True))
+    x, v, i = arguments(requires_grad=True)
+    result = WRAPPERS[name](flat(call))(x, v, i)
+    result.sum().backward()
+    assert_close((result, (x.grad, v.grad)), want)
+
+
+def test_what_has_no_operator_is_refused():
+    table = np.zeros(3)
+    with pytest.raises(TypeError, match="not supported under torch's tracers"):
+        func.vmap(lambda i: torch.from_numpy(ik.getitem(table, i)))(torch.zeros(2, 1).long())
+    with pytest.raises(RuntimeError, match="fill_value gets no gradient"):
+        func.grad(lambda v: ik.getitem(torch.ones(2), 0, fill_value=v))(torch.ones(()))
