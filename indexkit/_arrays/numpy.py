@@ -62,12 +62,16 @@ def upload(array: np.ndarray, like: Buffer) -> Buffer:
 
 
 def download(buffer: Buffer) -> np.ndarray:
-    """A read-only view of any host buffer."""
+    return look_at(buffer)
+
+
+def look_at(buffer: Buffer, writable: bool = False) -> np.ndarray:
+    """A view of any host buffer."""
     if 0 in buffer.shape or not buffer.dtype.itemsize:
         return np.empty(buffer.shape, buffer.dtype)
     interface = {
         "version": 3,
-        "data": (buffer.address, True),
+        "data": (buffer.address, not writable),
         "shape": buffer.shape,
         "strides": buffer.strides,
         "typestr": f"V{buffer.dtype.itemsize}",

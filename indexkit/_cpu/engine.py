@@ -6,9 +6,12 @@ from itertools import accumulate
 from .._lowering.ops import LOCATE
 from .._lowering.problem import Operands, Problem, Tally
 from .._settings import get_num_threads
+from .kernels.partition import Piece
+from .plan.clusters import is_clustered
 from .plan.group import group
+from .plan.partition import run_in_pieces
 from .plan.replicas import run_on_replicas
-from .plan.schedule import Schedule, schedule
+from .plan.schedule import Schedule, Walk, schedule
 from .segment.plan import reduce
 from .threads import share
 
@@ -16,31 +19,51 @@ __all__ = ["count", "group", "reduce", "run"]
 
 
 def run(problem: Problem, operands: Operands) -> bool:
-    plan = schedule(problem, get_num_threads())
+    threads = get_num_threads()
+    plan = schedule(problem, threads)
+    if plan.assumes_scattered and is_clustered(problem, operands.indices):
+        plan = schedule(problem, threads, True)
     indices = [index.address for index in operands.indices]
     for check, address in zip(plan.checks, indices, strict=False):
         if not _launch(check, 0, 0, 0, address):
             return False
+    if plan.partition:
+        return _run_partitioned(plan, operands.address, operands.dense.address, indices)
     tally = operands.tally.starts.buffer_info()[0] if operands.tally else 0
 
     def launch(indexed: int) -> bool:
-        return _launch(plan, indexed, operands.dense.address, tally, *indices)
+        return _launch(plan.walk, indexed, operands.dense.address, tally, *indices)
 
     if plan.replica:
         return run_on_replicas(
-            problem, plan.replica, plan.program.entry_parts, operands.address, launch
+            problem, plan.replica, plan.walk.program.entry_parts, operands.address, launch
         )
     return launch(0 if problem.op is LOCATE else operands.address)
 
 
+def _run_partitioned(plan: Schedule, indexed: int, dense: int, indices: list[int]) -> bool:
+    first, second = plan.walk, plan.second
+    assert plan.partition and second
+
+    def deal(memory: int, first_part: int, parts: int) -> bool:
+        program = array("q", first.program._replace(first_part=first_part, tasks=parts, batch=1))
+        piece = first._replace(words=program + first.words[len(program) :])
+        return _launch(piece, memory, dense, 0, *indices)
+
+    def apply(memory: int, parts: int) -> None:
+        _launch(second, *Piece(indexed, dense, memory, parts))
+
+    return run_in_pieces(plan.partition, first.program.entry_parts, deal, apply)
+
+
 def count(problem: Problem, operands: Operands) -> Tally:
-    plan = schedule(problem, get_num_threads())
-    counts = array("q", (0,)) * (plan.program.entry_parts + 1)
-    _launch(plan, 0, 0, counts.buffer_info()[0], operands.indices[0].address)
+    walk = schedule(problem, get_num_threads()).walk
+    counts = array("q", (0,)) * (walk.program.entry_parts + 1)
+    _launch(walk, 0, 0, counts.buffer_info()[0], operands.indices[0].address)
     starts = array("q", accumulate(counts))
     return Tally(starts[-1], starts)
 
 
-def _launch(plan: Schedule, *words: int) -> bool:
+def _launch(walk: Walk, *words: int) -> bool:
     frame = array("q", words)
-    return not share(plan.walk, plan.address, frame.buffer_info()[0], plan.threads)
+    return not share(walk.kernel, walk.words.buffer_info()[0], frame.buffer_info()[0], walk.threads)

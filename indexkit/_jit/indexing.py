@@ -24,7 +24,8 @@ from .._cpu.kernels.program import (
     TALLY_AT,
 )
 from .._cpu.kernels.rows import rows, rows_ahead
-from .._cpu.kernels.walk import outer_visitor, walker
+from .._cpu.kernels.visit import visitor
+from .._cpu.kernels.walk import walker
 from .._cpu.plan.schedule import TILE
 from .._cpu.plan.stages import CACHED_BYTES, ELEMENTS_CACHED_BYTES, LONG_ROW_BYTES
 from .._cpu.threads import run_alone
@@ -116,14 +117,16 @@ def setup(request: str, mode: str, x: Kind, dense: Kind, wraps: Kind, *indices: 
         cached_bytes=ELEMENTS_CACHED_BYTES if row.width else CACHED_BYTES,
         walk=(mask_walker() if masked else walker()).address,
         counter=mask_counter().address if masked else 0,
-        visit=outer_visitor().address if kept else 0,
+        visit=visitor().address if kept else 0,
         cached=rows(row, False, "nothing").address if runs else 0,
         uncached=rows(row, False, "indexed").address if runs else 0,
         keep=keeper().address if mode == "drop" and not masked else 0,
         pack=packer().address,
         find=bad_index_finder().address,
     )
-    resolvers = [resolver(Number.of(dtype), mode).address for dtype, _ in indices if not masked]
+    resolvers = [
+        resolver(Number.of(kind[0]), mode, False).address for kind in indices if not masked
+    ]
     return [*fields, *resolvers]
 
 

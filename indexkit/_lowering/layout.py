@@ -70,17 +70,13 @@ def lower_problem(
 
 
 def lower_checks(region: Region, bounds: Bounds) -> tuple[Problem, ...]:
-    """One problem for each index array, that visits each of its stored elements once."""
-    return tuple(
-        [
-            _scan(
-                [Loop(n, 0, 0, (step,)) for n, step in zip(*layout, strict=True) if step],
-                (axis,),
-                bounds,
-            )
-            for axis, layout in zip(region.axes, region.index_layouts, strict=True)
-        ]
-    )
+    """One problem for each index array, that visits its stored elements once, in memory's order."""
+    checks = []
+    for axis, layout in zip(region.axes, region.index_layouts, strict=True):
+        loops = [Loop(n, 0, 0, (step,)) for n, step in zip(*layout, strict=True) if step]
+        loops.sort(key=lambda loop: abs(loop.index[0]), reverse=True)
+        checks.append(_scan(loops, (axis,), bounds))
+    return tuple(checks)
 
 
 @lru_cache(maxsize=CACHE_SIZE)

@@ -16,6 +16,7 @@ from .._lowering.values import (
     value_strides,
     warn_if_imaginary_lost,
 )
+from .in_place import assign_in_place, is_large
 from .index import Index
 from .target import Target, on_device_of
 
@@ -93,7 +94,11 @@ def write(target: Target, value: Buffer, unordered: bool = False, in_kernel: boo
     """`x[index] = value`. With `in_kernel`, host numbers skip NumPy's cast and its warnings."""
     x = target.x
     op, compute = SCATTER, None
-    if not same_bytes(value.dtype, x.dtype):
+    in_kernel = in_kernel or (_casts_silently(value.dtype, x.dtype) and is_large(value))
+    same = same_bytes(value.dtype, x.dtype)
+    if (same or not in_kernel) and assign_in_place(target, value):
+        return
+    if not same:
         on_host = value.device == HOST
         numbers = name_of(value.dtype) in NUMBERS and name_of(x.dtype) in NUMBERS
         odd = is_placeholder(value.dtype) or is_placeholder(x.dtype)
@@ -113,6 +118,11 @@ def write(target: Target, value: Buffer, unordered: bool = False, in_kernel: boo
             part.launch(op, value.restride(value.shape, value.strides, start, field), strides)
     else:
         target.launch(op, value, strides, compute, unordered)
+
+
+def _casts_silently(source: np.dtype, target: np.dtype) -> bool:
+    """Whether NumPy would have nothing to warn of, whatever the numbers."""
+    return source.kind in "biu" and target.kind in "biufc" and target.char != "e"
 
 
 def isolate(target: Target, value: Buffer, leading: str) -> tuple[Target, Buffer, Ints]:

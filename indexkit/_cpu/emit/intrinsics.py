@@ -148,10 +148,15 @@ def load_shared(builder: Builder, address: Value) -> Value:
     return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "monotonic", WORD)
 
 
-def emit_prefetch(builder: Builder, address: Value, write: bool = False) -> None:
-    """A hint: it cannot fault, whatever the address."""
+def emit_prefetch(builder: Builder, address: Value, write: bool = False, far: bool = False) -> None:
+    """A hint: it cannot fault, whatever the address.
+
+    With `far` the line stops at the L2 cache, which can wait for twice as many at once as L1.
+    """
     pointer = builder.inttoptr(address, I8.as_pointer())
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(write)), I32(3), I32(1))
+    call_llvm(
+        builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(write)), I32(3 - far), I32(1)
+    )
 
 
 @emits(types.void)

@@ -1,5 +1,6 @@
 """Vectors of indices into byte offsets, and the filter that keeps one shard of them."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -8,11 +9,13 @@ from numba.core import cgutils
 
 from ..._numerics.number import Number
 from .intrinsics import WORD, Intrinsic, emit_popcount, emits
+from .scalars import Variable, Word, counting, emits_words, looping, when
 from .vectors import I32, I64, Builder, Value, Vector
 
 LANES = 8  # offsets in a vector
 WORD_BITS = 64
-_GOLDEN = 0x9E3779B1  # spreads evenly spaced blocks evenly over 32 bits
+_INT32_END = 2**31
+GOLDEN = 0x9E3779B1  # spreads evenly spaced blocks evenly over 32 bits
 
 
 @emits(types.void)
@@ -51,49 +54,116 @@ def _placed(index: Vector, size: Vector, wrap: Vector, signed: bool, mode: str) 
     return index, inside
 
 
-def folder(number: Number, mode: str, lanes: int, same: bool = False) -> Intrinsic:
-    """An intrinsic that adds `lanes` indices, times their stride, to a tile's offsets.
+def load_index(number: Number, address: Word) -> Word:
+    index = _widened(number, _load(number, address, 1))
+    return Word(address.builder, address.builder.extract_element(index.value, I32(0)))
 
-    It returns non-zero for an index that mode "raise" refuses. With `same` it reads one index.
-    """
-    read, signed = 1 if same else lanes, number.kind == "i"
-    spread = [0] * lanes if same else list(range(lanes))
 
-    @emits()
-    def fold(builder: Builder, tile: Value, source: Value, keep: Value, *axis: Value) -> Value:
-        size, stride, wrap, last_plain = [Vector.splat(builder, value, read) for value in axis]
-        index = Vector.load(builder, source, ir.IntType(number.itemsize * 8), read)
-        if number.swapped:
-            index = index.llvm("llvm.bswap.{}")
-        index = index.cast("sext" if signed else "zext", I64)
-        so_far = Vector.load(builder, tile, I64, lanes) & Vector.splat(builder, keep, lanes)
-        refused = cgutils.alloca_once_value(builder, I64(0))
+def _load(number: Number, address: Word, lanes: int) -> Vector:
+    return Vector.load(address.builder, address.value, ir.IntType(number.bits), lanes)
 
-        def add(shares: Vector, inside: Vector | None = None) -> None:
-            offsets = so_far + shares.pick(spread)
-            if mode == "drop":
-                live = so_far.compare("!=", DROPPED)
-                offsets = (live & inside.pick(spread) if inside else live).where(offsets, DROPPED)
-            offsets.store(tile)
 
-        def add_any() -> None:
-            place, inside = _placed(index, size, wrap, signed, mode)
-            add(place * stride, inside)
-            if mode == "raise":
-                builder.store((inside ^ 1).bits(), refused)
+def _widened(number: Number, index: Vector) -> Vector:
+    if number.swapped:
+        index = index.llvm("llvm.bswap.{}")
+    return index.cast("sext" if number.kind == "i" else "zext", I64)
 
-        if read == 1:
+
+def _load_apart(number: Number, addresses: list[Word]) -> Vector:
+    """One load for each lane. On many CPUs a gather instruction is no faster."""
+    parts = [_load(number, address, 1) for address in addresses]
+    while len(parts) > 1:
+        both = list(range(2 * parts[0].lanes))
+        parts = [a.pick(both, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def _fold(
+    number: Number, mode: str, index: Vector, tile: Word, keep: Word, axis: Sequence[Word]
+) -> Word:
+    """Add indices, times their stride, to offsets. Gives non-zero if mode "raise" refuses one."""
+    builder, lanes = tile.builder, index.lanes
+    size, stride, wrap = [word.splat(lanes) for word in axis[:3]]
+    index = _widened(number, index)
+    so_far = Vector.load(builder, tile.value, I64, lanes) & keep.splat(lanes)
+    refused = Variable(tile.like(0))
+
+    def add(shares: Vector, inside: Vector | None = None) -> None:
+        offsets = so_far + shares
+        if mode == "drop":
+            live = so_far.compare("!=", DROPPED)
+            offsets = (live & inside if inside else live).where(offsets, DROPPED)
+        offsets.store(tile.value)
+
+    def add_any() -> None:
+        place, inside = _placed(index, size, wrap, number.kind == "i", mode)
+        add(place * stride, inside)
+        if mode == "raise":
+            refused.set(Word(builder, (inside ^ 1).bits()))
+
+    if lanes == 1:
+        add_any()
+        return refused
+    unusual = (index | (axis[3].splat(lanes) - index)).compare("<", 0, signed=True).bits()
+    with builder.if_else(cgutils.is_null(builder, unusual), likely=True) as (plain, other):
+        with plain:
+            add(_narrow(index) * _narrow(stride))
+        with other:
             add_any()
+    return refused
+
+
+def folder(number: Number, mode: str, listed: bool) -> Intrinsic:
+    """An intrinsic that adds a line of indices, times their stride, to a tile's offsets.
+
+    The indices are `step` bytes apart, or if `listed` at the offsets that `step` points to.
+    It returns non-zero for an index that mode "raise" refuses.
+    """
+
+    @emits_words
+    def fold(tile: Word, source: Word, count: Word, step: Word, keep: Word, *axis: Word) -> Word:
+        size, stride, _ = axis
+        # Indices from 0 to this need no mending, and only a 32-bit product.
+        short = (stride + _INT32_END).compare("<", 2 * _INT32_END, signed=False)
+        axis += (short.where(size.at_most(_INT32_END) - 1, -1),)
+        bad, whole = Variable(tile.like(0)), count & -LANES
+
+        def at(k: Word) -> Word:
+            return source + (step[k] if listed else k * step)
+
+        def fold_vectors(load: Callable[[Word], Vector]) -> None:
+            with counting(whole, LANES) as k:
+                bad.set(bad | _fold(number, mode, load(k), tile + k * WORD, keep, axis))
+
+        def apart(k: Word) -> Vector:
+            return _load_apart(number, [at(k + lane) for lane in range(LANES)])
+
+        if listed:
+            fold_vectors(apart)
         else:
-            unusual = (index | (last_plain - index)).compare("<", 0, signed=True).bits()
-            with builder.if_else(cgutils.is_null(builder, unusual), likely=True) as (plain, other):
-                with plain:
-                    add(_narrow(index) * _narrow(stride))
-                with other:
-                    add_any()
-        return builder.load(refused)
+            with when(step.compare("==", number.itemsize)):
+                fold_vectors(lambda k: _load(number, source + k * number.itemsize, LANES))
+            with when(step.compare("==", 0) & whole.compare("!=", 0)):
+                same = _load(number, source, 1).pick([0] * LANES)
+                fold_vectors(lambda k: same)
+            with when(step.compare("!=", 0) & step.compare("!=", number.itemsize)):
+                fold_vectors(apart)
+        k = Variable(whole)
+        with looping(tile.builder) as leave_if:
+            leave_if(k.compare(">=", count))
+            bad.set(bad | _fold(number, mode, _load(number, at(k), 1), tile + k * WORD, keep, axis))
+            k.set(k + 1)
+        return bad
 
     return fold
+
+
+@emits_words
+def shift_offsets(tile: Word, start: Word, offsets: Word, count: Word) -> None:
+    """Copy offsets, adding `start`. It may read and write a vector past their ends."""
+    with counting(count * WORD, LANES * WORD) as at:
+        found = Vector.load(tile.builder, (offsets + at).value, I64, LANES)
+        (found + start.splat(LANES)).store((tile + at).value)
 
 
 def _owned(found: Vector, shift: Value, lowest: Value, last: Value) -> Vector:
@@ -101,7 +171,7 @@ def _owned(found: Vector, shift: Value, lowest: Value, last: Value) -> Vector:
     builder, lanes = found.builder, found.lanes
     blocks = (found >> Vector.splat(builder, shift, lanes)).cast("trunc", I32)
     lowest, last = [Vector.splat(builder, v, lanes).cast("trunc", I32) for v in (lowest, last)]
-    return (blocks * _GOLDEN - lowest).compare("<=", last) & found.compare("!=", DROPPED)
+    return (blocks * GOLDEN - lowest).compare("<=", last) & found.compare("!=", DROPPED)
 
 
 @emits()

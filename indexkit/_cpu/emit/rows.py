@@ -1,16 +1,19 @@
 """An op on a row of adjacent elements, a vector at a time."""
 
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from numba import types
 from numba.core import cgutils
 
 from ..._lowering.ops import LOCATE, Op
 from ..._numerics.number import Number
 from . import numbers
-from .intrinsics import Intrinsic, emit_prefetch, emits
-from .vectors import I32, I64, VECTOR_BYTES, Builder, Value, Vector
+from .intrinsics import Intrinsic, emit_prefetch
+from .scalars import Word, emits_words
+from .vectors import I64, VECTOR_BYTES, Builder, Value, Vector
+
+FAR = os.environ.get("FAR", "1") == "1"
 
 
 class Row(NamedTuple):
@@ -67,58 +70,52 @@ def for_each_vector(
                 body(builder.and_(width, I64(-2 * lanes)), lanes)
 
 
-def applier(row: Row, ahead: int = 0) -> Intrinsic:
-    """An intrinsic that applies the op to a row.
+def emit_row(row: Row, indexed: Word, dense: Word, width: Word, *later: Word) -> None:
+    """Apply the op to a row.
 
-    Two more addresses may follow: a later row of x, and of the dense array. It prefetches the
-    first `ahead` of them, a line with each vector, since a burst of prefetches stalls the core.
+    It prefetches a later row of x, and then of the dense array, if given: a line with each vector,
+    since a burst of prefetches stalls the core.
     """
+    builder = indexed.builder
     itemsizes = row.indexed.itemsize, 0 if row.splat else row.dense.itemsize
-    writes = row.op.writes_x, False
     widest = VECTOR_BYTES // max(row.indexed.itemsize, row.dense.itemsize, row.compute.itemsize)
 
-    @emits(types.void)
-    def apply_row(
-        builder: Builder, indexed: Value, dense: Value, width: Value, *later: Value
-    ) -> None:
-        def at(rows: tuple[Value, ...], element: Value) -> list[Value]:
-            pairs = zip(rows, itemsizes, strict=False)
-            return [builder.add(start, builder.mul(element, I64(size))) for start, size in pairs]
+    def at(rows: tuple[Word, ...], element: Word | int) -> list[Value]:
+        pairs = zip(rows, itemsizes, strict=False)
+        return [(start + width.like(element) * size).value for start, size in pairs]
 
-        def prefetch(element: Value) -> None:
-            for address, write in zip(at(later[:ahead], element), writes, strict=False):
-                emit_prefetch(builder, address, write)
+    def prefetch(element: Word | int) -> None:
+        for address in at(later, element):
+            emit_prefetch(builder, address, far=True)
 
-        def step(first: Value, lanes: int) -> None:
-            if lanes == widest and not row.width:
-                prefetch(first)
-            x, v = at((indexed, dense), first)
-            _emit_step(builder, row, x, v, lanes)
+    def step(first: Value, lanes: int) -> None:
+        if lanes == widest and not row.width:
+            prefetch(Word(builder, first))
+        x, v = at((indexed, dense), Word(builder, first))
+        _emit_step(builder, row, x, v, lanes)
 
-        if not row.width:
-            for_each_vector(builder, width, widest, step)
-            last = builder.sub(width, I64(1))
-            prefetch(builder.and_(last, I64(-widest)))
-            prefetch(last)
-            return
-        prefetch(I64(0))
-        size = row.width * row.indexed.itemsize
-        if size > 16 or size & (size - 1):  # it may well straddle two lines
-            prefetch(I64(row.width - 1))
-        first, lanes = 0, widest
-        while first < row.width:
-            while first + lanes > row.width:
-                lanes //= 2
-            step(I64(first), lanes)
-            first += lanes
+    if not row.width:
+        for_each_vector(builder, width.value, widest, step)
+        prefetch((width - 1) & -widest)
+        prefetch(width - 1)
+        return
+    prefetch(0)
+    size = row.width * row.indexed.itemsize
+    if size > 16 or size & (size - 1):  # it may well straddle two lines
+        prefetch(row.width - 1)
+    first, lanes = 0, widest
+    while first < row.width:
+        while first + lanes > row.width:
+            lanes //= 2
+        step(I64(first), lanes)
+        first += lanes
+
+
+def applier(row: Row) -> Intrinsic:
+    """`emit_row` as an intrinsic."""
+
+    @emits_words
+    def apply_row(indexed: Word, dense: Word, width: Word) -> None:
+        emit_row(row, indexed, dense, width)
 
     return apply_row
-
-
-def index_loader(number: Number) -> Intrinsic:
-    @emits(types.int64)
-    def load_index(builder: Builder, address: Value) -> Value:
-        index = numbers.convert(numbers.load(builder, address, number, 1), number, Number("int64"))
-        return builder.extract_element(index[0].value, I32(0))
-
-    return load_index

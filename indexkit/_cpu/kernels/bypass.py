@@ -12,7 +12,7 @@ from ..emit.intrinsics import prefetch_bytes, smaller, words
 from ..emit.rows import Row, applier
 from ..emit.streaming import prefetch_ends, publish, stream_lines
 from ..emit.vectors import VECTOR_BYTES
-from .program import forget_streams, read_program
+from .program import read_program
 from .rows import FIRST_BYTES
 
 
@@ -45,7 +45,6 @@ def bypassing_rows() -> Callable[..., int]:
             copy(x + tail, v + tail, stretch - tail)
             k += 1
         publish()
-        forget_streams(notes)
         return 0
 
     return apply

@@ -29,9 +29,13 @@ from .program import (
     INDEX_AT,
     INDEXED,
     INDEXED_AT,
+    LIST_WORDS,
+    LISTED_TILE,
     MAX_TILE,
     PROGRAM_BYTES,
     TALLY_AT,
+    block_at,
+    list_at,
     new_notes,
     new_tile,
     offset_at,
@@ -59,6 +63,30 @@ def mask_bits(mask: int, step: int, count: int) -> int:
     return bits
 
 
+@helper
+def _listed(program_at: int, position: int, stop: int) -> tuple[int, int]:
+    """How many entries the lists cover from this position on, and where their offsets in x are."""
+    p = read_program(program_at)
+    down = words(program_at + PROGRAM_BYTES + (p.entry_loops - 2) * _COLUMNS * WORD)
+    room = smaller(LISTED_TILE, stop - position)
+    column, height, width = block_at(down[EXTENT], down[_COLUMNS + EXTENT], position, room)
+    return height * width, list_at(p.lists, INDEXED, column)
+
+
+@stage
+def list_sifter() -> Callable[..., int]:
+    def sift_listed(tile: int, mask: int, start: int, listed: int, count: int) -> int:
+        """As `sift`, from lists."""
+        found = k = 0
+        while k < count:
+            words(tile)[found] = start + words(listed)[k]
+            found += load_byte(mask + words(listed)[(INDEX - INDEXED) * LIST_WORDS + k]) != 0
+            k += 1
+        return found
+
+    return sift_listed
+
+
 @stage
 def mask_counter() -> Callable[..., int]:
     def count(seat: int, program_at: int, frame_at: int) -> int:
@@ -66,7 +94,7 @@ def mask_counter() -> Callable[..., int]:
         p, frame = read_program(program_at), words(frame_at)
         table = program_at + PROGRAM_BYTES
         across = words(table + (p.entry_loops - 1) * _COLUMNS * WORD)
-        extent, step = across[EXTENT], across[INDEX]
+        extent, step, unused = across[EXTENT], across[INDEX], new_tile()
         while True:
             chunk = claim(seat, 1)
             if chunk >= p.entry_parts:
@@ -77,6 +105,11 @@ def mask_counter() -> Callable[..., int]:
             while position < stop:
                 left = smaller(stop - position, extent - split(position, extent)[1])
                 mask = frame[INDEX_AT] + offset_at(table, p.entry_loops, _COLUMNS, INDEX, position)
+                if p.sift:
+                    left, listed = _listed(program_at, position, stop)
+                    total += call(p.sift, unused, mask, 0, listed, left)
+                    position += left
+                    continue
                 position += left
                 while left > 0:
                     total += popcount(mask_bits(mask, step, left))
@@ -143,10 +176,14 @@ def mask_walker() -> Callable[..., int]:
                     position += n
                     taken += moved
                     continue
-                n = smaller(n, (MAX_TILE - found) & -GROUP)
-                position += n
                 end = offsets + found * WORD
-                found += sift(end, mask, across[INDEX], n, start, across[INDEXED])
+                if p.sift:
+                    n, listed = _listed(program_at, position, stop)
+                    found += call(p.sift, end, mask, start, listed, n)
+                else:
+                    n = smaller(n, (MAX_TILE - found) & -GROUP)
+                    found += sift(end, mask, across[INDEX], n, start, across[INDEXED])
+                position += n
                 if found >= MAX_TILE // 2 or position == stop:
                     found = smaller(found, limit - taken)
                     if found > laid:

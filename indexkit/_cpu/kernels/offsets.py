@@ -4,11 +4,9 @@ from collections.abc import Callable
 
 from ..._numerics.number import Number
 from ..compiler import has_feature, helper, stage
-from ..emit.intrinsics import WORD, below, lowest_bit, smaller, words
+from ..emit.intrinsics import WORD, lowest_bit, words
 from ..emit.offsets import LANES, WORD_BITS, folder, keep_vector, owned_bits, progression
 from .program import read_axis
-
-_INT32_END = 2**31
 
 
 @helper
@@ -21,12 +19,12 @@ def lay_offsets(tile: int, start: int, height: int, width: int, row_step: int, s
 
 
 @stage
-def resolver(number: Number, mode: str) -> Callable[..., int]:
-    """Add one index array's share to the offsets of a block. `keep` is 0 to start them afresh."""
-    fold_one = folder(number, mode, 1)
-    fold_many = folder(number, mode, LANES)
-    fold_same = folder(number, mode, LANES, same=True)
-    itemsize = number.itemsize
+def resolver(number: Number, mode: str, listed: bool) -> Callable[..., int]:
+    """Add one index array's share to the offsets of a block. `keep` is 0 to start them afresh.
+
+    If `listed`, `step` is the address of each index's offset from `source`.
+    """
+    fold = folder(number, mode, listed)
 
     def resolve(
         tile: int,
@@ -38,25 +36,9 @@ def resolver(number: Number, mode: str) -> Callable[..., int]:
         axis_at: int,
         keep: int,
     ) -> int:
-        _, size, stride, wrap = read_axis(axis_at)
-        # Indices from 0 to this need no mending, and only a 32-bit product.
-        last = smaller(size, _INT32_END) - 1 if below(stride + _INT32_END, 2 * _INT32_END) else -1
-        bad = 0
-        whole = width & -LANES
+        axis, bad = read_axis(axis_at), 0
         while height:
-            k = 0
-            if step == itemsize:
-                while k < whole:
-                    at = source + k * itemsize
-                    bad |= fold_many(tile + k * WORD, at, keep, size, stride, wrap, last)
-                    k += LANES
-            elif step == 0:
-                while k < whole:
-                    bad |= fold_same(tile + k * WORD, source, keep, size, stride, wrap, last)
-                    k += LANES
-            while k < width:
-                bad |= fold_one(tile + k * WORD, source + k * step, keep, size, stride, wrap, last)
-                k += 1
+            bad |= fold(tile, source, width, step, keep, axis.size, axis.stride, axis.wrap)
             tile += width * WORD
             source += row_step
             height -= 1

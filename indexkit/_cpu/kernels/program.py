@@ -9,12 +9,16 @@ and each stage once for its own types.
 from typing import NamedTuple
 
 from ..compiler import helper
-from ..emit.intrinsics import WORD, reader, split, stack_words, words
+from ..emit.intrinsics import WORD, reader, smaller, split, stack_words, words
+from ..emit.scalars import Variable, Word, emits_words, looping
 
 # Offsets in the largest tile. A walk keeps three such lists on its stack.
 MAX_TILE = 4096
 # Words after a tile, which prefetching and whole-vector stores may reach.
 TILE_SLACK = 128
+# Offsets in a tile that is made from lists. Both they and their cache lines stay in L1.
+LISTED_TILE = 1024
+LIST_WORDS = LISTED_TILE + TILE_SLACK
 
 
 class Program(NamedTuple):
@@ -28,6 +32,8 @@ class Program(NamedTuple):
     entries: int
     entry_parts: int
     entry_chunk: int
+    # The entry parts before the first task's, if a walk takes only a piece of them.
+    first_part: int
     # What a stage does for one entry: `stretch` steps, each of `width` adjacent elements.
     # The last part takes the remainder.
     stretch: int
@@ -42,6 +48,8 @@ class Program(NamedTuple):
     tile: int
     # A stage prefetches the rows of the entry this many later, if it prefetches at all.
     distance: int
+    # How much to prefetch of each of a tile's first rows, which no entry comes before.
+    lead_bytes: int
     # Whether the next tile's indices and dense elements are worth prefetching.
     streams: int
     # The bytes to prefetch for the next outer point: their offset from this one, and how many.
@@ -51,13 +59,26 @@ class Program(NamedTuple):
     tally_chunk: int
     # Whether `apply` reads the mask or the index array itself, instead of a tile.
     direct: int
+    # The bytes from one entry to the next: in that array or the tile, and in the dense array.
+    index_step: int
+    place_step: int
     # How far apart the entry parts' private copies of x are, if they have them.
     private: int
+    # If not 0, the innermost entry loop stands for several short ones, and has no strides. This is
+    # then a list, for each column of strides, of the offsets in a whole tile from its first entry.
+    lists: int
+    # The points of the spread loops, and such lists for them.
+    spread: int
+    spread_lists: int
+    # The address of a partition's `Buckets`.
+    buckets: int
     # Addresses of stages, or 0.
-    # Walks call `visit`, which is `apply` itself if there are no outer loops.
+    # Walks call `visit`, which leads to `apply` or is `apply`. A spreader calls `onward`.
     visit: int
+    onward: int
     apply: int
     keep: int
+    sift: int
     axes: int
     entry_loops: int  # at least two
     entry_columns: int
@@ -91,12 +112,6 @@ new_notes = stack_words(STREAM_LIST + 2 * MAX_STREAMS)
 
 
 @helper
-def forget_streams(notes_at: int) -> None:
-    # Not written inline: in a function with a closure, Numba deletes stores through a pointer.
-    words(notes_at)[STREAMS] = 0
-
-
-@helper
 def note_stream(notes_at: int, address: int, size: int) -> None:
     notes = words(notes_at)
     count = notes[STREAMS]
@@ -106,14 +121,31 @@ def note_stream(notes_at: int, address: int, size: int) -> None:
         notes[STREAMS] = count + 1
 
 
-@helper
-def offset_at(table: int, loops: int, columns: int, column: int, position: int) -> int:
+@emits_words
+def offset_at(table: Word, loops: Word, columns: Word, column: Word, position: Word) -> Word:
     """The offset, by one column of strides, of a C-order position in a nest of loops."""
-    rows = words(table)
-    offset = 0
-    row = (loops - 1) * columns
-    while row > 0:
-        position, coordinate = split(position, rows[row + EXTENT])
-        offset += coordinate * rows[row + column]
-        row -= columns
-    return offset + position * rows[column]
+    offset, rest, row = Variable(table.like(0)), Variable(position), Variable((loops - 1) * columns)
+    with looping(table.builder) as leave_if:
+        leave_if(row.compare("<=", 0))
+        extent = table[row + EXTENT]
+        quotient = rest // extent
+        offset.set(offset + (rest - quotient * extent) * table[row + column])
+        rest.set(quotient)
+        row.set(row - columns)
+    return offset + rest * table[column]
+
+
+@emits_words
+def list_at(lists: Word, column: Word, entry: Word) -> Word:
+    """Where one column's list goes on from this entry of a tile."""
+    return lists + ((column - INDEXED) * LIST_WORDS + entry) * WORD
+
+
+@helper
+def block_at(down: int, across: int, position: int, room: int) -> tuple[int, int, int]:
+    """The largest block of two loops from a position on: its first column, height and width."""
+    row, column = split(position, across)
+    height, width = 1, smaller(room, across - column)
+    if width == across:
+        height = smaller(split(room, width)[0], down - split(row, down)[1])
+    return column, height, width

@@ -6,7 +6,6 @@ Either way the index is read once, with no check pass.
 """
 
 import ctypes
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -38,10 +37,7 @@ def replica_for(nest: Nest, threads: int) -> Replica | None:
     if not only_x or problem.aliased or nest.length < _FEWEST_ENTRIES:
         return None
     size = _packed_size(problem)
-    index_bytes = sum(
-        axis.dtype.itemsize * math.prod([e.extent for e in nest.entries if e.index[k]])
-        for k, axis in enumerate(problem.axes)
-    )
+    index_bytes = nest.index_bytes
     if not size or size > index_bytes * _LARGEST_SHARE:
         return None
     if threads > 1 and _takes_any_order(problem) and size * threads <= index_bytes * _LARGEST_SHARE:

@@ -1,4 +1,4 @@
-"""Write the program for a problem."""
+"""Write the programs for a problem."""
 
 from array import array
 from functools import lru_cache
@@ -8,74 +8,119 @@ from ..._lowering.ops import CHECK
 from ..._lowering.problem import Loop, Problem
 from ..._numerics.number import Number
 from ..compiler import Kernel
-from ..kernels.mask import mask_counter, mask_walker
+from ..emit.intrinsics import WORD
+from ..kernels.mask import list_sifter, mask_counter, mask_walker
 from ..kernels.offsets import keeper, resolver
-from ..kernels.program import INDEX, MAX_TILE, Axis, Program
-from ..kernels.walk import outer_visitor, walker
+from ..kernels.partition import bucket_walker, record_dealer
+from ..kernels.program import INDEX, LISTED_TILE, MAX_TILE, Axis, Program
+from ..kernels.visit import spreader, visitor
+from ..kernels.walk import walker
 from ..threads import STEP_BYTES
+from .lists import list_tile, listed_loops, lists_of
 from .nest import Nest, arrange, ceil_div
+from .partition import Partition, partition_for
 from .replicas import Replica, replica_for
-from .stages import Stage, choose_stage
-from .tasks import CLAIMS, Tasks, mask_chunk, split, split_privately, useful_threads
+from .stages import STREAMED_ROW_BYTES, Stage, choose_stage
+from .stretch import size_of
+from .tasks import (
+    CLAIMS,
+    SHARD_SHIFT,
+    Tasks,
+    in_parts,
+    mask_chunk,
+    split,
+    useful_threads,
+    wants_partition,
+)
 
 # Entries in an ordinary tile: enough to hide the start of its prefetching, and still in L1.
 TILE = 2048
-# Shards take whole pages, which keeps them out of each other's cache lines and prefetches.
-SHARD_SHIFT = 12
 
 _NO_LOOP = Loop(1, 0, 0)
 
 
-class Schedule(NamedTuple):
-    walk: Kernel
-    address: int
+class Walk(NamedTuple):
+    kernel: Kernel
     threads: int
-    # What keeps x safe from a bad index: check passes, or copies of a small x.
-    checks: tuple["Schedule", ...]
-    replica: Replica | None
     program: Program
-    words: array  # what `address` points to
+    # The program and its tables, and then whatever they point to.
+    words: array
+    kept: tuple[array, ...]
+
+
+class Schedule(NamedTuple):
+    walk: Walk
+    # What keeps x safe from a bad index: check passes, or copies of a small x.
+    checks: tuple[Walk, ...]
+    replica: Replica | None = None
+    # With a partition, `walk` only deals the entries, and `second` applies them.
+    partition: Partition | None = None
+    second: Walk | None = None
+    # Whether one thread would do better if neighbouring entries hit neighbouring places.
+    assumes_scattered: bool = False
 
 
 @lru_cache(maxsize=1024)
-def schedule(problem: Problem, allowed_threads: int) -> Schedule:
+def schedule(problem: Problem, allowed_threads: int, clustered: bool = False) -> Schedule:
     nest = arrange(problem)
     threads = useful_threads(nest, allowed_threads)
     replica = replica_for(nest, threads)
     tile = MAX_TILE if nest.length <= MAX_TILE else TILE
     private = replica.spacing if replica else 0
-    tasks = split_privately(nest, threads) if private else split(nest, tile, threads)
-    stage = choose_stage(nest, tasks.shards)
-    # An interrupt is heard only between tiles.
-    step_bytes = nest.stretch.row_bytes * nest.stretch.rows // nest.stretch.steps.extent
-    longest = ceil_div(STEP_BYTES, step_bytes * tasks.stretch_chunk)
-    tile = min(longest, nest.length if stage.direct else tile)
-    program = _program(nest, tasks, stage, tile, private)
+    if private:
+        tasks = in_parts(nest, ceil_div(nest.length, threads), threads)
+    else:
+        tasks = split(nest, tile, threads, clustered)
 
-    words = array("q", program)
-    mode, wraps = problem.bounds
-    for dtype, size, stride in problem.axes:
-        resolve = 0 if stage.direct else resolver(Number.of(dtype), mode).address
-        words.extend(Axis(resolve, size, stride, size * wraps))
-    for loop in [_NO_LOOP] * (2 - len(nest.entries)) + nest.entries:
-        words.extend(loop[:3] + (loop.index or (0,) * (program.entry_columns - INDEX)))
-    for loop in nest.outer:
-        words.extend(loop[:3])
+    def checks() -> tuple[Walk, ...]:
+        return tuple([schedule(check, allowed_threads).walk for check in problem.checks])
 
+    scattered = tasks.shards > 1 and nest.is_narrow
+    if wants_partition(nest, tasks, threads) and (partition := partition_for(nest, threads)):
+        deal, apply = _partitioned(nest, partition, threads)
+        # Nothing is written until a whole piece has been dealt, and so checked.
+        one_piece = deal.program.entry_parts <= partition.parts
+        return Schedule(deal, () if one_piece else checks(), None, partition, apply, scattered)
+
+    walk = _walk(nest, tasks, choose_stage(nest, tasks.shards), tile, private)
     # A tile is checked before it is applied, so an index that fits in one needs no other pass.
-    fits = nest.length <= min(tile, tasks.entry_chunk) and len(nest.entries) <= 2
-    safe = replica or (fits and not stage.direct)
-    checks = () if safe else tuple([schedule(c, allowed_threads) for c in problem.checks])
-    masked = mask_counter if problem.op is CHECK else mask_walker
-    walk = (masked if problem.masked else walker)()
-    return Schedule(walk, words.buffer_info()[0], tasks.threads, checks, replica, program, words)
+    fits = nest.length <= min(walk.program.tile, tasks.entry_chunk) and len(nest.entries) <= 2
+    safe = replica or (fits and not walk.program.direct)
+    return Schedule(walk, () if safe else checks(), replica, assumes_scattered=scattered)
 
 
-def _program(nest: Nest, tasks: Tasks, stage: Stage, tile: int, private: int) -> Program:
-    problem, steps = nest.problem, nest.stretch.steps
+def _partitioned(nest: Nest, partition: Partition, threads: int) -> tuple[Walk, Walk]:
+    buckets = array("q", partition.buckets)
+    entries = nest._replace(outer=[], points=1)
+    tasks = in_parts(entries, partition.chunk, threads)
+    streams = STREAMED_ROW_BYTES if partition.record.carries else 0
+    dealer = Stage(record_dealer(partition.record).address, streams=streams)
+    deal = _walk(entries, tasks, dealer, TILE, partition.buckets.part_bytes, buckets)
+    stage = choose_stage(nest, partition.buckets.total)._replace(streams=1, slab_bytes=0)
+    apply = _walk(nest, in_parts(nest, nest.length, 1), stage, TILE, 0, buckets)
+    return deal, apply._replace(kernel=bucket_walker(), threads=threads)
+
+
+def _walk(
+    nest: Nest, tasks: Tasks, stage: Stage, tile: int, private: int, buckets: array | None = None
+) -> Walk:
+    problem, stretch, steps = nest.problem, nest.stretch, nest.stretch.steps
+    entries, lists = nest.entries, None
+    if count := listed_loops(nest):
+        entries, lists = list_tile(entries, count)
+        tile = LISTED_TILE
+    entries = [_NO_LOOP] * (2 - len(entries)) + entries
+    outer, spread = nest.outer or [_NO_LOOP], size_of(nest.spread)
+    spread_lists = lists_of(nest.spread) if nest.spread else None
+
+    # An interrupt is heard only between tiles.
+    step_bytes = spread * stretch.row_bytes * stretch.rows // steps.extent
+    longest = ceil_div(STEP_BYTES, step_bytes * tasks.stretch_chunk)
+    visits = nest.outer or stage.streams or stage.lead_bytes
+    visit = visitor().address if visits else stage.apply
     filters = tasks.shards > 1 or (problem.bounds.mode == "drop" and problem.axes)
     claims = tasks.threads * CLAIMS if tasks.threads > 1 else 1
-    return Program(
+    program = Program(
         tasks=tasks.total,
         batch=max(1, tasks.total // claims),
         outer=nest.points,
@@ -83,28 +128,55 @@ def _program(nest: Nest, tasks: Tasks, stage: Stage, tile: int, private: int) ->
         entries=nest.length,
         entry_parts=ceil_div(nest.length, tasks.entry_chunk),
         entry_chunk=tasks.entry_chunk,
+        first_part=0,
         stretch=steps.extent,
         stretch_parts=steps.extent // tasks.stretch_chunk,
         stretch_chunk=tasks.stretch_chunk,
         indexed_step=steps.indexed,
         dense_step=steps.dense,
-        width=nest.stretch.width,
+        width=stretch.width,
         shards=tasks.shards,
         shard_shift=SHARD_SHIFT,
-        tile=tile,
+        tile=min(longest, nest.length if stage.direct else tile),
         distance=stage.distance,
+        lead_bytes=stage.lead_bytes,
         streams=stage.streams,
         slab_offset=stage.slab_offset,
         slab_bytes=stage.slab_bytes,
         selected_stride=problem.selected_stride,
         tally_chunk=mask_chunk(nest.length),
         direct=stage.direct,
+        index_step=entries[-1].index[0] if stage.direct else WORD,
+        place_step=entries[-1].dense,
         private=private,
-        visit=outer_visitor().address if nest.outer else stage.apply,
+        lists=_address(lists),
+        spread=spread,
+        spread_lists=_address(spread_lists),
+        buckets=_address(buckets),
+        visit=spreader().address if nest.spread else visit,
+        onward=visit,
         apply=stage.apply,
         keep=keeper().address if filters else 0,
+        sift=list_sifter().address if lists and problem.masked else 0,
         axes=len(problem.axes),
-        entry_loops=max(2, len(nest.entries)),
+        entry_loops=len(entries),
         entry_columns=INDEX + len(problem.axes) + problem.masked,
-        outer_loops=len(nest.outer),
+        outer_loops=len(outer),
     )
+
+    words = array("q", program)
+    mode, wraps = problem.bounds
+    for dtype, size, stride in problem.axes:
+        resolve = 0 if stage.direct else resolver(Number.of(dtype), mode, bool(lists)).address
+        words.extend(Axis(resolve, size, stride, size * wraps))
+    for loop in entries:
+        words.extend(loop[:3] + (loop.index or (0,) * (program.entry_columns - INDEX)))
+    for loop in outer:
+        words.extend(loop[:3])
+    masked = mask_counter if problem.op is CHECK else mask_walker
+    kept = tuple([table for table in (lists, spread_lists, buckets) if table])
+    return Walk((masked if problem.masked else walker)(), tasks.threads, program, words, kept)
+
+
+def _address(table: array | None) -> int:
+    return table.buffer_info()[0] if table else 0

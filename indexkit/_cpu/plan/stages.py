@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from ..._lowering.ops import CHECK, LOCATE, SCATTER
 from ..._numerics.number import Number
+from ..emit.loops import Prefetched
 from ..emit.masks import GROUP
 from ..emit.vectors import VECTOR_BYTES as LINE
 from ..kernels.bypass import bypassing_rows
-from ..kernels.direct import direct_rows
 from ..kernels.mask import sweeper
-from ..kernels.program import MAX_TILE
-from ..kernels.rows import rows, rows_ahead
+from ..kernels.program import MAX_TILE, TILE_SLACK
+from ..kernels.rows import FIRST_BYTES, direct_rows, rows, rows_ahead
 from .nest import Nest
 from .stretch import Stretch, size_of
 
@@ -26,6 +26,8 @@ LONG_ROW_BYTES = 16 << 10
 STREAMED_ROW_BYTES = 32
 # The hardware fetches most lines of a record this short, whichever of them are wanted.
 SHORT_RECORD_BYTES = 128
+# In a spread tile, several entries share each line, so they prefetch as far as a tile's slack.
+SPREAD_DISTANCE = TILE_SLACK
 # Up to this row size, listing the offsets first is a large share of the work.
 DIRECT_BYTES = 16
 # A write this large, to as large a part of x, leaves nothing useful in any cache.
@@ -40,6 +42,7 @@ class Stage(NamedTuple):
     apply: int
     direct: bool = False
     distance: int = 0
+    lead_bytes: int = 0
     streams: int = 0
     slab_offset: int = 0
     slab_bytes: int = 0
@@ -59,11 +62,10 @@ def choose_stage(nest: Nest, shards: int) -> Stage:
     row = stretch.compiled_row(specialise)
     prefetched, stage = _lookahead(nest, shards) if specialise else ("nothing", Stage(0))
     if specialise and shards == 1 and _reads_in_place(nest):
-        if prefetched == "streams" and not stage.slab_bytes:
-            prefetched = "nothing"  # the hardware follows streams that never pause
         index, clips = Number.of(problem.axes[0].dtype), problem.bounds.mode == "clip"
-        kernel = direct_rows(row, index, clips, not nest.entries[-1].dense, prefetched)
-        return stage._replace(apply=kernel.address, direct=True)
+        kernel = direct_rows(row, index, clips, not nest.entries[-1].dense, bool(stage.distance))
+        # The hardware follows streams that never pause.
+        return stage._replace(apply=kernel.address, direct=True, lead_bytes=0, streams=0)
     return stage._replace(apply=rows(row, bool(stretch.loop), prefetched).address)
 
 
@@ -96,7 +98,6 @@ def _reads_in_place(nest: Nest) -> bool:
         not stretch.loop
         and axis.stride == stretch.row_bytes <= DIRECT_BYTES
         and inner.dense in (0, dense_bytes)
-        and inner.index == (axis.dtype.itemsize,)
         and not inner.indexed
         and inner.extent >= GROUP
     )
@@ -116,26 +117,30 @@ def _shares_short_records(nest: Nest) -> bool:
     return few and max(nest.reach, LINE // 2) <= step <= SHORT_RECORD_BYTES
 
 
-def _lookahead(nest: Nest, shards: int) -> tuple[str, Stage]:
+def _lookahead(nest: Nest, shards: int) -> tuple[Prefetched, Stage]:
     problem, stretch, reach = nest.problem, nest.stretch, nest.reach
+    if nest.spread:
+        cold = nest.rows * stretch.row_bytes > CACHED_BYTES and not stretch.loop
+        return ("both", Stage(0, distance=SPREAD_DISTANCE)) if cold else ("nothing", Stage(0))
     if not (problem.axes or problem.masked) or stretch.row_bytes > LONG_ROW_BYTES:
         return "nothing", Stage(0)
     streams = STREAMED_ROW_BYTES if nest.length > MAX_TILE else 0
-    spread = stretch.rows if stretch.loop and abs(stretch.loop.indexed) >= reach else 1
+    slabs = stretch.rows if stretch.loop and abs(stretch.loop.indexed) >= reach else 1
     cached = CACHED_BYTES if stretch.row_bytes > 8 else ELEMENTS_CACHED_BYTES
     streamable = nest.length <= MAX_TILE or _reads_in_place(nest)
     if nest.slab_loops and not streamable and stretch.row_bytes > 8:
-        spread = nest.points  # each slab starts cold
-    if reach * spread > cached and nest.length >= GROUP:
+        slabs = nest.points  # each slab starts cold
+    if reach * slabs > cached and nest.length >= GROUP:
         # A shard skips through the dense rows, which the hardware cannot foresee.
         skips = (
             shards > 1
             and stretch.row_bytes * stretch.rows > STREAMED_ROW_BYTES
             and not stretch.row.splat
         )
-        stage = Stage(0, distance=_distance(stretch), streams=streams)
+        lead = 0 if stretch.loop else min(stretch.row_bytes, FIRST_BYTES)
+        stage = Stage(0, distance=_distance(stretch), lead_bytes=lead, streams=streams)
         return "both" if skips else "indexed", stage
-    if stretch.loop and reach * spread > cached and _shares_short_records(nest):
+    if stretch.loop and reach * slabs > cached and _shares_short_records(nest):
         return "stretch", Stage(0)
     if (
         nest.slab_loops
@@ -145,5 +150,5 @@ def _lookahead(nest: Nest, shards: int) -> tuple[str, Stage]:
     ):
         # Most lines of the next slab will be wanted.
         offset = nest.slab_loops[-1].indexed
-        return "streams", Stage(0, streams=streams, slab_offset=offset, slab_bytes=reach)
-    return "streams" if streams else "nothing", Stage(0, streams=streams)
+        return "nothing", Stage(0, streams=streams, slab_offset=offset, slab_bytes=reach)
+    return "nothing", Stage(0, streams=streams)

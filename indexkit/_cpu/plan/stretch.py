@@ -7,11 +7,14 @@ from typing import NamedTuple
 from ..._lowering.ops import LOCATE
 from ..._lowering.problem import Loop, Problem
 from ..._numerics.number import BYTE, Number
+from ..emit.masks import GROUP
 from ..emit.rows import Row
 from ..emit.vectors import VECTOR_BYTES as LINE
 
 # Shorter loops than these cost more to enter than to run: a stretch's loop, and a tile's entries.
 _SHORTEST_STRETCH, _FEWEST_ENTRIES = 4, 16
+# Several loops shorter than this are run as one, from a list of their offsets.
+SHORT_LOOP = 32
 
 
 class Stretch(NamedTuple):
@@ -23,6 +26,10 @@ class Stretch(NamedTuple):
     @property
     def row_bytes(self) -> int:
         return self.width * self.row.indexed.itemsize
+
+    @property
+    def dense_bytes(self) -> int:
+        return self.row.dense.itemsize * (1 if self.row.splat else self.width)
 
     @property
     def rows(self) -> int:
@@ -68,13 +75,19 @@ def choose_stretch(problem: Problem) -> tuple[Stretch, list[Loop]]:
         # A narrow row shares its cache lines with its neighbours along some loop. Run that loop
         # innermost, unless the entries are nearer; and any long loop, if entries are few.
         nearest, longest, entries = min(slices, key=nearness), max(slices), size_of(problem.entries)
-        if nearest.extent >= _SHORTEST_STRETCH and _is_nearer(nearest, problem):
+        shortest = SHORT_LOOP if can_spread(slices, entries) else 0
+        if nearest.extent >= max(shortest, _SHORTEST_STRETCH) and _is_nearer(nearest, problem):
             loop = nearest
-        elif entries < min(_FEWEST_ENTRIES, longest.extent):
+        elif entries < min(_FEWEST_ENTRIES, longest.extent) and not shortest:
             loop = longest
         if loop:
             slices.remove(loop)
     return Stretch(Row(op, x_type, v_type, compute, 0, splat), width, loop), slices
+
+
+def can_spread(slices: list[Loop], entries: int) -> bool:
+    """Whether entries are so few, and short slices so many, that a tile should hold both."""
+    return entries < GROUP and sum([loop.extent < SHORT_LOOP for loop in slices]) > 2
 
 
 def _is_nearer(loop: Loop, problem: Problem) -> bool:

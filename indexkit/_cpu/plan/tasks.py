@@ -17,8 +17,13 @@ CLAIMS = 4
 STRIDED_CHUNK = 128
 # Threads split a stretch only into pieces this long, which the hardware still sees as streams.
 STRETCH_PIECE_BYTES = 2048
-# Fewer shards than this gain on narrow rows only if x is beyond the cache that cores share.
-MANY_SHARDS, SHARED_CACHE_BYTES = 4, 8 << 20
+# Narrow rows repay a second thread only if x is beyond the cache that cores share.
+SHARED_CACHE_BYTES = 8 << 20
+# Shards take whole pages, which keeps them out of each other's cache lines and prefetches.
+SHARD_SHIFT = 12
+# An entry pays for one more shard with each so many bytes that it moves. Reading the index again
+# and again then adds at most a half to the work, however many threads there are.
+BYTES_PER_SHARD = 64
 # A mask is counted in this many chunks at most, of at least this size.
 MASK_CHUNKS, MIN_MASK_CHUNK = 64, 1024
 
@@ -48,18 +53,17 @@ def useful_threads(nest: Nest, allowed: int) -> int:
         if problem.axes:
             cost += 2.0 if nest.reach * nest.stretch.rows > 8 * CACHED_BYTES else 0.3
         else:
-            cost += 0.1
+            cost += 0.3
     return threads_for(nest.rows * cost, allowed)
 
 
-def split_privately(nest: Nest, threads: int) -> Tasks:
-    """One part of the entries for each thread."""
-    chunk = ceil_div(nest.length, threads)
+def in_parts(nest: Nest, chunk: int, threads: int) -> Tasks:
+    """One task for each chunk of the entries."""
     parts = ceil_div(nest.length, chunk)
-    return Tasks(parts, parts, nest.points, chunk, nest.stretch.steps.extent, 1)
+    return Tasks(parts, min(threads, parts), nest.points, chunk, nest.stretch.steps.extent, 1)
 
 
-def split(nest: Nest, tile: int, threads: int) -> Tasks:
+def split(nest: Nest, tile: int, threads: int, clustered: bool) -> Tasks:
     problem, stretch, points, count = nest.problem, nest.stretch, nest.points, nest.length
     steps, slabs = stretch.steps, size_of(nest.slab_loops)
     wanted = threads * CLAIMS if threads > 1 else 1
@@ -70,7 +74,7 @@ def split(nest: Nest, tile: int, threads: int) -> Tasks:
     stretch_chunk = ceil_div(steps.extent, ceil_div(stretch.rows * stretch.row_bytes, STEP_BYTES))
     if (
         stretch.loop
-        and count > 1
+        and (count > 1 or nest.spread)
         and max(abs(steps.indexed), abs(steps.dense)) > 2 * stretch.row_bytes
     ):
         stretch_chunk = min(stretch_chunk, STRIDED_CHUNK)
@@ -91,19 +95,25 @@ def split(nest: Nest, tile: int, threads: int) -> Tasks:
         piece = ceil_div(steps.extent, ceil_div(wanted, made()) * LINE) * LINE
         stretch_chunk = min(stretch_chunk, max(shortest, piece))
     shards = 1
-    if made() < threads and _repays_shards(nest, threads // made()):
-        shards = threads // made()
+    if made() < threads and _repays_shards(nest, clustered):
+        row_bytes = nest.rows * stretch.row_bytes // (count * made())
+        shards = min(threads // made(), 2 + row_bytes // BYTES_PER_SHARD)
     shards *= ceil_div(passes, shards)
     total = made() * shards
     return Tasks(total, min(threads, total), outer_chunk, entry_chunk, stretch_chunk, shards)
 
 
-def _repays_shards(nest: Nest, shards: int) -> bool:
+def _repays_shards(nest: Nest, clustered: bool) -> bool:
     """Every shard reads the whole index, which takes as long as applying it to a cached element."""
-    if not nest.problem.axes:
-        return False
-    wide = nest.rows * nest.stretch.row_bytes >= nest.length * LINE // 2
-    return wide or nest.reach > (2 * CACHED_BYTES if shards >= MANY_SHARDS else SHARED_CACHE_BYTES)
+    misses = nest.reach > SHARED_CACHE_BYTES and not clustered
+    return bool(nest.problem.axes) and (misses or not nest.is_narrow)
+
+
+def wants_partition(nest: Nest, tasks: Tasks, threads: int) -> bool:
+    """Whether shards leave threads idle, or repeat more work than dealing the entries would add."""
+    short = tasks.threads < threads or (nest.is_narrow and tasks.total == tasks.shards <= threads)
+    whole_stretch = tasks.stretch_chunk == nest.stretch.steps.extent and not nest.spread
+    return tasks.shards > 1 and short and whole_stretch and nest.problem.op.writes_x
 
 
 def _passes(nest: Nest, stretch_chunk: int) -> int:
