@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._arrays.buffer import AnyArray, ArrayLike, Buffer, Ints, c_strides
 from .._arrays.libraries import describe_array
 from .._torch.tracking import is_watched, traceable
@@ -9,9 +11,9 @@ from .core import getitem, setitem
 from .typing import Array
 
 
-def filled(like: Buffer, shape: Ints, value: ArrayLike) -> Any:
-    """A new array of `like`'s kind and dtype that holds the value, broadcast and cast."""
-    return setitem(like.empty(shape).owner, ..., value)
+def filled(like: Buffer, shape: Ints, value: ArrayLike, dtype: np.dtype | None = None) -> Any:
+    """A new array of `like`'s kind, and by default its dtype, that holds the value."""
+    return setitem(like.empty(shape, dtype).owner, ..., value)
 
 
 @traceable

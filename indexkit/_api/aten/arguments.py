@@ -1,0 +1,40 @@
+"""Arguments, as torch reads them."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
+from ..._arrays.dtypes import HALVES, name_of, widened
+from ..._arrays.libraries import describe, describe_array
+from .. import core
+from ..indices import AxisIndex
+
+
+def on_axis(x: AnyArray, dim: int, index: IndexLike) -> tuple[Any, AxisIndex]:
+    """Torch gives a 0-d array one axis, so this gives a view that has it."""
+    source = describe_array(x, "x")
+    if not source.shape:
+        return on_axis(core.getitem(x, None), dim, index)
+    return x, AxisIndex(source, dim, index)
+
+
+def as_array(value: ArrayLike) -> tuple[Any, Ints]:
+    buffer = describe(value)
+    return (value, buffer.shape) if buffer else as_array(np.asarray(value))
+
+
+def scalar(value: ArrayLike, role: str, x: AnyArray) -> Any:
+    """A number or a 0-d array. As in torch, a negative integer wraps into an unsigned `x`."""
+    if shape := as_array(value)[1]:
+        raise ValueError(f"{role} must be a scalar or a 0-d array, got shape {shape}")
+    if isinstance(value, int) and value < 0 and (dtype := describe_array(x, "x").dtype).kind == "u":
+        modulus = 256**dtype.itemsize
+        return value + modulus if value > -modulus else value
+    return value
+
+
+def sum_dtype(x: AnyArray) -> np.dtype | None:
+    """The `acc_dtype` of a sum into `x`. In its own dtype, a sum of halves would stall."""
+    dtype = describe_array(x, "x").dtype
+    return widened(dtype) if name_of(dtype) in HALVES else None

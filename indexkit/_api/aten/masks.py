@@ -1,0 +1,127 @@
+"""The elements where a mask is true."""
+
+import math
+from typing import Any
+
+from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike
+from ..._arrays.libraries import describe_array
+from ..._ops.index import Selection, as_index
+from ..._ops.target import Target
+from ..._torch.tracking import is_watched, traceable
+from .. import core
+from ..copies import copied, filled, flattened
+from ..indices import broadcast_mask, common_shape, mask_array
+from ..typing import Array
+from .arguments import as_array, scalar
+from .twins import copying
+
+
+@traceable
+def masked_select(x: Array, mask: IndexLike) -> Array:
+    """The elements where a mask is true, in C order.
+
+    Parameters
+    ----------
+    x : array
+    mask : array_like of bool
+        It and `x` broadcast against each other.
+
+    Returns
+    -------
+    array
+        A 1-d copy.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from indexkit import aten
+    >>> aten.masked_select(np.arange(6).reshape(2, 3), [True, False, True])
+    array([0, 2, 3, 5])
+    """
+    source = describe_array(x, "x")
+    array = mask_array(mask, source)
+    if (shape := common_shape(source.shape, array.shape)) != source.shape:
+        x = filled(source, shape, x)
+    return core.getitem(x, broadcast_mask(shape, array))
+
+
+@traceable
+def masked_fill_(x: Array, mask: IndexLike, value: ArrayLike) -> Array:
+    """Fill the elements where a mask is true.
+
+    Parameters
+    ----------
+    x : array
+        Changed in place.
+    mask : array_like of bool
+        Broadcast to the shape of `x`.
+    value : scalar or 0-d array
+
+    Returns
+    -------
+    array
+        `x` itself.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from indexkit import aten
+    >>> aten.masked_fill_(np.ones((2, 2)), [False, True], -np.inf)
+    array([[  1., -inf],
+           [  1., -inf]])
+    """
+    return core.setitem(x, _masked(x, mask), scalar(value, "value", x))
+
+
+@traceable
+def masked_scatter_(x: Array, mask: IndexLike, source: ArrayLike) -> Array:
+    """Assign the first elements of `source`, in C order, to the places where a mask is true.
+
+    Parameters
+    ----------
+    x : array
+        Changed in place.
+    mask : array_like of bool
+        Broadcast to the shape of `x`.
+    source : array_like
+        Of any shape, with at least as many elements as the mask selects.
+
+    Returns
+    -------
+    array
+        `x` itself.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from indexkit import aten
+    >>> aten.masked_scatter_(np.zeros(3, int), [True, False, True], [[5, 6], [7, 8]])
+    array([5, 0, 6])
+    """
+    selection, destination = _masked(x, mask), describe_array(x, "x")
+    source, shape = as_array(source)
+    if is_watched(x, selection):
+        from ..._torch.masks import scattered
+
+        return core.setitem(x, ..., scattered(x, selection, source))
+    (needed,) = Target(destination, as_index(selection, destination.shape, None)).shape
+    if math.prod(shape) < needed:
+        raise ValueError(f"the mask selects {needed} elements, but source has {math.prod(shape)}")
+    return core.setitem(x, selection, core.getitem(flattened(source), slice(needed)))
+
+
+def _masked(x: AnyArray, mask: IndexLike) -> Selection:
+    source = describe_array(x, "x")
+    return broadcast_mask(source.shape, mask_array(mask, source))
+
+
+def _broadcast_copy(x: AnyArray, mask: IndexLike, *args: Any, **kwargs: Any) -> Any:
+    source = describe_array(x, "x")
+    shape = common_shape(source.shape, mask_array(mask, source).shape)
+    whole = x if shape == source.shape else filled(source, shape, x)
+    return copied(whole, mask, *args, *kwargs.values())
+
+
+_NOTE = " `x` and the mask broadcast against each other."
+masked_fill = copying(masked_fill_, _broadcast_copy, _NOTE)
+masked_scatter = copying(masked_scatter_, _broadcast_copy, _NOTE)

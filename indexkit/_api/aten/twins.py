@@ -1,0 +1,34 @@
+"""The twin of each write that leaves `x` alone."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+from ..._arrays.buffer import AnyArray
+from ..._torch.tracking import traceable
+from ..copies import copied
+from ..typing import Array
+
+Others = ParamSpec("Others")
+
+
+def _copy(x: AnyArray, *args: Any, **kwargs: Any) -> Any:
+    return copied(x, *args, *kwargs.values())
+
+
+def copying(
+    write: Callable[Concatenate[Array, Others], Array],
+    start: Callable[..., Any] = _copy,
+    note: str = "",
+) -> Callable[Concatenate[Array, Others], Array]:
+    """`write` on a new array, which `start` makes from the arguments. It drops the underscore."""
+    in_place, name = write.__name__, write.__name__.removesuffix("_")
+
+    @wraps(write)
+    def twin(x: Array, *args: Others.args, **kwargs: Others.kwargs) -> Array:
+        return write(start(x, *args, **kwargs), *args, **kwargs)
+
+    examples = (write.__doc__ or "").partition("Examples")[2].replace(in_place, name)
+    twin.__name__ = twin.__qualname__ = name
+    twin.__doc__ = f"`{in_place}` on a copy of `x`.{note}\n\n    Examples{examples}"
+    return traceable(twin)
