@@ -17,10 +17,13 @@ from ._api.spellings import (
 )
 from ._frontend.plan import Plan
 from ._frontend.subscripts import BoolArray, IntArray
+from ._jit import register_when_needed as _register_when_needed
 from ._ops.index import Selection
 from ._settings import get_num_threads, set_num_threads
 
 _pickling.register()
+
+_register_when_needed()
 
 __version__ = "0.1.0"
 

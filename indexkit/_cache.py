@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -23,12 +22,18 @@ def load(engine: str, key: str) -> bytes | None:
 
 def store(engine: str, key: str, payload: bytes) -> None:
     """Save an entry if the folder allows it. The rename lets no reader see half of one."""
+    if not sources_of(engine):  # in a zipped or frozen copy, nothing tells releases apart
+        return
     path = _path(engine, key)
+    # Not from `tempfile`, whose files ignore the umask: a shared cache must be readable.
+    draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".tmp", delete=False) as file:
-            file.write(_checksum(key, payload) + payload)
-        os.replace(file.name, path)
+        try:
+            draft.write_bytes(_checksum(key, payload) + payload)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def _checksum(key: str, payload: bytes) -> bytes:
@@ -41,6 +46,7 @@ def _path(engine: str, key: str) -> Path:
     return Path(root or os.path.expanduser("~/.cache"), "indexkit", source_digest(engine), name)
 
 
+@cache
 def sources_of(engine: str) -> list[Path]:
     """Every file whose code or constants may end up in one of an engine's kernels."""
     package = Path(__file__).parent

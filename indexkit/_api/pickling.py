@@ -17,7 +17,8 @@ Call = tuple[Callable[..., object], tuple[object, ...]]
 
 
 def register() -> None:
-    prepare.__module__ = "indexkit"  # pickle stores it, and private modules may move
+    # Pickle stores this name, and private modules may move.
+    prepare.__module__ = __name__.rsplit(".", 2)[0]
     copyreg.pickle(Selection, _as_call)  # type: ignore[arg-type]
 
 

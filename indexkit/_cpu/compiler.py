@@ -1,21 +1,26 @@
 """How every CPU kernel is compiled and cached."""
 
+import contextlib
 import functools
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import llvmlite
 import numba
 from numba.extending import register_jitable
 
-from .. import _cache
+from .. import _cache, _loading
 from .._private import private_api
 
 with private_api("numba", "compile kernels"):
+    from llvmlite.binding.ffi import lib as llvm
+    from numba.core import config
     from numba.core.compiler_lock import global_compiler_lock
     from numba.core.registry import CPUDispatcher, cpu_target
+
+    _loading.locks += [global_compiler_lock, llvm._lock]
 
 _PACKAGE = _cache.__package__ or ""
 # Kernels allocate nothing and raise nothing. No fastmath: bits are promised.
@@ -77,10 +82,22 @@ def _builder(factory: Factory, options: dict[str, bool]) -> Callable[..., Kernel
     @functools.cache
     @functools.wraps(factory)
     def build(*constants: Any) -> Kernel:
-        with global_compiler_lock:  # so that two threads never build the same kernel
+        # Locked, so that two threads never build the same kernel.
+        with _loading.signals_deferred(), global_compiler_lock, _jit_enabled():
             return compiled(*constants)
 
     return build
+
+
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """`NUMBA_DISABLE_JIT` is for the user's own functions. Kernels cannot run as Python."""
+    config.reload_config()  # or else a compile would, and undo this
+    disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = disabled
 
 
 _optional_cache = functools.partial(private_api, "numba", "cache kernels", optional=True)
@@ -113,7 +130,7 @@ def _disk_cache(name: str) -> object:
 
 @functools.cache
 def _target() -> tuple[str, str, str]:
-    with private_api("numba", "find the CPU's features"):
+    with global_compiler_lock, private_api("numba", "find the CPU's features"):
         return cpu_target.target_context.codegen().magic_tuple()
 
 

@@ -1,5 +1,6 @@
 """Compiled kernels on disk, and how many of them a program needs."""
 
+import errno
 import os
 import shutil
 import stat
@@ -8,6 +9,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
+from indexkit import _cache
 
 from ..support.processes import PACKAGE, finish, run, start
 
@@ -121,3 +124,31 @@ for rank in range(1, 6):
     run(COUNTER + code, NUMBA_CACHE_DIR=tmp_path)
     # Over 1,500 calls, with hundreds of signatures between them.
     assert 0 < len(entries(tmp_path)) <= 40
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+@pytest.mark.parametrize("umask", [0o022, 0o002, 0o077])
+def test_entries_obey_the_umask(tmp_path, monkeypatch, umask):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    before = os.umask(umask)
+    try:
+        _cache.store("_cpu", "key", b"code")
+    finally:
+        os.umask(before)
+    assert [stat.S_IMODE(path.stat().st_mode) for path in entries(tmp_path)] == [0o666 & ~umask]
+
+
+@pytest.mark.parametrize("step", ["mkdir", "write_bytes", "replace"])
+def test_a_write_that_fails_is_a_miss_and_leaves_no_file(tmp_path, monkeypatch, step):
+    def fail(path, *args, **options):
+        if step == "write_bytes":
+            path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, step, fail)
+        _cache.store("_cpu", "key", b"code")
+    assert _cache.load("_cpu", "key") is None and not entries(tmp_path)
+    _cache.store("_cpu", "key", b"code")
+    assert _cache.load("_cpu", "key") == b"code"

@@ -1,14 +1,17 @@
 """The thread count, and living beside other threads and processes."""
 
+import contextvars
 import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import indexkit as ik
+from indexkit import _settings
 
 from ..support.oracle import assert_same, expected_write
 from ..support.processes import finish, run, start
@@ -41,7 +44,43 @@ def test_otherwise_the_default_is_the_cpus_that_the_process_may_use():
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
     unset = {"INDEXKIT_NUM_THREADS": None, "OMP_NUM_THREADS": None}
     assert run(pin + PRINT_DEFAULT, **unset) == "1"
-    assert run(PRINT_DEFAULT, **unset) == str(len(os.sched_getaffinity(0)))
+    usable = min([len(os.sched_getaffinity(0)), *_settings._cpu_quotas(Path("/"))])
+    assert run(PRINT_DEFAULT, **unset) == str(usable)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "want"),
+    [
+        ("0::/", {"cpu.max": "150000 100000\n"}, [2]),
+        ("0::/", {"cpu.max": "max 100000\n"}, []),
+        ("0::/pod/app", {"pod/cpu.max": "1000 100000", "pod/app/cpu.max": "3 1"}, [3, 1]),
+        (
+            "2:cpuset:/\n1:cpu,cpuacct:/docker/f00",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "400000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            [4],
+        ),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
+        ("0::/", {}, []),
+    ],
+)
+def test_a_containers_quota_is_found(tmp_path, groups, files, want):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {"proc/self/cgroup": groups, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(_settings._cpu_quotas(tmp_path)) == want
+
+
+def test_a_quota_limits_the_default(monkeypatch):
+    monkeypatch.setattr(_settings, "_cpu_quotas", lambda root: [64, 1])
+    assert _settings._usable_cpus.__wrapped__() == 1
+
+
+def test_one_thread_may_be_confined_without_the_others(threads):
+    with _settings.one_thread(), ThreadPoolExecutor(1) as pool:
+        assert ik.get_num_threads() == 1
+        assert pool.submit(contextvars.Context().run, ik.get_num_threads).result() == threads
+    assert ik.get_num_threads() == threads
 
 
 def test_a_bad_variable_is_named():

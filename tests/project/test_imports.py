@@ -8,7 +8,7 @@ import pytest
 
 from ..support.processes import PACKAGE, run
 
-FOUNDATION = {"_arrays", "_numerics", "_cache", "_private", "_settings"}
+FOUNDATION = {"_arrays", "_numerics", "_cache", "_loading", "_private", "_settings"}
 BELOW_OPS = {"_lowering", "_frontend", *FOUNDATION}
 FOR_ENGINES = {"_lowering.problem", "_lowering.ops", *FOUNDATION}
 ENGINES = {"_cpu", "_cuda"}
@@ -16,7 +16,7 @@ PUBLIC = {"_api", "_torch", "_ops", *BELOW_OPS}
 
 # What each part of the package may import, besides itself.
 ALLOWED = {
-    "__init__": {"aten", *PUBLIC},
+    "__init__": {"aten", "_jit", *PUBLIC},
     "aten": PUBLIC,
     "nn": PUBLIC,
     "dask": PUBLIC,
@@ -31,6 +31,7 @@ ALLOWED = {
     "_arrays": {"_private"},
     "_frontend": set(),
     "_cache": set(),
+    "_loading": set(),
     "_private": set(),
     "_settings": set(),
 }
