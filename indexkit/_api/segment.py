@@ -1,17 +1,19 @@
 """`segment_reduce`, its gradient, and `coalesce`."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, SupportsIndex
+
+from numpy.typing import DTypeLike
 
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
+from .._arrays.libraries import warn_if_dask
 from .._lowering.bounds import Mode
 from .._lowering.ops import SEGMENT_OPS, SegmentName, differentiable, named
-from .._ops.segment.arguments import parse_edges, parse_sparse, parse_terms, row_count
+from .._ops.segment import calls
+from .._ops.segment.arguments import Call, parse_call, parse_sparse
 from .._ops.segment.coalesce import sum_duplicates
-from .._ops.segment.grad import segment_gradients
-from .._ops.segment.reduce import reduce_segments
-from .._ops.segment.terms import as_numbers
 from .._torch.tracking import needs_grad, untraced
-from .typing import takes_lists
+from .typing import Array, takes_lists
 
 _DIFFERENTIABLE = differentiable(SEGMENT_OPS)
 
@@ -19,42 +21,66 @@ _DIFFERENTIABLE = differentiable(SEGMENT_OPS)
 @takes_lists
 @untraced
 def segment_reduce(
-    values: ArrayLike,
-    segment_ids: IndexLike,
-    num_segments: int,
+    values: Array | Sequence[Any],
+    segment_ids: IndexLike = None,
+    num_segments: SupportsIndex | None = None,
     op: SegmentName = "sum",
     *,
+    offsets: IndexLike = None,
+    axis: SupportsIndex = 0,
     gather: IndexLike = None,
     weights: ArrayLike = None,
     fill_value: ArrayLike = None,
+    out: AnyArray = None,
+    acc_dtype: DTypeLike | None = None,
+    skipna: bool = False,
+    ddof: float = 0,
     deterministic: bool = True,
     mode: Mode = "raise",
     wrap_negative_indices: bool = True,
-) -> AnyArray:
+) -> Array:
     """Reduce ``weights[e] * values[gather[e]]`` into row ``segment_ids[e]``, for each edge ``e``.
 
-    No edges × features array is made. Each segment takes its edges in order, so a sum has the
+    That product is the edge's *term*. Each segment takes its terms in order, so a sum has the
     bits of ``np.add.at`` at any thread count and on any device. Half types are computed in
-    float32 and rounded once. Autograd follows `values` and `weights`.
+    float32, and means in float64; both are rounded once. Autograd follows `values` and `weights`.
 
     Parameters
     ----------
     values : array_like
-        Numbers, of shape ``(rows, *features)``.
-    segment_ids : array_like or Selection
-        One integer for each edge, in any order. A Selection is prepared for ``(num_segments,)``
-        or for the result's shape.
-    num_segments : int
+        Numbers, of shape ``(rows, *features)`` if `axis` is 0.
+    segment_ids : array_like or Selection, optional
+        One integer for each edge, in any order. With several axes (a label image), they match
+        those of `values` from `axis` on, and edges are numbered in C order. A Selection is
+        prepared for ``(num_segments,)`` or for the result's shape.
+    num_segments : int, optional
+        By default a Selection's size, ``len(offsets) - 1``, or the largest id + 1. In that last
+        case a negative id never wraps: it raises, or with ``mode="drop"`` is dropped.
     op : {"sum", "prod", "mean", "min", "max", "argmin", "argmax", "logsumexp"}
         NaN propagates. The arg forms give the first edge that holds the extreme, or a NaN.
+    offsets : array_like, optional
+        In place of ids, as CSR's ``indptr``: segment ``s`` has the edges
+        ``offsets[s]:offsets[s + 1]``. They must not decrease, nor reach beyond the edges.
+    axis : int
+        The axis of `values` that is gathered and reduced.
     gather : array_like or Selection, optional
         The row of `values` for each edge. By default edge ``e`` has row ``e``. A Selection is
         prepared for ``(rows,)`` or for the shape of `values`.
     weights : array_like, optional
-        One number for each edge.
+        One number for each edge. Further axes match the first of the features, as ``(E, H)``
+        does ``(E, H, F)``. Weights scale the terms, so a mean is not ``np.average``.
     fill_value : scalar, optional
         The result for an empty segment. By default the op's identity: 0 for a mean, and -1 for
         the arg forms.
+    out : array, optional
+        Where to put the result. It must have the result's shape and dtype.
+    acc_dtype : dtype, optional
+        A wider dtype to compute in. The result is rounded back once.
+    skipna : bool
+        Leave NaN terms out. A segment with no other term is empty, and the default `fill_value`
+        is then NaN for each op with a float result but a sum or a product.
+    ddof : float
+        A variance is divided by the number of terms less this.
     deterministic : bool
         Whether edges must be taken in order. Otherwise any order may be taken where it is faster.
     mode, wrap_negative_indices
@@ -64,55 +90,89 @@ def segment_reduce(
     Returns
     -------
     array
-        Of shape ``(num_segments, *features)`` and of `values`' kind. Its dtype is that of
-        ``weights * values``; but int64 for the arg forms, and float64 for a mean or logsumexp of
-        integers.
+        Of `values`' kind and shape, but with `num_segments` entries along `axis`. Its dtype is
+        that of ``weights * values``; but int64 for the arg forms, and float64 for a mean or
+        logsumexp of integers.
 
     Examples
     --------
     >>> import numpy as np
     >>> import indexkit as ik
-    >>> ik.segment_reduce(np.array([1.0, 5.0, 3.0]), [2, 0, 2], 3, "mean")
+    >>> ik.segment_reduce(np.array([1.0, 5.0, 3.0]), [2, 0, 2], op="mean")
     array([5., 0., 2.])
+    >>> ik.segment_reduce([[1.0, np.nan, 3.0]], offsets=[0, 2, 3], op="max", axis=1, skipna=True)
+    array([[1., 3.]])
     >>> features = np.array([[1.0, 10.0], [2.0, 20.0]])
     >>> ik.segment_reduce(features, [0, 0, 1], 2, gather=[0, 1, 0], weights=[1.0, 0.5, 3.0])
     array([[ 2., 20.],
            [ 3., 30.]])
     """
-    row = named(op, SEGMENT_OPS)
-    terms = parse_terms(values, weights)
-    size = row_count(num_segments, "num_segments")
-    edges = parse_edges(terms, segment_ids, size, gather, mode, wrap_negative_indices)
+    warn_if_dask("segment_reduce", values, segment_ids, offsets, gather, weights, stacklevel=4)
+    row, wrap = named(op, SEGMENT_OPS), wrap_negative_indices
     if row.gradient and needs_grad(values, weights, fill_value):
         from .._torch.segment.autograd import tracked_reduce
 
-        return tracked_reduce(values, weights, edges, row, fill_value, not deterministic)
-    return reduce_segments(terms, edges, row, fill_value, not deterministic).owner
+        call = parse_call(
+            values, segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap
+        )
+        _check_tracked(call, skipna or out is not None or acc_dtype is not None)
+        return tracked_reduce(values, weights, call.edges, row, fill_value, not deterministic)
+    return calls.reduce(
+        values,
+        segment_ids,
+        num_segments,
+        row,
+        offsets=offsets,
+        axis=axis,
+        gather=gather,
+        weights=weights,
+        fill_value=fill_value,
+        out=out,
+        acc_dtype=acc_dtype,
+        skipna=skipna,
+        ddof=ddof,
+        deterministic=deterministic,
+        mode=mode,
+        wrap=wrap,
+    )
+
+
+def _check_tracked(call: Call, has_options: bool) -> None:
+    plain = call.terms.values.shape == call.values_shape and len(call.weights_shape) < 2
+    if has_options or call.axis or not plain:
+        raise NotImplementedError("autograd does not follow these arguments")
 
 
 @untraced
 def segment_reduce_grad(
     grad: AnyArray,
     values: ArrayLike,
-    segment_ids: IndexLike,
+    segment_ids: IndexLike = None,
     op: SegmentName = "sum",
     *,
+    offsets: IndexLike = None,
+    axis: SupportsIndex = 0,
     gather: IndexLike = None,
     weights: ArrayLike = None,
+    skipna: bool = False,
+    ddof: float = 0,
     mode: Mode = "raise",
     wrap_negative_indices: bool = True,
 ) -> tuple[Any, Any]:
     """The gradients of `segment_reduce` for its values and its weights.
 
-    Ties in min and max share equally, a product is right at zeros, and a dropped edge gets zero.
-    No edges × features temporary is made.
+    Ties in min and max share equally, a product is right at zeros, and a dropped edge or a
+    skipped NaN gets zero.
 
     Parameters
     ----------
     grad : array_like
-        The gradient for the result, of shape ``(num_segments, *features)``.
-    values, segment_ids, op, gather, weights, mode, wrap_negative_indices
-        As they were given to `segment_reduce`. The arg forms have no gradient.
+        The gradient for the result, of its shape. That gives the number of segments.
+    values, segment_ids, op, offsets, axis, gather, weights, skipna, ddof
+        As they were given to `segment_reduce`. The op must have a float result.
+    mode, wrap_negative_indices
+        Likewise. If `num_segments` was inferred and negative ids were dropped, pass
+        ``wrap_negative_indices=False``.
 
     Returns
     -------
@@ -130,22 +190,29 @@ def segment_reduce_grad(
     >>> ik.segment_reduce_grad([1.0], np.array([3.0]), [0, 0], gather=[0, 0], weights=[2.0, 4.0])
     (array([6.]), array([3., 3.]))
     """
-    row = named(op, _DIFFERENTIABLE)
-    terms = parse_terms(values, weights)
-    incoming = as_numbers(grad, "grad")
-    if not incoming.shape or incoming.shape[1:] != terms.features:
-        raise ValueError(
-            f"grad has shape {incoming.shape}, but it needs one row of shape {terms.features} "
-            "for each segment"
-        )
-    size = incoming.shape[0]
-    edges = parse_edges(terms, segment_ids, size, gather, mode, wrap_negative_indices)
+    row, wrap = named(op, _DIFFERENTIABLE), wrap_negative_indices
     if needs_grad(grad, values, weights):
         from .._torch.segment.autograd import tracked_gradients
 
-        return tracked_gradients(grad, values, weights, edges, row)
-    grad_values, grad_weights = segment_gradients(incoming, terms, edges, row)
-    return grad_values and grad_values.owner, grad_weights and grad_weights.owner
+        call = parse_call(
+            values, segment_ids, len(grad), offsets, axis, gather, weights, mode, wrap
+        )
+        _check_tracked(call, skipna)
+        return tracked_gradients(grad, values, weights, call.edges, row)
+    return calls.gradients(
+        grad,
+        values,
+        segment_ids,
+        row,
+        offsets=offsets,
+        axis=axis,
+        gather=gather,
+        weights=weights,
+        skipna=skipna,
+        ddof=ddof,
+        mode=mode,
+        wrap=wrap,
+    )
 
 
 @untraced

@@ -1,8 +1,10 @@
 """Element types. Every one is a NumPy dtype; those that NumPy lacks get a placeholder."""
 
+import sys
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 NUMBERS = frozenset(
     ["bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
@@ -19,6 +21,13 @@ def placeholder(name: str, itemsize: int) -> np.dtype:
 
 
 BFLOAT16 = placeholder("bfloat16", 2)
+
+
+def as_dtype(dtype: DTypeLike) -> np.dtype:
+    """A user's name for a dtype, which may be torch's."""
+    if isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ())):
+        dtype = str(dtype).removeprefix("torch.")
+    return BFLOAT16 if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)
 
 
 def is_placeholder(dtype: np.dtype) -> bool:

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from .._arrays.dtypes import inexact, promote
+from .._arrays.dtypes import check_arithmetic, inexact, name_of, promote, widened
 from .._numerics import combine
 from .._numerics.combine import Scalar
 
@@ -103,10 +103,30 @@ class SegmentOp:
     def __repr__(self) -> str:
         return self.name
 
+    @property
+    def in_double(self) -> bool:
+        """Whether it works in double precision: a long sum stalls in single."""
+        return self.state in (State.COUNT, State.SHARES)
+
     def term_dtype(self, values: np.dtype, weights: np.dtype) -> np.dtype:
         dtype = promote(values, weights)
         check_kind(self.name, self.step.kinds, dtype)
-        return inexact(dtype) if self.state in (State.COUNT, State.SHARES) else dtype
+        return inexact(dtype) if self.in_double else dtype
+
+    def compute_dtype(
+        self, values: np.dtype, weights: np.dtype, acc: np.dtype | None = None
+    ) -> np.dtype:
+        """The dtype in which terms are formed and combined. It is never a half type."""
+        dtype = promote(values, weights)
+        if acc is not None:
+            check_arithmetic(acc, "acc_dtype")
+            if name_of(promote(dtype, acc)) != name_of(acc):
+                raise TypeError(
+                    f"acc_dtype {name_of(acc)} cannot hold the terms' dtype {name_of(dtype)}"
+                )
+            dtype = acc
+        check_kind(self.name, self.step.kinds, dtype)
+        return promote(dtype, np.dtype(np.float64)) if self.in_double else widened(dtype)
 
     def result_dtype(self, terms: np.dtype) -> np.dtype:
         return np.dtype(np.int64) if self.state is State.EDGE else terms
@@ -116,8 +136,14 @@ class SegmentOp:
         assert self.step.identity
         return self.step.identity(terms) + 0
 
-    def empty(self, terms: np.dtype) -> float:
-        return -1 if self.state is State.EDGE else self.start(terms)
+    def empty(self, terms: np.dtype, skipna: bool = False) -> float:
+        """The result for a segment with no terms."""
+        if self.state is State.EDGE:
+            return -1
+        has_neutral = self.state is State.NONE and self.step.order is Order.ROUNDS
+        if skipna and not has_neutral and terms.kind not in "biu":
+            return np.nan
+        return self.start(terms)
 
 
 SegmentName = Literal["sum", "prod", "mean", "min", "max", "argmin", "argmax", "logsumexp"]

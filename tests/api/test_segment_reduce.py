@@ -239,7 +239,7 @@ def test_a_bad_index_is_named(library, op, features):
         ({"num_segments": 2**56}, MemoryError, None),
         ({"num_segments": 2.0}, TypeError, "num_segments must be an integer"),
         ({"segment_ids": [0]}, ValueError, "values has 2 rows"),
-        ({"segment_ids": [[0, 1]]}, ValueError, "one axis"),
+        ({"segment_ids": [[0, 1]]}, ValueError, "must match"),
         ({"segment_ids": 0}, ValueError, "one axis"),
         ({"segment_ids": [0.0, 1.0]}, IndexError, "integer"),
         ({"segment_ids": [True, False]}, TypeError, "array of integers"),

@@ -6,6 +6,7 @@ import indexkit as ik
 
 OPS = ["sum", "prod", "mean", "min", "max", "argmin", "argmax", "logsumexp"]
 DIFFERENTIABLE = [op for op in OPS if not op.startswith("arg")]
+IN_DOUBLE = ["mean", "logsumexp"]
 PADDED = {"mode": "drop", "wrap_negative_indices": False}
 
 
@@ -23,10 +24,12 @@ def members(ids, gather, segment):
 
 @np.errstate(all="ignore")
 def reference(values, ids, size, op="sum", gather=None, weights=None, fill_value=None):
-    if op in ("mean", "logsumexp") and values.dtype.kind in "biu":
-        values = values.astype(np.float64)
+    dtype = terms_of(values, gather, weights).dtype.newbyteorder("=")
+    if op in IN_DOUBLE:
+        dtype = np.dtype(np.float64) if dtype.kind in "biu" else dtype
+        values = values.astype(np.promote_types(dtype, np.float64))
     terms = terms_of(values, gather, weights)
-    dtype = np.int64 if op.startswith("arg") else terms.dtype.newbyteorder("=")
+    dtype = np.int64 if op.startswith("arg") else dtype
     out = np.empty((size, *values.shape[1:]), dtype)
     for segment in range(size):
         edges = members(ids, gather, segment)

@@ -64,7 +64,7 @@ _read_setup = reader(Setup)
 
 def setup(request: str, mode: str, out: Kind, values: Kind, *others: Kind) -> Setup:
     op, (weights, weighted) = named(request, SEGMENT_OPS), others[-1]
-    compute = Number.of(op.term_dtype(values[0], weights if weighted else values[0]))
+    compute = Number.of(op.compute_dtype(values[0], weights if weighted else values[0]))
     stored, widest = Number.of(values[0]), widest_block(op, compute)
 
     def block(lanes: int, scattered: bool = False) -> int:

@@ -7,9 +7,10 @@ from ..._arrays.dtypes import widened
 from ..._lowering.ops import SUM
 from ..._lowering.problem import REDUCE
 from ..move import copy_of
+from .direct import distinct_keys
 from .edges import Grouped, Rows, group_rows, in_group_order
-from .reduce import distinct_keys
-from .terms import INT64, Reducer, Terms, new_like, offsets_of, single_stride
+from .terms import INT64, Reducer, Terms, new_like, offsets_of
+from .views import single_stride
 
 
 def sum_duplicates(

@@ -1,19 +1,21 @@
 """The edges of a segment reduction: each joins a row of the values to a segment."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays.buffer import Buffer, IndexLike, Ints
-from ..._frontend.subscripts import WHOLE_AXIS, Indices
+from ..._arrays import numpy as host
+from ..._arrays.buffer import Buffer, Ints
 from ..._lowering.bounds import DROP_MARKED, TRUSTED
 from ..._lowering.problem import Groups
 from ..engines import engine_for
-from ..index import Index, Selection, as_index, index_of
+from ..index import Index, index_of
 from ..move import fill, read
 from ..prepare import positions_of
-from ..target import Target, locate, on_device_of
+from ..target import EVERYTHING, Target, locate, position_dtype
+from .views import merge_axes, part_of
 
 
 class Rows(NamedTuple):
@@ -46,24 +48,71 @@ class Rows(NamedTuple):
         return array.restride((math.prod(array.shape),), (array.dtype.itemsize,))
 
 
-def parse_rows(
-    index: IndexLike, role: str, size: int, features: Ints, like: Buffer, mode: str, wrap: bool
-) -> Rows:
-    """Take an integer array, or a Selection of one for shape `(size,)` or `(size, *features)`."""
-    shape: Ints = (size,)
-    if isinstance(index, Selection):
-        shape += features if len(index._shape) > 1 else ()
-    else:
-        index = (np.asarray(index) if isinstance(index, int | np.integer) else index,)
-    parsed = as_index(index, shape, like.device, mode, wrap)
-    first, *others = parsed.subscripts or (None,)
-    whole_rows = all(other in (WHOLE_AXIS, ...) for other in others)
-    if not (isinstance(first, Indices) and parsed.arrays and whole_rows):
-        raise TypeError(
-            f"{role} must be an array of integers, or a Selection of one along the first axis"
-        )
-    array = on_device_of(like, parsed.arrays[0], role)
-    return Rows(index_of(array, parsed.bounds, parsed.memo), size)
+def flattened(rows: Rows, like: Buffer) -> Rows:
+    """With one axis, in C order. Prepared rows stay so."""
+    array, memo = rows.index.arrays[0], rows.index.memo
+    if len(array.shape) == 1:
+        return rows
+    if memo is None:
+        return Rows(index_of(merge_axes(array, 0, len(array.shape)), rows.index.bounds), rows.size)
+    if flattened not in memo:
+        memo[flattened] = marked(rows.checked(like).positions, rows.size, rows.drops)
+    return memo[flattened]
+
+
+def marked(positions: Buffer, size: int, drops: bool = True) -> Rows:
+    """Checked rows, of contiguous positions that nothing else holds. -1 marks a dropped one."""
+    return Rows(index_of(positions, DROP_MARKED if drops else TRUSTED, {}), size)
+
+
+def numbers_to(count: int, like: Buffer) -> Buffer:
+    """As `arange`."""
+    return locate(EVERYTHING, (count,), (1,), like)
+
+
+class Runs:
+    """Segments of consecutive edges. They stand in for `Rows`, and build ids only if asked."""
+
+    def __init__(self, offsets: np.ndarray, edges: int, like: Buffer) -> None:
+        """`offsets` are checked, contiguous and int64."""
+        self.offsets, self.size, self.shape = offsets, len(offsets) - 1, (edges,)
+        self.drops = bool(offsets[0] > 0 or offsets[-1] < edges)
+        self.buffer, self._like = host.describe(offsets), like
+
+    def checked(self, like: Buffer) -> "Runs":
+        return Runs(self.offsets.copy(), self.shape[0], like)
+
+    def ids(self, start: int, stop: int) -> Rows:
+        """The segments of some of the edges."""
+        first, end = np.searchsorted(self.offsets, (start, stop), "right")
+        segments = np.arange(first - 1, end, dtype=position_dtype(self.size))
+        segments[segments == self.size] = -1
+        lengths = np.diff(self.offsets[first:end], prepend=start, append=stop)
+        return marked(self._uploaded(segments.repeat(lengths)), self.size, self.drops)
+
+    @cached_property
+    def index(self) -> Index:
+        return self.ids(0, self.shape[0]).index
+
+    @property
+    def positions(self) -> Buffer:
+        return self.index.arrays[0]
+
+    def groups(self) -> Groups:
+        offsets, dtype = self.offsets, position_dtype(max(self.size, *self.shape))
+        keys = np.flatnonzero(np.diff(offsets))
+        starts = np.append(offsets[keys], offsets[-1]) - offsets[0]
+        order = self._like.empty(self.shape, dtype)
+        locate(EVERYTHING, self.shape, (1,), self._like, order)
+        order = part_of(order, int(offsets[0]), int(offsets[-1]))
+        arrays = [self._uploaded(array.astype(dtype)) for array in (keys, starts)]
+        return Groups(len(keys), arrays[0], arrays[1], order, None)
+
+    def _uploaded(self, array: np.ndarray) -> Buffer:
+        return self._like.library.upload(array, self._like)
+
+
+Segments = Rows | Runs
 
 
 class Grouped(NamedTuple):
@@ -76,7 +125,7 @@ class Grouped(NamedTuple):
 class Edges(NamedTuple):
     """Without `gather`, each edge has the row of its own number."""
 
-    segments: Rows
+    segments: Segments
     gather: Rows | None
 
     @property
@@ -87,11 +136,28 @@ class Edges(NamedTuple):
         """A copy that is safe from later changes to the arrays, and keeps its groupings."""
         return Edges(self.segments.checked(like), self.gather and self.gather.checked(like))
 
+    def check(self, like: Buffer) -> None:
+        """Raise if an index is out of bounds."""
+        for rows in self:
+            if isinstance(rows, Rows):
+                Target(like.restride((rows.size,), (0,)), rows.index).check()
+
+    def of_terms(self, like: Buffer) -> "Edges":
+        """These checked edges, for values that have been gathered already."""
+        if self.gather is None or not self.gather.drops:
+            return Edges(self.segments, None)
+        return Edges(marked(_kept(self.segments, self.gather, like), self.segments.size), None)
+
     def by_segment(self, like: Buffer) -> Grouped:
         """These edges must have been checked, as must those of `by_row`."""
-        if self.gather is not None:
-            return _grouped(self.segments, self.gather, like)
-        groups = group_rows(self.segments)
+        segments, gather = self
+        if isinstance(segments, Runs) and not (gather and gather.drops):
+            groups = segments.groups()
+            sources = in_group_order(gather.positions, groups) if gather else groups.order
+            return Grouped(groups, sources)
+        if gather is not None:
+            return _grouped(segments, gather, like)
+        groups = group_rows(segments)
         return Grouped(groups, groups.order)
 
     def by_row(self, like: Buffer) -> Grouped:
@@ -99,12 +165,11 @@ class Edges(NamedTuple):
         assert memo is not None
         if self.gather is None and Rows not in memo:
             count = self.segments.shape[0]
-            numbers = locate(Index((...,), [], [], TRUSTED), (count,), (1,), like)
-            memo[Rows] = Rows(index_of(numbers, TRUSTED, {}), count)
+            memo[Rows] = marked(numbers_to(count, like), count, drops=False)
         return _grouped(self.gather or memo[Rows], self.segments, like)
 
 
-def group_rows(rows: Rows, ranks: bool = False) -> Groups:
+def group_rows(rows: Segments, ranks: bool = False) -> Groups:
     """Group checked rows. A Selection shares this with `group_entries`."""
     memo, keys = rows.index.memo, rows.positions
     assert memo is not None
@@ -113,7 +178,7 @@ def group_rows(rows: Rows, ranks: bool = False) -> Groups:
     return memo[Groups, ranks]
 
 
-def _grouped(by: Rows, other: Rows, like: Buffer) -> Grouped:
+def _grouped(by: Segments, other: Segments, like: Buffer) -> Grouped:
     memo = by.index.memo
     assert memo is not None
     # Only the latest partner is kept, so that a long-lived Selection does not grow.
@@ -121,16 +186,19 @@ def _grouped(by: Rows, other: Rows, like: Buffer) -> Grouped:
     if partner is other.index.arrays[0]:
         return grouped
     if other.drops:
-        both = [by.positions, other.positions]
-        keys = fill(like.empty(by.shape, by.positions.dtype), -1)
-        pair = Index(by.index.subscripts * 2, [], both, DROP_MARKED)
-        locate(pair, (by.size, other.size), (1, 0), like, keys)
-        groups = engine_for(like.device).group(keys, by.size)
+        groups = engine_for(like.device).group(_kept(by, other, like), by.size)
     else:
         groups = group_rows(by)
     grouped = Grouped(groups, in_group_order(other.positions, groups))
     memo[Grouped] = other.index.arrays[0], grouped
     return grouped
+
+
+def _kept(one: Segments, other: Segments, like: Buffer) -> Buffer:
+    """The positions at one end of the edges, with -1 wherever either end is dropped."""
+    keys = fill(like.empty(one.shape, one.positions.dtype), -1)
+    pair = Index(one.index.subscripts * 2, [], [one.positions, other.positions], DROP_MARKED)
+    return locate(pair, (one.size, other.size), (1, 0), like, keys)
 
 
 def in_group_order(per_edge: Buffer, groups: Groups) -> Buffer:

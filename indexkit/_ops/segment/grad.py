@@ -3,15 +3,19 @@
 import numpy as np
 
 from ..._arrays.buffer import Buffer
-from ..._arrays.dtypes import inexact, name_of, widened
-from ..._lowering.ops import SEGMENT_OPS, Gradient, SegmentOp, State, way_for
+from ..._arrays.dtypes import inexact, name_of, promote, widened
+from ..._lowering.ops import ADD, MUL, SEGMENT_OPS, Gradient, SegmentOp, State, way_for
 from ..._lowering.problem import SCALE, VALUES_GRAD, WEIGHTS_GRAD
 from ..._lowering.values import assigned_value
-from ..move import copy_of, fill, read_into
+from ..move import copy_of, fill, read_into, write
 from ..target import Target
+from ..update import update
+from .direct import fill_ungrouped
 from .edges import Edges
-from .reduce import fill_ungrouped
-from .terms import Reducer, Terms, dense, new_like
+from .elementwise import apply, complex_part, conjugate, equal_to, write_where
+from .expanded import every_term, gathered, takes_heads_in_turn, without_nans
+from .terms import Recipe, Reducer, Terms, dense, new_like
+from .views import head_of, reshaped, stretched
 
 # Ops with one kind of gradient share the kernels that take scales back to the terms.
 _SLOPES = {op.gradient: op for op in reversed(SEGMENT_OPS.values()) if op.gradient}
@@ -21,42 +25,115 @@ def segment_gradients(
     grad: Buffer,
     terms: Terms,
     edges: Edges,
-    op: SegmentOp,
+    recipe: Recipe,
     for_values: bool = True,
     for_weights: bool = True,
 ) -> tuple[Buffer | None, Buffer | None]:
     """The gradients for the values and for the weights, each only if it is asked for."""
-    values, weights = terms
-    compute = widened(inexact(terms.dtype(op)))
+    (values, weights), op = terms, recipe.op
+    natural = widened(inexact(terms.dtype(op)))
+    recipe = recipe._replace(compute=promote(recipe.compute, natural))
     grad_values = grad_weights = None
     if for_values:
-        grad_values = new_like(values, values.shape, _gradient_dtype(values, compute))
+        grad_values = new_like(values, values.shape, _gradient_dtype(values, natural))
     edges = edges.checked(values)
     count = edges.segments.shape[0]
     if for_weights and weights is not None:
-        grad_weights = fill(values.empty((count,), compute), 0)
+        grad_weights = fill(values.empty(weights.shape, recipe.compute), 0)
 
     if 0 in grad.shape or 0 in values.shape or not count:
         if grad_values:
             fill(grad_values, 0)
     else:
-        reducer = Reducer(terms, compute, count)
-        scales, pivots = _scales(dense(grad, compute, values, "grad"), reducer, edges, op)
-        slope = way_for(op, op.gradient, _SLOPES)
-        plain = op.gradient is Gradient.SUM and not weights and not edges.gather
-        if grad_values and plain and grad_values.dtype == compute:
-            read_into(Target(scales, edges.segments.index), grad_values)
+        grad = dense(grad, recipe.compute, values, "grad")
+        if recipe.skipna or not takes_heads_in_turn(terms):
+            _through_terms(grad, terms, edges, recipe, grad_values, grad_weights)
+        elif terms.heads:
+            _by_head(grad, terms, edges, recipe, grad_values, grad_weights)
         else:
-            grouped = edges.by_row(values)
-            if grad_values:
-                fill_ungrouped(grad_values, grouped.groups, assigned_value(0, grad_values.dtype))
-            for step, out in (VALUES_GRAD, grad_values), (WEIGHTS_GRAD, grad_weights):
-                if out and grouped.groups.length:
-                    reducer.run(step, slope, grouped, out, scales, pivots)
+            _in_kernels(grad, terms, edges, recipe, grad_values, grad_weights)
 
     if grad_weights and weights:
-        grad_weights = _narrowed(grad_weights, weights)
+        grad_weights = _narrowed(grad_weights, weights, natural)
     return grad_values, grad_weights
+
+
+def _in_kernels(
+    grad: Buffer,
+    terms: Terms,
+    edges: Edges,
+    recipe: Recipe,
+    grad_values: Buffer | None,
+    grad_weights: Buffer | None,
+) -> None:
+    """All three arrays are C-contiguous. The weights' gradient is added to."""
+    op, values = recipe.op, terms.values
+    reducer = Reducer(terms, recipe.compute, edges.segments.shape[0])
+    scales, pivots = _scales(grad, reducer, edges, op)
+    if grad_values and op.gradient is Gradient.SUM and not terms.weights and not edges.gather:
+        rounded = scales
+        if scales.dtype != grad_values.dtype:
+            rounded = _round_into(scales.empty(scales.shape, grad_values.dtype), scales)
+        read_into(Target(rounded, edges.segments.index), grad_values)
+        return
+    grouped, slope = edges.by_row(values), way_for(op, op.gradient, _SLOPES)
+    if grad_values:
+        fill_ungrouped(grad_values, grouped.groups, assigned_value(0, grad_values.dtype))
+    for step, out in (VALUES_GRAD, grad_values), (WEIGHTS_GRAD, grad_weights):
+        if out and grouped.groups.length:
+            reducer.run(step, slope, grouped, out, scales, pivots)
+
+
+def _by_head(
+    grad: Buffer,
+    terms: Terms,
+    edges: Edges,
+    recipe: Recipe,
+    grad_values: Buffer | None,
+    grad_weights: Buffer | None,
+) -> None:
+    for head in np.ndindex(terms.heads):
+        own = terms.of_head(head)
+        of_values = grad_values and grad_values.empty(own.values.shape)
+        of_weights = grad_weights and copy_of(head_of(grad_weights, head))
+        _in_kernels(copy_of(head_of(grad, head)), own, edges, recipe, of_values, of_weights)
+        for whole, part in (grad_values, of_values), (grad_weights, of_weights):
+            if whole and part:
+                write(Target(head_of(whole, head)), part)
+
+
+def _through_terms(
+    grad: Buffer,
+    terms: Terms,
+    edges: Edges,
+    recipe: Recipe,
+    grad_values: Buffer | None,
+    grad_weights: Buffer | None,
+) -> None:
+    """Find the gradient for every term, and take that back to its factors."""
+    (values, weights), compute = terms, recipe.compute
+    every, plain = every_term(terms, edges, compute), edges.of_terms(values)
+    slopes = every.empty(every.shape)
+    if recipe.skipna:
+        every, plain = without_nans(every, plain)
+        grad = reshaped(grad, (plain.segments.size,))
+    _in_kernels(grad, Terms(every, None), plain, recipe, reshaped(slopes, every.shape), None)
+
+    def times(factor: Buffer) -> Buffer:
+        """A term that has no part in the result gives nothing, even to an infinite factor."""
+        product = apply(conjugate(copy_of(factor, compute, slopes)), MUL, slopes)
+        return write_where(product, equal_to(slopes, 0), 0)
+
+    if grad_weights:
+        sums = stretched(grad_weights, slopes.shape)
+        apply(sums, ADD, times(gathered(values, edges)))
+    if grad_values:
+        parts = times(stretched(weights, slopes.shape)) if weights else slopes
+        if edges.gather:
+            sums = fill(parts.empty(values.shape), 0)
+            update(Target(sums, edges.gather.index), parts, ADD)
+            parts = sums
+        _round_into(grad_values, parts)
 
 
 def _scales(
@@ -80,11 +157,15 @@ def _gradient_dtype(array: Buffer, compute: np.dtype) -> np.dtype:
     return inexact(array.dtype)
 
 
-def _narrowed(sums: Buffer, weights: Buffer) -> Buffer:
+def _narrowed(sums: Buffer, weights: Buffer, natural: np.dtype) -> Buffer:
     """The weights' gradient in their own dtype."""
-    dtype = _gradient_dtype(weights, sums.dtype)
+    dtype = _gradient_dtype(weights, natural)
     if dtype == sums.dtype:
         return sums
-    if dtype.kind != "c":
-        sums = sums.restride(sums.shape, sums.strides, dtype=np.finfo(sums.dtype).dtype)
-    return copy_of(sums, weights.dtype if name_of(weights.dtype) == "bfloat16" else dtype)
+    own = weights.dtype if name_of(weights.dtype) == "bfloat16" else dtype
+    return _round_into(sums.empty(sums.shape, own), sums)
+
+
+def _round_into(out: Buffer, wide: Buffer) -> Buffer:
+    write(Target(out), wide if out.dtype.kind == "c" else complex_part(wide, 0), in_kernel=True)
+    return out

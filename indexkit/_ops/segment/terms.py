@@ -9,18 +9,20 @@ from ..._arrays import numpy as host
 from ..._arrays.buffer import AnyArray, Buffer, Ints, c_strides
 from ..._arrays.dtypes import check_arithmetic, name_of
 from ..._arrays.libraries import describe
-from ..._lowering.layout import merge
 from ..._lowering.ops import SegmentOp
-from ..._lowering.problem import Loop, Reduction
+from ..._lowering.problem import Reduction
 from ..engines import engine_for
 from ..move import copy_of
 from ..target import EVERYTHING, locate, on_device_of
 from .edges import Grouped
+from .views import head_of, single_stride
 
 INT64 = np.dtype(np.int64)
 
 
 class Terms(NamedTuple):
+    """Both arrays have the edges' axis first. Further axes of the weights are *heads*."""
+
     values: Buffer
     weights: Buffer | None
 
@@ -28,8 +30,28 @@ class Terms(NamedTuple):
     def features(self) -> Ints:
         return self.values.shape[1:]
 
+    @property
+    def heads(self) -> Ints:
+        return self.features[: len(self.weights.shape) - 1] if self.weights else ()
+
     def dtype(self, op: SegmentOp) -> np.dtype:
         return op.term_dtype(self.values.dtype, (self.weights or self.values).dtype)
+
+    def compute(self, op: SegmentOp, acc: np.dtype | None = None) -> np.dtype:
+        return op.compute_dtype(self.values.dtype, (self.weights or self.values).dtype, acc)
+
+    def of_head(self, head: Ints) -> "Terms":
+        return Terms(head_of(self.values, head), self.weights and head_of(self.weights, head))
+
+
+class Recipe(NamedTuple):
+    """What to make of a segment's terms."""
+
+    op: SegmentOp
+    compute: np.dtype
+    skipna: bool = False
+    ddof: float = 0
+    unordered: bool = False
 
 
 def as_numbers(array: AnyArray, role: str) -> Buffer:
@@ -51,12 +73,6 @@ def dense(buffer: Buffer, dtype: np.dtype, like: Buffer, role: str) -> Buffer:
     if ready and buffer.strides == c_strides(buffer.shape, dtype.itemsize):
         return buffer
     return copy_of(buffer, dtype, like)
-
-
-def single_stride(shape: Ints, strides: Ints, default: int) -> int | None:
-    """The stride of these axes once they are flattened, if one stride will do."""
-    loops = merge([Loop(n, step, 0) for n, step in zip(shape, strides, strict=True)])
-    return None if len(loops) > 1 else loops[0].indexed if loops else default
 
 
 def offsets_of(shape: Ints, strides: Ints, like: Buffer) -> tuple[Buffer, int]:

@@ -8,12 +8,10 @@ from torch.autograd.function import FunctionCtx
 from ..._arrays.buffer import AnyArray, ArrayLike, c_strides
 from ..._lowering.bounds import DROP_MARKED
 from ..._lowering.ops import Gradient, SegmentOp
-from ..._ops.index import Selection, index_of
-from ..._ops.segment.arguments import parse_terms
+from ..._ops.index import Selection, index_of, selection_of
+from ..._ops.segment import calls
 from ..._ops.segment.coalesce import sum_duplicates
 from ..._ops.segment.edges import Edges, Rows
-from ..._ops.segment.grad import segment_gradients
-from ..._ops.segment.reduce import reduce_segments
 from ..._ops.segment.terms import as_numbers
 from ..tracking import needs_grad, untraced
 from .higher_order import getitem, second_derivatives
@@ -49,6 +47,10 @@ def _kept(edges: Edges, values: torch.Tensor) -> Edges:
     return edges.checked(as_numbers(values, "values"))
 
 
+def _selections(edges: Edges) -> list[Selection | None]:
+    return [rows and selection_of((rows.size,), rows.index) for rows in edges]
+
+
 def _tensors(values: torch.Tensor, *others: Any) -> list[Any]:
     if not isinstance(values, torch.Tensor):
         raise TypeError(
@@ -82,7 +84,17 @@ class Reduce(torch.autograd.Function):
             kept = values.new_zeros(values.shape[1:]).expand(values.shape)
         ctx.save_for_backward(kept, weights)
         ctx.edges, ctx.op = edges, op
-        return reduce_segments(parse_terms(values, weights), edges, op, fill_value, unordered).owner
+        ids, gather = _selections(edges)
+        return calls.reduce(
+            values,
+            ids,
+            None,
+            op,
+            gather=gather,
+            weights=weights,
+            fill_value=fill_value,
+            deterministic=not unordered,
+        )
 
     @staticmethod
     @untraced
@@ -106,9 +118,17 @@ class Gradients(torch.autograd.Function):
         ctx.save_for_backward(grad, values, weights)
         ctx.set_materialize_grads(False)
         ctx.edges, ctx.op = edges, op
-        terms = parse_terms(values, weights)
-        found = segment_gradients(as_numbers(grad, "grad"), terms, edges, op, *wanted)
-        grad_values, grad_weights = [buffer.owner if buffer else None for buffer in found]
+        ids, gather = _selections(edges)
+        grad_values, grad_weights = calls.gradients(
+            grad,
+            values,
+            ids,
+            op,
+            gather=gather,
+            weights=weights,
+            for_values=wanted[0],
+            for_weights=wanted[1],
+        )
         return grad_values, None if weights is None or grad_weights is None else grad_weights.to(
             weights.device
         )

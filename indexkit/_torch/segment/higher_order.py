@@ -10,10 +10,9 @@ import torch
 
 from ..._lowering.ops import Gradient, SegmentOp
 from ..._ops.index import selection_of
-from ..._ops.segment.arguments import parse_edges, parse_terms
-from ..._ops.segment.edges import Edges, Rows
-from ..._ops.segment.grad import segment_gradients
-from ..._ops.segment.terms import as_numbers
+from ..._ops.segment import calls
+from ..._ops.segment.arguments import parse_call
+from ..._ops.segment.edges import Edges, Segments
 from ..reads import get, get_grad
 from ..write_gradients import put_grad
 
@@ -100,11 +99,9 @@ def _slopes(
     if op.gradient is Gradient.PRODUCT:
         return put_grad(grad, ones, ids, terms, op.step, "raise", True)[1]
     # The shares of an extreme are constant wherever they have a derivative.
-    constant = parse_terms(terms, None)
-    edges = parse_edges(constant, ids, len(grad), None, "raise", True).checked(constant.values)
-    found, _ = segment_gradients(as_numbers(ones, "grad"), constant, edges, op)
-    assert found is not None
-    shares = found.owner
+    constant, edges = parse_call(terms, ids, len(grad))[:2]
+    edges = edges.checked(constant.values)
+    shares: Any = calls.gradients(ones, terms, ids, op)[0]
     if op.gradient is Gradient.SOFTMAX:
         totals = getitem(reduce(terms, None, edges, op, None, False), ids)
         finite = totals.isfinite()
@@ -112,7 +109,7 @@ def _slopes(
     return getitem(grad, ids) * shares
 
 
-def _positions(rows: Rows, device: torch.device) -> Any:
+def _positions(rows: Segments, device: torch.device) -> Any:
     """Checked rows as a tensor, with -1 where they are dropped."""
     every = torch.arange(rows.size, device=device)
     return getitem(every, selection_of((rows.size,), rows.index), fill_value=-1)

@@ -1,0 +1,62 @@
+"""Other looks at an array's memory."""
+
+import math
+
+from ..._arrays.buffer import Buffer, Ints, c_strides
+from ..._lowering.layout import merge
+from ..._lowering.problem import Loop
+from ..move import copy_of
+
+
+def single_stride(shape: Ints, strides: Ints, default: int) -> int | None:
+    """The stride of these axes once they are flattened, if one stride will do."""
+    loops = merge([Loop(n, step, 0) for n, step in zip(shape, strides, strict=True)])
+    return None if len(loops) > 1 else loops[0].indexed if loops else default
+
+
+def merge_axes(array: Buffer, start: int, stop: int) -> Buffer:
+    """With these axes as one. This copies only if no stride can express that."""
+    if stop - start == 1:
+        return array
+    shape, strides = array.shape, array.strides
+    stride = 0 if 0 in shape else single_stride(shape[start:stop], strides[start:stop], 0)
+    if stride is None:
+        return merge_axes(copy_of(array), start, stop)
+    return array.restride(
+        (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]),
+        (*strides[:start], stride, *strides[stop:]),
+    )
+
+
+def reshaped(contiguous: Buffer, shape: Ints) -> Buffer:
+    return contiguous.restride(shape, c_strides(shape, contiguous.dtype.itemsize))
+
+
+def axis_first(array: Buffer, axis: int) -> Buffer:
+    if not axis:
+        return array
+    order = [axis, *range(axis), *range(axis + 1, len(array.shape))]
+    return array.restride(
+        tuple([array.shape[k] for k in order]), tuple([array.strides[k] for k in order])
+    )
+
+
+def part_of(array: Buffer, start: int, stop: int) -> Buffer:
+    """`array[start:stop]`."""
+    return array.restride((stop - start, *array.shape[1:]), array.strides, start * array.strides[0])
+
+
+def head_of(array: Buffer, head: Ints) -> Buffer:
+    """`array[:, *head]`, where an axis of length one is broadcast."""
+    steps = zip(head, array.shape[1:], array.strides[1:], strict=False)
+    offset, rest = sum(k * step for k, extent, step in steps if extent > 1), 1 + len(head)
+    return array.restride(
+        array.shape[:1] + array.shape[rest:], array.strides[:1] + array.strides[rest:], offset
+    )
+
+
+def stretched(array: Buffer, shape: Ints) -> Buffer:
+    """Broadcast to a shape whose leading axes are the array's."""
+    pairs = zip(array.shape, array.strides, strict=True)
+    strides = [step if extent > 1 else 0 for extent, step in pairs]
+    return array.restride(shape, (*strides, *[0] * (len(shape) - len(strides))))
