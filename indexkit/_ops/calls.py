@@ -1,13 +1,11 @@
 """The core calls on users' own arrays: describe them, run the operation, hand back an array."""
 
-import sys
 from typing import Any
 
-import numpy as np
 from numpy import ndarray
 
 from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike
-from .._arrays.dtypes import BFLOAT16, check_arithmetic
+from .._arrays.dtypes import as_dtype, check_arithmetic
 from .._arrays.libraries import describe_array
 from .._lowering.ops import Op
 from .._lowering.values import assigned_value, compute_dtype, operand_value
@@ -83,9 +81,3 @@ def _writable(array: AnyArray, role: str) -> Buffer:
     buffer = describe_array(array, role)
     buffer.library.check_writable(buffer.owner)
     return buffer
-
-
-def as_dtype(dtype: Any) -> np.dtype:
-    if isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ())):
-        dtype = str(dtype).removeprefix("torch.")
-    return BFLOAT16 if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)

@@ -80,7 +80,8 @@ class Runs:
         self.buffer, self._like = host.describe(offsets), like
 
     def checked(self, like: Buffer) -> "Runs":
-        return Runs(self.offsets.copy(), self.shape[0], like)
+        """A copy that is valid even if another thread has changed the user's array."""
+        return Runs(np.maximum.accumulate(self.offsets.clip(0, *self.shape)), self.shape[0], like)
 
     def ids(self, start: int, stop: int) -> Rows:
         """The segments of some of the edges."""
