@@ -2,8 +2,11 @@
 
 Index arrays become private C-ordered copies of `intp`. Then they cannot overlap `x`, nor change
 between NumPy's check and its use of them, and duplicates are met in C order.
+
+Each line here shows in a small call, so the commonest forms come first and make no further calls.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,99 +15,158 @@ from numpy import count_nonzero, ndarray
 from ..._arrays import numpy as host
 from ..._arrays.buffer import HOST, IndexLike, Ints
 from ..._frontend.subscripts import INTEGER, Along, Indices, Mask, Slice
-from ..._lowering.bounds import DEFAULT, TRUSTED
+from ..._lowering.bounds import DEFAULT, TRUSTED, as_bounds
 from ..._lowering.problem import Bounds
-from ..index import Index, as_index
+from ..index import Index, Selection, as_index
 from .limits import (
     BUDGET,
     BYTES_PER_NS,
+    ENTRY,
     GENERAL_ENTRY,
+    GENERAL_UPDATE,
     LIST_ITEM_CREDIT,
     MASK_BYTES_PER_NS,
     MASK_CHANGE,
+    MASK_SAMPLES,
     MAX_AXES,
     MAX_ENTRIES,
-    MAX_MASK,
+    SLICE_BYTES,
+    SURELY_SMALL,
+    UPDATE,
 )
 
 INTP = np.dtype(np.intp)
-WHOLE = slice(None)
+_BOOL = np.dtype(bool)
 
-# The items, for NumPy; at most how many elements they select; how many of those follow from one
-# entry, or 0 for a basic index; the rank of the broadcast index; the axis on which `take` would do
-# the same, or -1; and the time that NumPy may take.
-Plain = tuple[tuple[Any, ...], int, int, int, int, int]
+# The index for NumPy; at most how many elements it selects; the rank of its broadcast arrays; and
+# the axis of its one array if `take` would do the same, else -1.
+Plain = tuple[IndexLike, int, int, int]
 
 
-def plain_index(index: IndexLike, shape: Ints, bounds: Bounds) -> Plain | None:
-    """`None`, or any exception, if the index is large, unusual or wrong."""
-    given = index if type(index) is tuple else (index,)
+def plain_index(x: ndarray, index: IndexLike, mode: str, wrap: bool, updates: bool) -> Plain | None:
+    """`None`, or any exception, if the index is large, unusual or wrong. `x` is not empty."""
+    bounds = DEFAULT if mode == "raise" and wrap is True else as_bounds(mode, wrap)
+    kind, shape, selected = type(index), x.shape, x.size
+    if kind is Selection:
+        index, bounds = unprepared(index, shape, mode, wrap)
+        kind = type(index)
+    if kind is ndarray:
+        rank, dtype = index.ndim, index.dtype
+        if dtype is _BOOL:
+            if not updates and rank and index.shape == shape[:rank] and len(shape) < MAX_AXES:
+                large = selected > SURELY_SMALL and _mask_cost(x, index) > BUDGET
+                return None if large else (index.copy(), selected, 1, -1)
+        elif 0 < rank < MAX_AXES - len(shape):
+            entries = index.size
+            selected = selected // shape[0] * entries
+            if selected > SURELY_SMALL:
+                in_line = len(shape) == 1 and (rank == 1 or not updates)
+                if _cost(x, entries, selected, in_line, updates) > BUDGET:
+                    return None
+            usual = dtype is INTP and bounds is DEFAULT
+            return index.copy() if usual else positions(index, shape[0], bounds), selected, rank, 0
+    elif kind is tuple and len(index) == 2 == len(shape) and bounds is DEFAULT:
+        i, j = index
+        if type(i) is ndarray is type(j) and i.dtype is INTP is j.dtype:
+            selected = i.size if i.shape == j.shape else i.size * j.size
+            if selected <= SURELY_SMALL and 0 < (rank := i.ndim) == j.ndim < 8:
+                return (i.copy(), j.copy()), selected, rank, -1
+    return _any_index(x, index if kind is tuple else (index,), bounds, updates)
+
+
+def _any_index(x: ndarray, given: tuple[Any, ...], bounds: Bounds, updates: bool) -> Plain | None:
+    shape, kept = x.shape, x.size
     items: list[Any] = []
+    cuts: tuple[tuple[slice, int], ...] = ()
     block: Ints = ()
-    axis = arrays = along = entries = 0
-    kept = run = 1
-    budget = BUDGET
-    only_whole_axes = True
-    item: Any
+    axis = whole = end = 0
+    entries, budget = 1, BUDGET
     for item in given:
         kind = type(item)
         if kind is slice:
-            extent = shape[axis]
-            if item != WHOLE:
-                extent, only_whole_axes = len(range(*item.indices(extent))), False
-            kept *= extent
-            run *= extent
+            if item.start is item.stop is item.step is None:
+                whole += 1
+            else:
+                cuts += ((item, shape[axis]),)
             axis += 1
         elif kind is ndarray or kind is list or kind is range or kind is tuple:
             if kind is not ndarray:
                 item = listed(item)
                 budget += item.size * LIST_ITEM_CREDIT
-            elif item.size > MAX_ENTRIES and item.dtype.kind != "b":
-                return None
-            if item.dtype is INTP and bounds is DEFAULT:
-                item, axes = item.copy(), 1
-            elif item.dtype.kind != "b":
-                item, axes = positions(item, shape[axis], bounds), 1
-            elif (found := _coordinates(item, shape[axis : axis + item.ndim], budget)) is None:
+            dtype = item.dtype
+            if dtype.kind == "b":
+                own = shape[axis : axis + item.ndim]
+                if item.shape != own or not own or _too_dense(item, budget):
+                    return None
+                *leading, item = item.copy().nonzero()
+                items += leading
+                kept //= math.prod(own)
+                axis += len(own)
+            elif item.size > MAX_ENTRIES and kind is ndarray:
                 return None
             else:
-                items += found[:-1]
-                item, axes = found[-1], len(found)
-            if not arrays:
-                block, entries = item.shape, item.size
-            elif (own := item.shape) != block:
-                block = max(block, own, key=len)
-                entries = _broadcast_size([*items, item])
-            along, run = axis, 1
-            arrays += axes
-            axis += axes
+                size = shape[axis]
+                usual = dtype is INTP and bounds is DEFAULT
+                item = item.copy() if usual else positions(item, size, bounds)
+                kept //= size
+                axis += 1
+            if (own := item.shape) != block:
+                entries *= item.size  # too many only if arrays of different shapes share an axis
+                if len(own) >= len(block):
+                    block = own
+            end = axis
         elif kind is int or isinstance(item, np.integer):
-            if not -shape[axis] <= item < shape[axis]:
-                return None
-            only_whole_axes = False
+            kept //= shape[axis]
             axis += 1
-        elif item is None:
-            only_whole_axes = False
         elif item is ...:
-            end = len(shape) - _axes_after_ellipsis(given)
-            for extent in shape[axis:end]:
-                kept *= extent
-                run *= extent
-            axis = end
-        else:
+            whole += 1
+            axis = len(shape) - _axes_after_ellipsis(given)
+        elif item is not None:
             return None
         items.append(item)
-    for extent in shape[axis:]:
-        kept *= extent
-        run *= extent
-    if not axis <= len(shape) <= MAX_AXES - len(given) - len(block):
+    rank = len(block)
+    if not axis <= len(shape) <= MAX_AXES - len(given) - rank:
         return None
-    if not arrays:
-        return tuple(items), kept, 0, 0, -1, budget
-    if not kept:  # NumPy before 2.3 only warns of a bad index here
+    if not end and not updates and x.nbytes <= SLICE_BYTES:
+        return given, kept, 0, -1
+    for cut, size in cuts:
+        kept = kept // size * len(range(*cut.indices(size)))
+    if end and not kept:  # NumPy before 2.3 only warns of a bad index here
         return None
-    along = along if arrays == 1 and only_whole_axes else -1
-    return tuple(items), entries * kept, run, len(block), along, budget
+    selected = entries * kept
+    if selected > SURELY_SMALL:
+        if end or updates:
+            if len(items) > whole + 1 and rank > 1:
+                entries = np.broadcast(*[item for item in items if type(item) is ndarray]).size
+                selected = entries * kept
+            steps = selected if end == len(shape) else entries
+            if _cost(x, steps, selected, len(shape) == 1 == rank, updates) > budget:
+                return None
+        elif selected * x.itemsize > SLICE_BYTES:
+            return None
+    return tuple(items), selected, rank, end - 1 if rank and len(items) == whole + 1 else -1
+
+
+def _cost(x: ndarray, entries: int, selected: int, in_line: bool, updates: bool) -> int:
+    if updates:
+        return selected * (UPDATE if in_line else GENERAL_UPDATE)
+    return entries * (ENTRY if in_line else GENERAL_ENTRY) + selected * x.itemsize // BYTES_PER_NS
+
+
+def _mask_cost(x: ndarray, mask: ndarray) -> float:
+    """For a mask on the leading axes. A count of a long one would show, so it is sampled."""
+    size = mask.size
+    sample = mask.flat[:: size // MASK_SAMPLES | 1].tobytes()
+    share = 1 - sample.count(0) / len(sample)
+    entry = min(share, 1 - share) * MASK_CHANGE if size == x.size else share * GENERAL_ENTRY
+    return size * (1 / MASK_BYTES_PER_NS + entry) + share * x.nbytes / BYTES_PER_NS
+
+
+def _too_dense(mask: ndarray, budget: int) -> bool:
+    most = budget // GENERAL_ENTRY
+    return mask.size > most and (
+        mask.size > budget * MASK_BYTES_PER_NS or count_nonzero(mask) > most
+    )
 
 
 def listed(item: Any) -> ndarray:
@@ -115,13 +177,13 @@ def listed(item: Any) -> ndarray:
 def positions(array: ndarray, size: int, bounds: Bounds) -> ndarray:
     """A copy that NumPy refuses if, and only if, an entry is bad or dropped."""
     dtype = array.dtype
+    if dtype.kind == "i" and bounds is DEFAULT:
+        return array.astype(INTP, "C")
     if dtype.kind == "u" and dtype.itemsize == INTP.itemsize:  # a cast would make these negative
         array = np.asarray(array % size if bounds.mode == "wrap" else np.minimum(array, size))
     elif dtype.kind not in "iu":
         raise IndexError(dtype)
     array = array.astype(INTP, "C")
-    if bounds is DEFAULT:
-        return array
     mode, wrap_negative = bounds
     if mode == "wrap":
         array %= size
@@ -130,19 +192,6 @@ def positions(array: ndarray, size: int, bounds: Bounds) -> ndarray:
     elif not wrap_negative:
         array[array < 0] = size
     return array
-
-
-def _coordinates(mask: ndarray, shape: Ints, budget: int) -> tuple[ndarray, ...] | None:
-    size, most = mask.size, budget // GENERAL_ENTRY
-    if mask.shape != shape or not shape:
-        return None
-    if size > most and (size > MAX_MASK or count_nonzero(mask) > most):
-        return None
-    return mask.copy().nonzero()
-
-
-def _broadcast_size(items: list[Any]) -> int:
-    return np.broadcast(*[item for item in items if type(item) is ndarray]).size
 
 
 def _axes_after_ellipsis(items: tuple[Any, ...]) -> int:
@@ -191,13 +240,3 @@ def items_of(index: Index) -> IndexLike:
         else:
             items.append(next(integers) if subscript is INTEGER else subscript)
     return items[0] if len(items) == 1 else tuple(items)
-
-
-def mask_cost(mask: ndarray, nbytes: int) -> int:
-    """NumPy's time for a mask over all of an array of so many bytes."""
-    size = mask.size
-    if size * MASK_CHANGE < BUDGET or size > MAX_MASK:
-        return size // MASK_BYTES_PER_NS + nbytes // BYTES_PER_NS
-    selected = int(count_nonzero(mask))
-    moving = selected * (nbytes // size) // BYTES_PER_NS
-    return size // MASK_BYTES_PER_NS + min(selected, size - selected) * MASK_CHANGE + moving

@@ -17,6 +17,8 @@ ENTRY, GENERAL_ENTRY = 1, 6
 UPDATE, GENERAL_UPDATE = 2, 12
 # A mask is skipped this many bytes at a time, but each change of its value is a missed branch.
 MASK_BYTES_PER_NS, MASK_CHANGE = 4, 8
+# Enough to tell a sparse, a mixed and a dense mask apart.
+MASK_SAMPLES = 64
 # A call that is declined reads its lists again. With this credit for each item, that adds a
 # fifth at most to NumPy's time.
 LIST_ITEM_CREDIT = 100
@@ -27,4 +29,5 @@ SLICE_BYTES = 4 << 20
 MAX_AXES = 32
 
 MAX_ENTRIES = BUDGET // GENERAL_ENTRY
-MAX_MASK = BUDGET * MASK_BYTES_PER_NS
+# So few elements are within the budget in any form, and need no closer look.
+SURELY_SMALL = BUDGET // GENERAL_UPDATE

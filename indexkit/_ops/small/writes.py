@@ -12,22 +12,12 @@ import numpy as np
 from numpy import asarray, may_share_memory, ndarray
 
 from ..._arrays.buffer import ArrayLike, IndexLike, Ints
-from ..._lowering.bounds import DEFAULT, as_bounds
 from ..._lowering.ops import Op, Order
 from ..._lowering.region import CACHE_SIZE, lower_region
 from ..._lowering.values import compute_dtype, exact_scalar
-from ..index import Selection
 from . import limits
-from .index import INTP, mask_cost, plain_index, positions, unprepared
-from .limits import (
-    BUDGET,
-    BYTES_PER_NS,
-    ENTRY,
-    GENERAL_ENTRY,
-    GENERAL_UPDATE,
-    SLICE_BYTES,
-    UPDATE,
-)
+from .index import plain_index
+from .limits import BUDGET, GENERAL_UPDATE
 
 # Values that no other array library can claim, and the dtype that holds each number exactly.
 _SEQUENCES = frozenset([list, tuple, range, str, bytes])
@@ -45,51 +35,32 @@ def assign(
     """`x[index] = value`."""
     dtype = x.dtype
     # NumPy may overwrite the gaps in a record, where the other fields of a view live.
-    if not limits.enabled or dtype.kind in "OTV" or not (size := x.nbytes):
+    if not limits.enabled or dtype.kind in "OTV" or not x.nbytes:
         return False
     try:
         if not (x.flags.forc or _distinct(x.shape, x.strides, x.itemsize)):
             return False
-        bounds = DEFAULT if mode == "raise" and wrap is True else as_bounds(mode, wrap)
-        if type(index) is Selection:
-            index, bounds = unprepared(index, x.shape, mode, wrap)
-        rank = 1
-        if type(index) is ndarray and index.ndim == 1 == x.ndim and index.dtype.kind != "b":
-            selected = index.size
-            if selected * (ENTRY + x.itemsize // BYTES_PER_NS) > BUDGET:
-                return False
-            usual = index.dtype is INTP and bounds is DEFAULT
-            index = index.copy() if usual else positions(index, x.size, bounds)
-        elif type(index) is ndarray and index.shape == x.shape and index.dtype.kind == "b":
-            if mask_cost(index, size) > BUDGET:
-                return False
-            index, selected = index.copy(), index.size
-        else:
-            if (plain := plain_index(index, x.shape, bounds)) is None:
-                return False
-            index, selected, run, rank, _, budget = plain
-            size = selected * x.itemsize
-            if not run:
-                if size > SLICE_BYTES:
-                    return False
-            elif selected // run * GENERAL_ENTRY + size // BYTES_PER_NS > budget:
-                return False
-            if selected == 1 and not rank and not any(item is ... for item in index):
-                index += (...,)  # or NumPy would take the value as a scalar
-
+        if (plain := plain_index(x, index, mode, wrap, False)) is None:
+            return False
+        index, selected, rank, _ = plain
+        if selected == 1 and not rank and not any(item is ... for item in index):
+            index += (...,)  # or NumPy would take the value as a scalar
         if type(value) is not ndarray:
             kind = type(value)
             if not (kind in _NUMBERS or kind in _SEQUENCES or isinstance(value, np.generic)):
                 return False
             value = asarray(value, dtype)
-        elif value.size > selected + 1:
-            return False
         elif value.dtype is not dtype and value.dtype != dtype:
-            if value.dtype.kind in "OTV":
+            if value.dtype.kind in "OTV" or value.size > selected + 1:
                 return False
             value = value.astype(dtype, "C")
-        # Among duplicates, NumPy follows the value's order in memory.
-        elif (rank > 1 and not value.flags.c_contiguous) or _may_overlap(x, value):
+        elif (
+            (value is x if x.base is value.base is None else may_share_memory(x, value))
+            # Among duplicates, NumPy follows the value's order in memory.
+            or (rank > 1 and not value.flags.c_contiguous)
+        ):
+            if value.size > selected + 1:
+                return False
             value = value.copy()
         x[index] = value
     except Exception:
@@ -107,34 +78,20 @@ def update(
         flags, dtype = x.flags, x.dtype
         if not (flags.writeable and (flags.forc or _distinct(x.shape, x.strides, x.itemsize))):
             return False
-        bounds = DEFAULT if mode == "raise" and wrap is True else as_bounds(mode, wrap)
-        if type(index) is Selection:
-            index, bounds = unprepared(index, x.shape, mode, wrap)
-        if type(index) is ndarray and index.ndim == 1 == x.ndim and index.dtype.kind != "b":
-            selected, rank, budget, cost = index.size, 1, BUDGET, UPDATE
-            if selected * UPDATE > BUDGET:
-                return False
-            usual = index.dtype is INTP and bounds is DEFAULT
-            index = index.copy() if usual else positions(index, x.size, bounds)
-        elif (plain := plain_index(index, x.shape, bounds)) is not None:
-            index, selected, _, rank, _, budget = plain
-            cost = UPDATE if x.ndim == 1 == rank else GENERAL_UPDATE
-        else:
+        if (plain := plain_index(x, index, mode, wrap, True)) is None:
             return False
-
+        index, selected, rank, _ = plain
         if type(value) is not ndarray and (value := _operand(value, dtype)) is None:
             return False
-        way = _way(op, dtype, value.dtype)
-        if way is None or value.size > selected + 1:
-            return False
-        at, in_own_dtype, ties_differ = way
-        if selected * (cost if in_own_dtype else GENERAL_UPDATE) > budget:
-            return False
-        if ties_differ and not value.all():
-            return False
-        if in_own_dtype and value.dtype is not dtype:
-            value = quietly().run(value.astype, dtype)  # NumPy's fast loops do not cast
-        elif _may_overlap(x, value):
+        at, as_it_is, in_own_dtype, ties_differ = _way(op, dtype, value.dtype)
+        if not as_it_is:
+            if value.size > selected + 1 or (ties_differ and not value.all()):
+                return False
+            if in_own_dtype:
+                value = quietly().run(value.astype, dtype)  # NumPy's fast loops do not cast
+            elif selected * GENERAL_UPDATE > BUDGET:
+                return False
+        if value is x if x.base is value.base is None else may_share_memory(x, value):
             value = value.copy()
         if rank > 1 and value.ndim == 1:
             value = value[None]  # NumPy's 1-d loop would read past it, and not broadcast it
@@ -157,10 +114,9 @@ def _operand(value: ArrayLike, dtype: np.dtype) -> ndarray | None:
 @lru_cache(maxsize=CACHE_SIZE)
 def _way(
     op: Op, indexed: np.dtype, dense: np.dtype
-) -> tuple[Callable[..., None], bool, bool] | None:
-    """`ufunc.at`; whether it computes in x's dtype; and whether it may keep the other zero.
-
-    `None` if its bits may differ from the kernels'.
+) -> tuple[Callable[..., None], bool, bool, bool]:
+    """`ufunc.at`, and whether: it can take the value as it is; it computes in x's dtype; it may
+    keep the other zero of a tie. Raises if its bits may differ from the kernels' in any other way.
     """
     compute = compute_dtype(op, indexed, dense)
     ufunc = op.ufunc
@@ -171,9 +127,14 @@ def _way(
         or compute.kind.replace("u", "i") != indexed.kind.replace("u", "i")
         or (compute.kind == "c" and ufunc is np.multiply)
     ):
-        return None
+        raise NotImplementedError(op)
     ties_differ = op.order is Order.FREE and compute.kind == "f" and _keeps_a_tie(ufunc, compute)
-    return ufunc.at, compute == indexed, ties_differ
+    return (
+        ufunc.at,
+        compute == indexed == dense and not ties_differ,
+        compute == indexed,
+        ties_differ,
+    )
 
 
 def _keeps_a_tie(ufunc: np.ufunc, dtype: np.dtype) -> bool:
@@ -183,12 +144,6 @@ def _keeps_a_tie(ufunc: np.ufunc, dtype: np.dtype) -> bool:
     ufunc.at(line, [0, 1], -zeros)
     ufunc.at(rows, [0], -zeros)
     return not line.tobytes() == rows.tobytes() == (-zeros).tobytes()
-
-
-def _may_overlap(x: ndarray, value: ndarray) -> bool:
-    if x.base is None and value.base is None:
-        return x is value
-    return may_share_memory(x, value)
 
 
 @lru_cache(maxsize=CACHE_SIZE)
