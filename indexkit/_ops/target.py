@@ -15,6 +15,7 @@ from .._lowering.region import lower_region
 from .._lowering.values import expanded
 from .engines import engine_for
 from .index import Index
+from .small import launch as small
 
 EVERYTHING = Index((...,), [], [], DEFAULT)
 
@@ -56,7 +57,9 @@ class Target:
             return shape
         mask = self.index.arrays[0]
         compact = mask.compact()
-        if compact is mask or 0 in mask.shape:
+        if small.is_short(mask):
+            selected = small.count(mask)
+        elif compact is mask or 0 in mask.shape:
             selected = self.tally.selected
         else:
             # A broadcast mask may be vast, and the caller must learn that without walking it.
@@ -98,6 +101,10 @@ class Target:
         if region.is_empty or 0 in x.shape or not x.dtype.itemsize:
             self.check()
             return
+        if small.fits(x, region):
+            if small.launch(x, index, region, op, dense, strides, compute):
+                return
+            self.check()  # so that a bad index needs no kernel either
         tally = None
         if region.masked:
             if 0 in dense.shape:
@@ -157,14 +164,18 @@ class Target:
             # NumPy leaves an unused index unchecked, unless it is 0-d and so acts as a scalar.
             if unused and array.shape:
                 continue
-            operands = Operands(self.x, 0, array, [array], None, None)
             if not problem.axes[0].size or (
-                bounds.mode == "raise" and not engine_for(self.x.device).run(problem, operands)
+                bounds.mode == "raise" and not self._in_bounds(array, problem)
             ):
                 used = [
                     a.restride((0,), (0,)) if unused and a.shape else a for a in self.index.arrays
                 ]
                 raise bad_index(region, used, bounds)
+
+    def _in_bounds(self, array: Buffer, check: Problem) -> bool:
+        if small.is_short(array):
+            return small.in_bounds(array, check.axes[0].size, self.index.bounds)
+        return engine_for(self.x.device).run(check, Operands(self.x, 0, array, [array], None, None))
 
 
 def on_device_of(x: Buffer, operand: Buffer, role: str) -> Buffer:

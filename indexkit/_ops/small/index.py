@@ -12,12 +12,10 @@ from typing import Any
 import numpy as np
 from numpy import count_nonzero, ndarray
 
-from ..._arrays import numpy as host
 from ..._arrays.buffer import HOST, IndexLike, Ints
-from ..._frontend.subscripts import INTEGER, Along, Indices, Mask, Slice
 from ..._lowering.bounds import DEFAULT, TRUSTED, as_bounds
 from ..._lowering.problem import Bounds
-from ..index import Index, Selection, as_index
+from ..index import Selection, as_index
 from .limits import (
     BUDGET,
     BYTES_PER_NS,
@@ -34,6 +32,7 @@ from .limits import (
     SURELY_SMALL,
     UPDATE,
 )
+from .memory import items_of
 
 INTP = np.dtype(np.intp)
 _BOOL = np.dtype(bool)
@@ -48,7 +47,7 @@ def plain_index(x: ndarray, index: IndexLike, mode: str, wrap: bool, updates: bo
     bounds = DEFAULT if mode == "raise" and wrap is True else as_bounds(mode, wrap)
     kind, shape, selected = type(index), x.shape, x.size
     if kind is Selection:
-        index, bounds = unprepared(index, shape, mode, wrap)
+        index, bounds = _unprepared(index, shape, mode, wrap)
         kind = type(index)
     if kind is ndarray:
         rank, dtype = index.ndim, index.dtype
@@ -136,7 +135,7 @@ def _any_index(x: ndarray, given: tuple[Any, ...], bounds: Bounds, updates: bool
     selected = entries * kept
     if selected > SURELY_SMALL:
         if end or updates:
-            if len(items) > whole + 1 and rank > 1:
+            if end and len(items) > whole + 1:
                 entries = np.broadcast(*[item for item in items if type(item) is ndarray]).size
                 selected = entries * kept
             steps = selected if end == len(shape) else entries
@@ -209,34 +208,13 @@ def _axes_after_ellipsis(items: tuple[Any, ...]) -> int:
     return axes
 
 
-def unprepared(
-    selection: IndexLike, shape: Ints, mode: str, wrap: bool
+def _unprepared(
+    selection: Selection, shape: Ints, mode: str, wrap: bool
 ) -> tuple[IndexLike, Bounds]:
-    """What a `Selection` stands for, and the bounds that are left to apply."""
+    """What a Selection stands for, and the bounds that are left to apply."""
     index = as_index(selection, shape, HOST, mode, wrap)
-    if index.memo is None:
-        return items_of(index), index.bounds
+    if index.memo is None:  # made by a spelling for one call, and left to `launch`
+        raise NotImplementedError
     if (items := index.memo.get(items_of)) is None:
         items = index.memo[items_of] = items_of(index)
     return items, DEFAULT if index.bounds is TRUSTED else index.bounds
-
-
-def items_of(index: Index) -> IndexLike:
-    """A parsed index of host arrays, as it would stand between brackets."""
-    integers, arrays = iter(index.integers), iter(index.arrays)
-    items: list[Any] = []
-    for subscript in index.subscripts:
-        if isinstance(subscript, Indices | Mask):
-            array = next(arrays)
-            if array.device != HOST:
-                raise ValueError(array.device)
-            items.append(host.download(array))
-        elif isinstance(subscript, Along):
-            if subscript.extent > MAX_ENTRIES:
-                raise ValueError(subscript)
-            items.append(np.arange(subscript.extent).reshape(subscript.shape))
-        elif isinstance(subscript, Slice):
-            items.append(slice(*subscript))
-        else:
-            items.append(next(integers) if subscript is INTEGER else subscript)
-    return items[0] if len(items) == 1 else tuple(items)

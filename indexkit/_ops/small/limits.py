@@ -28,6 +28,9 @@ SLICE_BYTES = 4 << 20
 # Beyond this many axes, `ufunc.at` overruns its own tables.
 MAX_AXES = 32
 
+# Elements in a fill or a copy that is one step of a call.
+PLAIN_LAUNCH = 1 << 17
+
 MAX_ENTRIES = BUDGET // GENERAL_ENTRY
 # So few elements are within the budget in any form, and need no closer look.
 SURELY_SMALL = BUDGET // GENERAL_UPDATE

@@ -83,9 +83,11 @@ def update(
         index, selected, rank, _ = plain
         if type(value) is not ndarray and (value := _operand(value, dtype)) is None:
             return False
+        if value.size > selected + 1:
+            return False
         at, as_it_is, in_own_dtype, ties_differ = _way(op, dtype, value.dtype)
         if not as_it_is:
-            if value.size > selected + 1 or (ties_differ and not value.all()):
+            if ties_differ and not value.all():
                 return False
             if in_own_dtype:
                 value = quietly().run(value.astype, dtype)  # NumPy's fast loops do not cast
@@ -115,8 +117,9 @@ def _operand(value: ArrayLike, dtype: np.dtype) -> ndarray | None:
 def _way(
     op: Op, indexed: np.dtype, dense: np.dtype
 ) -> tuple[Callable[..., None], bool, bool, bool]:
-    """`ufunc.at`, and whether: it can take the value as it is; it computes in x's dtype; it may
-    keep the other zero of a tie. Raises if its bits may differ from the kernels' in any other way.
+    """`ufunc.at`, and whether it takes the value as it is, works in x's dtype, and keeps a tie.
+
+    Raises if its bits may differ from the kernels' in any other way.
     """
     compute = compute_dtype(op, indexed, dense)
     ufunc = op.ufunc

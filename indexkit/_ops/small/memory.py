@@ -1,0 +1,41 @@
+"""NumPy's look at any library's memory on the host."""
+
+import ctypes
+import sys
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ..._arrays.buffer import Buffer, IndexLike, Ints
+from ..._frontend.subscripts import INTEGER, Along, Indices, Mask, Slice
+from ..index import Index
+
+# A view of this takes a tenth of the time of one through `__array_interface__`. It starts at 1,
+# since NumPy takes a null pointer for no buffer.
+_ADDRESS_SPACE = memoryview((ctypes.c_char * (sys.maxsize - 1)).from_address(1))
+
+
+def window(address: int, shape: Ints, strides: Ints | None, dtype: np.dtype) -> ndarray:
+    """A writable view that keeps nothing alive, and so must never reach the user."""
+    return ndarray(shape, dtype, _ADDRESS_SPACE, (address or 1) - 1, strides)
+
+
+def window_on(buffer: Buffer) -> ndarray:
+    return window(buffer.address, buffer.shape, buffer.strides, buffer.dtype)
+
+
+def items_of(index: Index) -> IndexLike:
+    """A parsed index of host arrays, as it would stand between brackets."""
+    integers, arrays = iter(index.integers), iter(index.arrays)
+    items: list[Any] = []
+    for subscript in index.subscripts:
+        if type(subscript) is Indices or type(subscript) is Mask:
+            items.append(window_on(next(arrays)))
+        elif type(subscript) is Slice:
+            items.append(slice(*subscript))
+        elif type(subscript) is Along:
+            items.append(np.arange(subscript.extent).reshape(subscript.shape))
+        else:
+            items.append(next(integers) if subscript is INTEGER else subscript)
+    return items[0] if len(items) == 1 else tuple(items)
