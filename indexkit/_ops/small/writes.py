@@ -51,7 +51,7 @@ def assign(
                 return False
             value = asarray(value, dtype)
         elif value.dtype is not dtype and value.dtype != dtype:
-            if value.dtype.kind in "OTV" or value.size > selected + 1:
+            if value.dtype.kind in "OTV" or value.size > selected + 1 or 0 in value.strides:
                 return False
             value = value.astype(dtype, "C")
         elif (
