@@ -1,14 +1,16 @@
 """`at(x)[index]`: JAX's spelling, which leaves `x` alone."""
 
+from collections.abc import Callable
 from typing import Any, Generic, TypedDict, Unpack
 
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe_array
 from .._lowering.bounds import Mode
+from .._ops.hooks import without_hook
 from .._ops.index import as_index, selection_of
 from .._ops.target import Target
 from .._torch.tracking import goes_to_torch, traceable
-from .copies import copied
+from .copies import copied, working_copy
 from .core import accumulate, getitem, setitem
 from .typing import Array
 
@@ -80,34 +82,39 @@ class Indexed(Generic[Array]):
 
     def set(self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_SetOptions]) -> Array:
         """Assign the value; see `setitem`."""
-        return setitem(self._destination(copy, value), self._index, value, **options)
+        return self._write(setitem, copy, value, **options)
 
     def add(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
     ) -> Array:
         """Add the value, once for each duplicate; see `accumulate`."""
-        return accumulate(self._destination(copy, value), self._index, value, "add", **options)
+        return self._write(accumulate, copy, value, "add", **options)
 
     def mul(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
     ) -> Array:
         """Multiply by the value, once for each duplicate; see `accumulate`."""
-        return accumulate(self._destination(copy, value), self._index, value, "mul", **options)
+        return self._write(accumulate, copy, value, "mul", **options)
 
     def min(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
     ) -> Array:
         """Keep the smaller of each element and the value; see `accumulate`."""
-        return accumulate(self._destination(copy, value), self._index, value, "min", **options)
+        return self._write(accumulate, copy, value, "min", **options)
 
     def max(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
     ) -> Array:
         """Keep the larger of each element and the value; see `accumulate`."""
-        return accumulate(self._destination(copy, value), self._index, value, "max", **options)
+        return self._write(accumulate, copy, value, "max", **options)
 
-    def _destination(self, copy: bool, value: ArrayLike) -> Array:
-        return copied(self._x, self._index, value) if copy else self._x
+    def _write(
+        self, write: Callable[..., Array], copy: bool, value: ArrayLike, *op: str, **options: Any
+    ) -> Array:
+        if not copy:
+            return write(self._x, self._index, value, *op, **options)
+        x = working_copy(self._x, self._index, value)
+        return without_hook(write(x, self._index, value, *op, **options))
 
 
 @traceable

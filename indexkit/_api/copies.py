@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.buffer import AnyArray, ArrayLike, Buffer, Ints, c_strides
+from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints, c_strides
 from .._arrays.libraries import describe_array
+from .._ops.hooks import has_hook
 from .._torch.tracking import is_watched, traceable
 from .core import getitem, setitem
 from .typing import Array
@@ -27,8 +28,23 @@ def copied(x: Array, *operands: Any) -> Array:
     return filled(source, source.shape, x)
 
 
+def working_copy(x: AnyArray, *operands: Any) -> Any:
+    """As `copied`, but it keeps a subclass's hook, so a write means what it would to `x`."""
+    return x.copy("C") if has_hook(x) else copied(x, *operands)
+
+
+def part_of(x: AnyArray, index: IndexLike) -> Any:
+    """As `getitem` with a basic index, but it keeps a subclass's hook, and so its units."""
+    return x[(*np.index_exp[index], ...)] if has_hook(x) else getitem(x, index)
+
+
 def contiguous(x: Array) -> Array:
-    """`x` itself if it is C-contiguous, else a copy that is."""
+    """`x` itself if it is C-contiguous, else a copy that is.
+
+    A subclass with a hook is always copied, since it would miss a write to a view.
+    """
+    if has_hook(x):
+        return working_copy(x)
     if hasattr(x, "is_contiguous"):  # the buffer of a lazily conjugated tensor is not its own
         return x if x.is_contiguous() else copied(x)
     source = describe_array(x, "x")
@@ -45,6 +61,8 @@ def flattened(x: AnyArray) -> AnyArray:
         return x
     if is_watched(x):
         return x.flatten()
+    if has_hook(x):
+        return x.reshape(-1)
     # A view has `ravel` whichever library lent us `x`. Numba's balks at axes of length one.
     squeeze = [0 if n == 1 else slice(None) for n in shape]
     if all(n == 1 for n in shape):

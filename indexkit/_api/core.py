@@ -7,7 +7,7 @@ from numpy import ndarray
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._lowering.bounds import Mode
 from .._lowering.ops import SCATTER, UPDATES, UpdateName, named
-from .._ops import calls
+from .._ops import calls, hooks
 from .._torch.tracking import goes_to_torch, is_compiling, traceable
 from .typing import Array
 
@@ -178,4 +178,4 @@ def _put(x: AnyArray, index: IndexLike, value: ArrayLike, *options: Any) -> Any:
         from .._torch import writes
 
         return writes.put(x, index, value, *options)
-    return calls.put(x, index, value, *options)
+    return (hooks.put if hooks.has_hook(x) else calls.put)(x, index, value, *options)

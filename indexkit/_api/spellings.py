@@ -8,10 +8,11 @@ from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe, describe_array
 from .._lowering.bounds import as_bounds
 from .._lowering.ops import WRITES, UpdateName, named
+from .._ops.hooks import without_hook
 from .._ops.index import Selection
 from .._ops.move import copy_of
 from .._torch.tracking import is_watched, traceable
-from .copies import contiguous, flattened
+from .copies import contiguous, flattened, part_of
 from .core import accumulate, getitem, setitem
 from .indices import AxisIndex, coordinates, index_array, integer_array
 from .typing import Array, takes_lists
@@ -101,7 +102,8 @@ def take(
         # NumPy casts the result into an `out` of a narrower dtype, and into no other.
         if destination.dtype != source.dtype and np.can_cast(destination.dtype, source.dtype):
             result = getitem(table, selection, out=source.empty(destination.shape).owner)
-            return setitem(out, ..., result)
+            setitem(without_hook(out), ..., result)
+            return out
     return getitem(table, selection, out=out)
 
 
@@ -255,5 +257,5 @@ def _by_coordinates(x: AnyArray, indices: IndexLike) -> tuple[Any, Any]:
     if not points.shape:
         raise ValueError("indices must have a last axis that holds the coordinates, but it is 0-d")
     if not points.shape[-1]:  # with no coordinates, each point names all of x
-        return getitem(x, None), np.broadcast_to(0, points.shape[:-1])
+        return part_of(x, None), np.broadcast_to(0, points.shape[:-1])
     return x, coordinates(describe_array(x, "x").shape, points)

@@ -12,6 +12,7 @@ from .plan.group import group
 from .plan.partition import run_in_pieces
 from .plan.replicas import run_on_replicas
 from .plan.schedule import Schedule, Walk, schedule
+from .plan.snapshot import snapshot
 from .segment.plan import reduce
 from .threads import share
 
@@ -23,10 +24,14 @@ def run(problem: Problem, operands: Operands) -> bool:
     plan = schedule(problem, threads)
     if plan.assumes_scattered and is_clustered(problem, operands.indices):
         plan = schedule(problem, threads, True)
-    indices = [index.address for index in operands.indices]
-    for check, address in zip(plan.checks, indices, strict=False):
-        if not _launch(check, 0, 0, 0, address):
+    arrays = operands.indices
+    for check, index in zip(plan.checks, arrays, strict=False):
+        if not _launch(check, 0, 0, 0, index.address):
             return False
+    if plan.walk.program.shards > 1 and not problem.op.writes_x:
+        problem, arrays = snapshot(problem, arrays)
+        plan = schedule(problem, threads)
+    indices = [index.address for index in arrays]
     if plan.partition:
         return _run_partitioned(plan, operands.address, operands.dense.address, indices)
     tally = operands.tally.starts.buffer_info()[0] if operands.tally else 0

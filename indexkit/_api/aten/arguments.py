@@ -7,7 +7,7 @@ import numpy as np
 from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.dtypes import HALVES, name_of, widened
 from ..._arrays.libraries import describe, describe_array
-from .. import core
+from ..copies import part_of
 from ..indices import AxisIndex
 
 
@@ -15,7 +15,7 @@ def on_axis(x: AnyArray, dim: int, index: IndexLike) -> tuple[Any, AxisIndex]:
     """Torch gives a 0-d array one axis, so this gives a view that has it."""
     source = describe_array(x, "x")
     if not source.shape:
-        return on_axis(core.getitem(x, None), dim, index)
+        return on_axis(part_of(x, None), dim, index)
     return x, AxisIndex(source, dim, index)
 
 

@@ -8,7 +8,7 @@ from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.libraries import describe_array
 from ..._torch.tracking import traceable
 from .. import core, spellings
-from ..copies import filled, flattened
+from ..copies import filled, flattened, part_of
 from ..typing import Array
 from .arguments import as_array, on_axis, scalar
 from .flat import take
@@ -235,9 +235,9 @@ def _corner(src: ArrayLike, shape: Ints) -> Any:
     if own in (shape, ()):
         return src
     if len(own) == 1 and own[0] and not shape:
-        return core.getitem(array, 0)
+        return part_of(array, 0)
     if len(own) == len(shape) and all(n >= m for n, m in zip(own, shape, strict=True)):
-        return core.getitem(array, tuple(map(slice, shape)))
+        return part_of(array, tuple(map(slice, shape)))
     if 0 in shape:  # nothing is written, and torch does not look at src
         return 0
     raise ValueError(f"src, of shape {own}, does not cover the index, of shape {shape}")

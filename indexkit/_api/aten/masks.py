@@ -3,13 +3,16 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from ..._arrays.libraries import describe_array
+from ..._ops.hooks import has_hook
 from ..._ops.index import Selection, as_index
 from ..._ops.target import Target
 from ..._torch.tracking import is_watched, traceable
 from .. import core
-from ..copies import copied, filled, flattened
+from ..copies import filled, flattened, part_of, working_copy
 from ..indices import broadcast_mask, common_shape, mask_array
 from ..typing import Array
 from .arguments import as_array, scalar
@@ -107,7 +110,7 @@ def masked_scatter_(x: Array, mask: IndexLike, source: ArrayLike) -> Array:
     (needed,) = Target(destination, as_index(selection, destination.shape, None)).shape
     if math.prod(shape) < needed:
         raise ValueError(f"the mask selects {needed} elements, but source has {math.prod(shape)}")
-    return core.setitem(x, selection, core.getitem(flattened(source), slice(needed)))
+    return core.setitem(x, selection, part_of(flattened(source), slice(needed)))
 
 
 def _masked(x: AnyArray, mask: IndexLike) -> Selection:
@@ -118,8 +121,11 @@ def _masked(x: AnyArray, mask: IndexLike) -> Selection:
 def _broadcast_copy(x: AnyArray, mask: IndexLike, *args: Any, **kwargs: Any) -> Any:
     source = describe_array(x, "x")
     shape = common_shape(source.shape, mask_array(mask, source).shape)
-    whole = x if shape == source.shape else filled(source, shape, x)
-    return copied(whole, mask, *args, *kwargs.values())
+    if has_hook(x):
+        x = np.broadcast_to(x, shape, subok=True)
+    elif shape != source.shape:
+        x = filled(source, shape, x)
+    return working_copy(x, mask, *args, *kwargs.values())
 
 
 _NOTE = " `x` and the mask broadcast against each other."

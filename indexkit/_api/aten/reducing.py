@@ -9,9 +9,10 @@ from ..._arrays.dtypes import promote
 from ..._arrays.libraries import describe_array
 from ..._lowering.ops import UPDATES, UpdateName
 from ..._lowering.values import compute_dtype
+from ..._ops.hooks import has_hook, without_hook
 from ..._ops.index import Index, as_index, selection_of
 from .. import core
-from ..copies import copied, filled
+from ..copies import filled, working_copy
 from .arguments import sum_dtype
 
 Reduce = Literal["sum", "prod", "mean", "amax", "amin"]
@@ -47,7 +48,8 @@ def reduce_into(
     row, dtype = UPDATES[step], describe_array(x, "x").dtype
     compute_dtype(row, dtype, dtype)
     assert row.identity
-    result = core.setitem(copied(x), selection, row.identity(dtype) + 0)
+    result = working_copy(x)
+    core.setitem(without_hook(result), selection, row.identity(dtype) + 0)
     core.setitem(x, ..., core.accumulate(result, selection, source, step, acc_dtype=wide))
 
 
@@ -57,11 +59,10 @@ def _means(
     """Those of floats are taken in double precision. Those of integers round down."""
     like = describe_array(x, "x")
     exact = like.dtype.kind in "biu"
-    totals = filled(
-        like, like.shape, x, like.dtype if exact else promote(like.dtype, np.dtype("f8"))
-    )
+    dtype = like.dtype if exact else promote(like.dtype, np.dtype("f8"))
+    totals = x.astype(dtype) if has_hook(x) else filled(like, like.shape, x, dtype)
     if not include_self:
-        core.setitem(totals, selection, 0)
+        core.setitem(without_hook(totals), selection, 0)
     core.accumulate(totals, selection, source)
 
     shape = like.shape

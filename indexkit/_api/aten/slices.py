@@ -4,6 +4,7 @@ from typing import Any
 
 from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.libraries import describe_array
+from ..._ops.hooks import has_hook
 from ..._torch.tracking import traceable
 from .. import core
 from ..copies import filled
@@ -82,7 +83,10 @@ def index_add_(
     if not (isinstance(alpha, int | float) and alpha == 1):
         like = describe_array(x, "x")
         factor = filled(like, (), scalar(alpha, "alpha", x), wide)
-        source = core.accumulate(filled(like, shape, source, wide), ..., factor, "mul")
+        if has_hook(x) and has_hook(source):
+            source = source * factor
+        else:
+            source = core.accumulate(filled(like, shape, source, wide), ..., factor, "mul")
     core.accumulate(lifted, chosen.slices(), source, acc_dtype=wide)
     return x
 

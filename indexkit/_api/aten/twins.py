@@ -5,15 +5,16 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec
 
 from ..._arrays.buffer import AnyArray
+from ..._ops.hooks import without_hook
 from ..._torch.tracking import traceable
-from ..copies import copied
+from ..copies import working_copy
 from ..typing import Array
 
 Others = ParamSpec("Others")
 
 
 def _copy(x: AnyArray, *args: Any, **kwargs: Any) -> Any:
-    return copied(x, *args, *kwargs.values())
+    return working_copy(x, *args, *kwargs.values())
 
 
 def copying(
@@ -26,7 +27,7 @@ def copying(
 
     @wraps(write)
     def twin(x: Array, *args: Others.args, **kwargs: Others.kwargs) -> Array:
-        return write(start(x, *args, **kwargs), *args, **kwargs)
+        return without_hook(write(start(x, *args, **kwargs), *args, **kwargs))
 
     examples = (write.__doc__ or "").partition("Examples")[2].replace(in_place, name)
     twin.__name__ = twin.__qualname__ = name

@@ -1,0 +1,141 @@
+"""Writes to `ndarray` subclasses that override `__setitem__` or `__array_ufunc__`.
+
+Such a hook may convert units or note a change, so it does the write. It gets an index that plain
+NumPy understands, and operands on which NumPy is reliable.
+"""
+
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from .._arrays import numpy as host
+from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
+from .._arrays.dtypes import as_dtype
+from .._arrays.libraries import describe, describe_array
+from .._frontend.subscripts import INTEGER, Along, Indices, Mask, Slice
+from .._lowering.bounds import DEFAULT
+from .._lowering.ops import Op
+from .._lowering.values import exact_scalar, value_strides
+from . import calls
+from .index import Index, as_index
+from .prepare import make_selection
+from .target import Target, on_device_of
+
+# A hook may itself call this package on its array, and that write must not come back to it.
+_in_hook: ContextVar[AnyArray] = ContextVar("the array whose hook is running", default=None)
+
+
+def has_hook(x: object) -> bool:
+    if type(x) is ndarray or not isinstance(x, ndarray) or _in_hook.get() is x:
+        return False
+    return _overrides(x, "__setitem__") or _overrides(x, "__array_ufunc__")
+
+
+def without_hook(x: AnyArray) -> Any:
+    return np.asarray(x) if has_hook(x) and describe(x) else x
+
+
+def _overrides(x: ndarray, name: str) -> bool:
+    return getattr(type(x), name) not in (None, getattr(ndarray, name))
+
+
+def put(
+    x: ndarray,
+    index: IndexLike,
+    value: ArrayLike,
+    op: Op,
+    ordered: bool,
+    acc_dtype: Any,
+    mode: str,
+    wrap: bool,
+) -> ndarray:
+    """As `calls.put`."""
+    if op.combine or _overrides(x, "__setitem__"):
+        source = describe_array(x, "x")
+        target = Target(source, as_index(index, source.shape, source.device, mode, wrap))
+        token = _in_hook.set(x)
+        try:
+            if _write(x, target, value, op, acc_dtype) is not NotImplemented:
+                return x
+        finally:
+            _in_hook.reset(token)
+    return calls.put(x, index, value, op, ordered, acc_dtype, mode, wrap)
+
+
+def _write(x: Any, target: Target, value: ArrayLike, op: Op, acc_dtype: Any) -> object:
+    index, value = _plain_operands(target, value, op)
+    if not op.combine:
+        return x.__setitem__(index, value)
+    plain = target.x.owner
+    host.check_writable(plain)
+    if not _overrides(x, "__array_ufunc__"):
+        # Work out the new elements and take them back, so that the hook may still refuse them.
+        before = np.array(plain[index])
+        try:
+            calls.put(plain, index, value, op, True, acc_dtype, "raise", True)
+            after = np.array(plain[index])
+        finally:
+            plain[index] = before
+        return x.__setitem__(index, after)
+    if acc_dtype is None:
+        return x.__array_ufunc__(op.ufunc, "at", x, index, value)
+    calls.put(np.empty(0, x.dtype), ..., 0, op, True, acc_dtype, "raise", True)  # checks acc_dtype
+    wide = x.astype(as_dtype(acc_dtype))
+    if wide.__array_ufunc__(op.ufunc, "at", wide, index, value) is NotImplemented:
+        return NotImplemented
+    return x.__setitem__(index, wide[index])
+
+
+def _plain_operands(target: Target, value: ArrayLike, op: Op) -> tuple[Any, ArrayLike]:
+    """An index with the bounds applied, and the value for it, still of its own class."""
+    x, index, resolved = target.x, target.index, target.region.resolved
+    # NumPy checks the others itself, before it writes.
+    if index.bounds is not DEFAULT or any(array.dtype.kind == "u" for array in index.arrays):
+        index = make_selection(x.shape, index)._index
+    items = _items(index)
+
+    if (given := describe(value)) and given.library is not x.library:
+        value = host.download(on_device_of(x, given, "the value"))
+    elif op.combine and x.dtype.kind in "iu":
+        exact = exact_scalar(value, x.dtype)  # or `uint64 + 1` would go through a float
+        value = value if exact is None else exact[()]
+    if isinstance(value, ndarray) and (
+        not value.flags.c_contiguous or np.may_share_memory(value, x.owner)
+    ):
+        value = value.copy("C")
+
+    places = [k for k, item in enumerate(items) if isinstance(item, ndarray) and item.dtype != bool]
+    drops = index.bounds.mode == "drop" and any((items[k] < 0).any() for k in places)
+    if places and (drops or op.combine) and (shape := np.shape(value)):
+        value_strides(shape, shape, target.shape, "none" if op.combine else "reshape")
+        value = np.asanyarray(value, None if op.combine or given else x.dtype)
+        value = value.reshape(shape[max(0, len(shape) - len(target.shape)) :])
+        value = np.broadcast_to(value, target.shape, subok=True)
+    if drops:
+        first = resolved.fancy_position
+        block = target.shape[first : first + len(resolved.broadcast_shape)]
+        arrays = [np.broadcast_to(items[k], block) for k in places]
+        kept = np.all([array >= 0 for array in arrays], axis=0)
+        for k, array in zip(places, arrays, strict=True):
+            items[k] = array[kept]
+        if np.ndim(value):
+            value = value[(slice(None),) * first + (kept,)] if block else np.zeros((), x.dtype)
+    return items[0] if len(items) == 1 else tuple(items), value
+
+
+def _items(index: Index) -> list[Any]:
+    """What would stand between the brackets. The arrays are C-contiguous copies."""
+    integers, arrays = iter(index.integers), iter(index.arrays)
+    items: list[Any] = []
+    for subscript in index.subscripts:
+        if isinstance(subscript, Indices | Mask):
+            items.append(host.download(next(arrays)).copy())
+        elif isinstance(subscript, Along):
+            items.append(np.arange(subscript.extent).reshape(subscript.shape))
+        elif isinstance(subscript, Slice):
+            items.append(slice(*subscript))
+        else:
+            items.append(next(integers) if subscript is INTEGER else subscript)
+    return items

@@ -1,0 +1,204 @@
+"""A write to a subclass goes through its hook, in every spelling."""
+
+import numpy as np
+import pytest
+
+import indexkit as ik
+from indexkit import aten
+
+from ..support.oracle import assert_same
+
+S = np.s_
+
+
+class Watched(np.ndarray):
+    """As a mesh's vertices, which drop a cached volume when written."""
+
+    changed = False
+
+    def __setitem__(self, index, value):
+        self.changed = True
+        super().__setitem__(index, value)
+
+
+class Length(np.ndarray):
+    """Numbers of a unit that is `scale` metres long."""
+
+    def __array_finalize__(self, source):
+        self.scale = getattr(source, "scale", 1)
+
+    def _own(self, value):
+        return np.asarray(value) * getattr(value, "scale", self.scale) // self.scale
+
+    def __setitem__(self, index, value):
+        np.asarray(self)[index] = self._own(value)
+
+    def __array_ufunc__(self, ufunc, method, *inputs):
+        if method == "at":
+            return ufunc.at(np.asarray(self), inputs[1], self._own(inputs[2]))
+        return length(ufunc(*map(np.asarray, inputs)), self.scale)
+
+
+def length(numbers, scale=1):
+    array = np.array(numbers).view(Length)
+    array.scale = scale
+    return array
+
+
+ROWS, CELLS = np.array([2, 0, 2]), np.array([[2, 0, 1], [0, 0, 1], [1, 2, 2]])
+MASK, WILD = CELLS > 0, np.array([7, -1, -9])
+# Each takes an x of shape (3, 3) and a value of that shape.
+IN_PLACE = {
+    "setitem": lambda x, v: ik.setitem(x, ROWS, v),
+    "slice": lambda x, v: ik.setitem(x, S[::-1], v),
+    "mask": lambda x, v: ik.setitem(x, MASK, v[MASK]),
+    "mask and array": lambda x, v: ik.accumulate(x, S[ROWS > 0, [1]], v[0, :2]),
+    "accumulate": lambda x, v: ik.accumulate(x, S[:, ROWS], v),
+    "max": lambda x, v: ik.accumulate(x, ROWS.tolist(), v, "max"),
+    "a row as value": lambda x, v: ik.accumulate(x, (CELLS, CELLS.T), v[0]),
+    "acc_dtype": lambda x, v: ik.accumulate(x, ROWS, v, acc_dtype="i8"),
+    "wrap": lambda x, v: ik.setitem(x, WILD, v, mode="wrap"),
+    "clip": lambda x, v: ik.accumulate(x, WILD, v, mode="clip", wrap_negative_indices=False),
+    "drop": lambda x, v: ik.setitem(x, S[:, WILD], v[None], mode="drop"),
+    "drop pairs": lambda x, v: ik.accumulate(x, (WILD[:, None], CELLS), v[0], mode="drop"),
+    "drop a scalar": lambda x, v: ik.accumulate(x, WILD, v[1, 1, ...], mode="drop"),
+    "selection": lambda x, v: ik.accumulate(x, ik.prepare((3, 3), WILD, mode="drop"), v),
+    "at": lambda x, v: ik.at(x)[ROWS].add(v, copy=False),
+    "put_along_axis": lambda x, v: ik.put_along_axis(x, CELLS, v, 1),
+    "put_along_axis flat": lambda x, v: ik.put_along_axis(x, ROWS + 5, v[0], None),
+    "scatter_nd": lambda x, v: ik.scatter_nd(x, CELLS[:, :2], v[0], "add"),
+}
+ATEN = {
+    "index_put": lambda v: ([None, ROWS], v, True),
+    "index_add": lambda v: (1, ROWS, v),
+    "index_copy": lambda v: (0, ROWS, v),
+    "index_fill": lambda v: (0, ROWS, v[0, 1, ...]),
+    "index_reduce": lambda v: (0, ROWS, v, "mean"),
+    "scatter": lambda v: (1, CELLS[:2, :2], v),
+    "scatter_add": lambda v: (0, CELLS, v),
+    "scatter_reduce": lambda v: (0, CELLS, v, "amax"),
+    "masked_fill": lambda v: (MASK, v[0, 1, ...]),
+    "masked_scatter": lambda v: (MASK, v),
+    "put": lambda v: (CELLS.ravel() * 4, v, True),
+}
+IN_PLACE |= {
+    f"{name}_": lambda x, v, name=name: getattr(aten, f"{name}_")(x, *ATEN[name](v))
+    for name in ATEN
+}
+IN_PLACE |= {
+    "alpha": lambda x, v: aten.index_add_(x, 0, ROWS, v, alpha=3),
+    "without self": lambda x, v: aten.index_reduce_(x, 0, ROWS, v, "amin", include_self=False),
+}
+COPYING = {name: lambda x, v, name=name: getattr(aten, name)(x, *ATEN[name](v)) for name in ATEN}
+COPYING |= {
+    "at.set": lambda x, v: ik.at(x)[WILD].set(v, mode="drop"),
+    "at.add": lambda x, v: ik.at(x)[ROWS].add(v),
+}
+X, VALUE = np.arange(9, dtype="i4").reshape(3, 3), np.arange(9, 0, -1, dtype="i4").reshape(3, 3)
+
+
+def written(write, x, value):
+    write(x, value)
+    return np.asarray(x)
+
+
+@pytest.mark.parametrize("name", IN_PLACE)
+def test_a_change_is_noticed(name):
+    x = X.copy().view(Watched)
+    assert_same(written(IN_PLACE[name], x, VALUE), written(IN_PLACE[name], X.copy(), VALUE))
+    assert x.changed
+
+
+@pytest.mark.parametrize("name", IN_PLACE)
+def test_units_are_converted(name):
+    want = written(IN_PLACE[name], X.copy(), VALUE * 1000)
+    assert_same(written(IN_PLACE[name], length(X), length(VALUE, 1000)), want)
+
+
+@pytest.mark.parametrize("name", COPYING)
+def test_a_copy_is_written_through_the_hook_and_comes_back_plain(name):
+    x = length(X)
+    got = COPYING[name](x, length(VALUE, 1000))
+    assert type(got) is np.ndarray
+    assert_same(got, COPYING[name](X, VALUE * 1000))
+    assert_same(np.asarray(x), X)
+
+
+@pytest.mark.parametrize("name", IN_PLACE)
+def test_astropy(name):
+    units = pytest.importorskip("astropy.units")
+    write = IN_PLACE[name]
+    if name == "acc_dtype":
+        write = lambda x, v: ik.accumulate(x, ROWS, v, acc_dtype="f8")  # noqa: E731
+    x = X.astype("f4") * units.m
+    want = written(write, X.astype("f4"), VALUE.astype("f4") * 1000)
+    assert_same(written(write, x, VALUE.astype("f4") * units.km), want)
+    with pytest.raises(units.UnitsError):
+        write(x, VALUE.astype("f4") * units.s)
+    assert_same(np.asarray(x), want)
+
+
+@pytest.mark.parametrize("write", [ik.setitem, ik.accumulate])
+@pytest.mark.parametrize("make", [length, lambda x: x.view(Watched)])
+def test_the_rules_of_plain_arrays_hold(write, make):
+    x = make(X.copy())
+    for index, options in [
+        ([0, 3], {}),
+        (np.array([0, 2**64 - 1], "u8"), {}),
+        ([0, -1], {"wrap_negative_indices": False}),
+    ]:
+        with pytest.raises(IndexError):
+            write(x, index, 5, **options)
+    with pytest.raises(ValueError, match="shape"):
+        write(x, WILD, VALUE[:2], mode="drop")
+    write(x, S[:, np.array(5)], VALUE[0], mode="drop")
+    assert_same(np.asarray(x), X)
+    for call in [
+        lambda x: write(x.reshape(9), np.ones(9, bool), x.reshape(9)[::-1]),
+        lambda x: write(x[0], CELLS.T, VALUE.T),
+    ]:
+        assert_same(np.asarray(call(make(X.copy()))), call(X.copy()))
+    x.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        write(x, ROWS, 1)
+
+
+def test_a_hook_that_refuses_leaves_x_unchanged():
+    class Frozen(np.ndarray):
+        def __setitem__(self, index, value):
+            raise PermissionError
+
+    x = X.copy().view(Frozen)
+    with pytest.raises(PermissionError):
+        ik.accumulate(x, ROWS, 1)
+    assert_same(np.asarray(x), X)
+
+
+@pytest.mark.parametrize("hook", [None, lambda *args, **options: NotImplemented])
+def test_a_hook_that_declines_leaves_the_write_to_us(hook):
+    x = np.zeros(3).view(type("Declining", (np.ndarray,), {"__array_ufunc__": hook}))
+    assert ik.accumulate(x, ROWS, 1) is x
+    assert x.tolist() == [1, 0, 2]
+
+
+def test_a_hook_may_call_back():
+    class Fast(np.ndarray):
+        def __setitem__(self, index, value):
+            ik.setitem(self, index, value)
+
+    x = np.zeros(3).view(Fast)
+    x[[1]] = 5
+    assert ik.accumulate(x, ROWS, 1).tolist() == [1, 5, 2]
+
+
+def test_reads_are_plain():
+    x = length(X)
+    results = ik.getitem(x, ROWS), ik.getitem(x, S[1:]), ik.take(x, ROWS), aten.take(x, ROWS)
+    assert {type(result) for result in results} == {np.ndarray}
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("kind", [np.memmap, np.matrix, np.recarray])
+def test_numpys_own_subclasses_use_the_kernels(kind, monkeypatch):
+    monkeypatch.delattr("indexkit._ops.hooks.put")
+    assert ik.accumulate(np.zeros((3, 1)).view(kind), ROWS, 1).tolist() == [[1], [0], [2]]
