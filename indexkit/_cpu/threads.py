@@ -21,6 +21,7 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
+from .._loading import signals_deferred
 from .compiler import Kernel, brief_entry, entry, helper
 from .emit.intrinsics import WORD, below, call, fetch_add, load_shared, on_stack, unlikely, words
 from .emit.signals import a_handler_raises, nanoseconds, reraise
@@ -125,11 +126,12 @@ class _Pool:
         self._helpers = 0
 
     def invite(self, invitation: _Invitation, wanted: int) -> None:
-        # A container's limit, or Python shutting down, may allow no more threads.
-        with contextlib.suppress(RuntimeError, MemoryError):
-            while self._helpers < min(wanted, _MOST_HELPERS):
-                threading.Thread(target=self._help, name="indexkit", daemon=True).start()
-                self._helpers += 1
+        if self._helpers < (wanted := min(wanted, _MOST_HELPERS)):
+            # A container's limit, or Python shutting down, may allow no more threads.
+            with signals_deferred(), contextlib.suppress(RuntimeError, MemoryError):
+                while self._helpers < wanted:
+                    threading.Thread(target=self._help, name="indexkit", daemon=True).start()
+                    self._helpers += 1
         for _ in range(min(wanted, self._helpers)):
             self._invitations.put(invitation)
 

@@ -67,8 +67,9 @@ def reduce(reduction: Reduction) -> None:
     threads = threads_for(cost, get_num_threads())
     wanted = threads * _TASKS_PER_THREAD if threads > 1 else 1
     blocks = -(-width // variant.lanes)
-    # Columns are split only when groups are few, and never those of one dot product.
-    strips = 1 if step == WEIGHTS_GRAD else min(blocks, -(-wanted // groups.length))
+    # Columns are split only when groups are few or long, and never those of one dot product.
+    steps = max(wanted, edges * width * compute.itemsize // STEP_BYTES)
+    strips = 1 if step == WEIGHTS_GRAD else min(blocks, -(-steps // groups.length))
     strip = -(-blocks // strips) * variant.lanes
     chunk = min(-(-edges // wanted), -(-STEP_BYTES // max(strip * compute.itemsize, VECTOR_BYTES)))
     total = strips * -(-edges // chunk)

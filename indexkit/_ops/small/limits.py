@@ -7,6 +7,10 @@ import os
 
 enabled = os.environ.get("INDEXKIT_ALWAYS_KERNELS", "").strip() in ("", "0")
 
+# What NumPy or a guard raises for a call that the general path must take. Not every `Exception`,
+# which would swallow one from a signal handler, such as a timeout's.
+REFUSALS = IndexError, ValueError, TypeError, ArithmeticError, NotImplementedError, Warning
+
 # Some three times what Python spends on launching a kernel, which the kernel has to win back.
 BUDGET = 60_000
 BYTES_PER_NS = 32

@@ -41,7 +41,7 @@ def read(x: ndarray, index: IndexLike, mode: str = "raise", wrap: bool = True) -
         if result.flags.c_contiguous or not (rank or ndarray in map(type, index)):
             return result  # a view stays as it is
         return result.copy()
-    except Exception:
+    except limits.REFUSALS:
         return None
 
 

@@ -63,7 +63,7 @@ def assign(
                 return False
             value = value.copy()
         x[index] = value
-    except Exception:
+    except limits.REFUSALS:
         return False
     return True
 
@@ -97,8 +97,14 @@ def update(
             value = value.copy()
         if rank > 1 and value.ndim == 1:
             value = value[None]  # NumPy's 1-d loop would read past it, and not broadcast it
+    except limits.REFUSALS:
+        return False
+    try:
         quietly().run(at, x, index, value)
-    except Exception:
+    except limits.REFUSALS as error:
+        # NumPy's own errors have no frame. A signal handler's has, and comes after the update.
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise
         return False
     return True
 
