@@ -1,6 +1,6 @@
 """`segment_reduce`, its gradient, and `coalesce`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
 
 from numpy.typing import DTypeLike
@@ -10,16 +10,16 @@ from .._arrays.libraries import warn_if_dask
 from .._lowering.bounds import Mode
 from .._lowering.ops import SEGMENT_OPS, SegmentName, differentiable, named
 from .._ops.segment import calls
-from .._ops.segment.arguments import Call, parse_call, parse_sparse
+from .._ops.segment.arguments import parse_sparse
 from .._ops.segment.coalesce import sum_duplicates
-from .._torch.tracking import needs_grad, untraced
+from .._torch.tracking import goes_to_torch, is_watched, needs_grad, traceable, untraced
 from .typing import Array, takes_lists
 
 _DIFFERENTIABLE = differentiable(SEGMENT_OPS)
 
 
 @takes_lists
-@untraced
+@traceable
 def segment_reduce(
     values: Array | Sequence[Any],
     segment_ids: IndexLike = None,
@@ -109,15 +109,13 @@ def segment_reduce(
     """
     warn_if_dask("segment_reduce", values, segment_ids, offsets, gather, weights, stacklevel=4)
     row, wrap = named(op, SEGMENT_OPS), wrap_negative_indices
-    if row.gradient and needs_grad(values, weights, fill_value):
-        from .._torch.segment.autograd import tracked_reduce
+    run: Callable[..., Any] = calls.reduce
+    arrays = values, weights, fill_value, segment_ids, offsets, gather, out
+    if goes_to_torch(*arrays) and (row.gradient or is_watched(*arrays)):
+        from .._torch.segment.reduce import tracked_reduce
 
-        call = parse_call(
-            values, segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap
-        )
-        _check_tracked(call, skipna or out is not None or acc_dtype is not None)
-        return tracked_reduce(values, weights, call.edges, row, fill_value, not deterministic)
-    return calls.reduce(
+        run = tracked_reduce
+    return run(
         values,
         segment_ids,
         num_segments,
@@ -137,13 +135,7 @@ def segment_reduce(
     )
 
 
-def _check_tracked(call: Call, has_options: bool) -> None:
-    plain = call.terms.values.shape == call.values_shape and len(call.weights_shape) < 2
-    if has_options or call.axis or not plain:
-        raise NotImplementedError("autograd does not follow these arguments")
-
-
-@untraced
+@traceable
 def segment_reduce_grad(
     grad: AnyArray,
     values: ArrayLike,
@@ -191,15 +183,12 @@ def segment_reduce_grad(
     (array([6.]), array([3., 3.]))
     """
     row, wrap = named(op, _DIFFERENTIABLE), wrap_negative_indices
-    if needs_grad(grad, values, weights):
-        from .._torch.segment.autograd import tracked_gradients
+    run: Callable[..., Any] = calls.gradients
+    if goes_to_torch(values, grad, weights, segment_ids, offsets, gather):
+        from .._torch.segment.reduce import tracked_gradients
 
-        call = parse_call(
-            values, segment_ids, len(grad), offsets, axis, gather, weights, mode, wrap
-        )
-        _check_tracked(call, skipna)
-        return tracked_gradients(grad, values, weights, call.edges, row)
-    return calls.gradients(
+        run = tracked_gradients
+    return run(
         grad,
         values,
         segment_ids,
@@ -256,7 +245,7 @@ def coalesce(
     """
     rows, entries = parse_sparse(index, values, size, mode, wrap_negative_indices)
     if needs_grad(values):
-        from .._torch.segment.autograd import Coalesce
+        from .._torch.segment.coalesce import Coalesce
 
         return Coalesce.apply(values, rows)
     distinct, sums, _ = sum_duplicates(rows, entries)

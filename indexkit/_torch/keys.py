@@ -8,7 +8,7 @@ import torch
 
 from .._arrays import torch as tensors
 from .._arrays.buffer import ArrayLike, Buffer, IndexLike, Ints
-from .._arrays.dtypes import name_of
+from .._arrays.dtypes import as_dtype, name_of
 from .._arrays.libraries import describe
 from .._arrays.watched import is_watched
 from .._frontend.parse import parse
@@ -57,7 +57,7 @@ class Key(NamedTuple):
         """For an array of this shape. A prepared index is found again, with what it has kept."""
         index = as_index(self.items(), shape, None, self.mode, self.wrap)
         known = prepared_index(self.arrays[0]) if self.arrays else None
-        if known and known._shape == shape and _identity(known._index) == _identity(index):
+        if known and known._shape == shape and _same(known._index, index):
             return known._index
         return index
 
@@ -79,9 +79,13 @@ def prepared_index(tensor: torch.Tensor) -> Selection | None:
     return None if not PREPARED or is_watched(tensor) else PREPARED.get(tensor.data_ptr())
 
 
-def _identity(index: Index) -> Any:
-    arrays = [(array.address, array.compact().shape, array.dtype) for array in index.arrays]
-    return index.subscripts, index.integers, index.bounds, arrays
+def _same(a: Index, b: Index) -> bool:
+    return (a.subscripts, a.integers, identity(a)) == (b.subscripts, b.integers, identity(b))
+
+
+def identity(index: Index) -> Any:
+    """Which arrays an index reads, and under what bounds."""
+    return index.bounds, [(a.address, a.shape, a.compact().shape, a.dtype) for a in index.arrays]
 
 
 def key_of(index: IndexLike, shape: Sequence[int], mode: str = "raise", wrap: bool = True) -> Key:
@@ -193,3 +197,7 @@ def value_tensor(value: ArrayLike, dtype: torch.dtype, assigned: bool) -> torch.
         return torch.scalar_tensor(value, dtype=wide, device="cpu")
     convert = assigned_value if assigned else operand_value
     return tensor_of(convert(value, tensors.numpy_dtype(dtype)))
+
+
+def as_torch_dtype(dtype: Any) -> torch.dtype | None:
+    return None if dtype is None else tensors.torch_dtype(as_dtype(dtype))

@@ -63,16 +63,7 @@ class Operator:
 
     def differentiated(self, *args: Any) -> Any:
         """The result, such that autograd can follow it backwards and forwards."""
-        primals, tangents = list(args), [None] * self.followed
-        for k, tensor in enumerate(args[: self.followed]):
-            if tensor is not None and (dual := forward_ad.unpack_dual(tensor)).tangent is not None:
-                primals[k], tangents[k] = dual
-        if all(tangent is None for tangent in tangents):
-            return private.apply_on_this_level(self.function, *args)
-        # A Function's own `jvp` would hide this from an outer forward mode, which would get zeros.
-        result = self(*primals)
-        tangent = self.tangent(result, tangents, *primals)
-        return forward_ad.make_dual(result, as_kind_of(tangent, result.dtype).to(result.dtype))
+        return private.apply_on_this_level(self.function, *args)
 
     def batched(self, size: int, axes: BatchAxes, *args: Any) -> tuple[Any, int] | None:
         """All of a `vmap` in one call, and the result's batch axis; `None` if there is no way."""
@@ -126,6 +117,10 @@ def _member(argument: Any, axis: Any, number: int) -> Any:
     return argument.select(axis, number)
 
 
+def has_tangent(*tensors: MaybeTensor) -> bool:
+    return any(t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors)
+
+
 def has_batch(*axes: Any) -> bool:
     return any(
         has_batch(*axis) if isinstance(axis, list | tuple) else axis is not None for axis in axes
@@ -157,12 +152,24 @@ def _function_for(operator: Operator, name: str) -> type[torch.autograd.Function
         else:
             result = operator.kernel(*args)
         save(ctx, operator.keep(result, *args))
+        if private.is_in_forward_mode():
+            tensors: list[torch.Tensor] = []
+            ctx.for_jvp = _marked([result, *args], tensors)
+            ctx.save_for_forward(*tensors)
         return result
 
     def backward(ctx: FunctionCtx, *grads: torch.Tensor) -> tuple[MaybeTensor, ...]:
         return run_backward(operator, ctx, grads)
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    def jvp(ctx: FunctionCtx, *tangents: MaybeTensor) -> torch.Tensor:
+        # Torch turns forward mode off here, so an outer `jvp` would get zeros.
+        with private.forward_mode():
+            primals = [forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]
+            result, *args = _restored(ctx.for_jvp, primals)
+            found = operator.tangent(result, tangents[: operator.followed], *args)
+            return as_kind_of(found, result.dtype).to(result.dtype)
+
+    methods = {method.__name__: staticmethod(method) for method in (forward, backward, jvp)}
     return type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
 
 

@@ -1,7 +1,7 @@
 """What autograd can do and has no public name for."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -29,6 +29,16 @@ def apply_on_this_level(function: type[torch.autograd.Function], *args: Any) -> 
         return apply(*args)
 
 
+def is_in_forward_mode() -> bool:
+    with private_api("torch", "tell whether forward mode is on"):
+        return torch.autograd.forward_ad._current_level >= 0
+
+
+def forward_mode() -> AbstractContextManager[None]:
+    with private_api("torch", "differentiate in forward mode"):
+        return torch.autograd.forward_ad._set_fwd_grad_enabled(True)
+
+
 @contextmanager
 def below_autograd(in_forward: bool = False) -> Iterator[None]:
     """Let an operator go on to whatever lies beneath the current level of autograd.
@@ -40,5 +50,5 @@ def below_autograd(in_forward: bool = False) -> Iterator[None]:
             stack.enter_context(torch._C._AutoDispatchBelowAutograd())
             if in_forward and is_transforming():
                 stack.enter_context(torch.enable_grad())
-                stack.enter_context(torch.autograd.forward_ad._set_fwd_grad_enabled(True))
+                stack.enter_context(forward_mode())
         yield

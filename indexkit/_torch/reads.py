@@ -99,6 +99,8 @@ class _Getitem(Operator):
 
     def batched(self, size: int, axes: BatchAxes, *args: Any) -> Any:
         x, fill_value, *key = args
+        if key[0] == "a" and not has_batch(*axes[:2]) and key[1][0].dtype != torch.bool:
+            return self(*args), axes[3][0]  # rows, for ids that have one more axis
         if has_batch(*axes[1:]):
             return None
         result = self(batch_last(x, axes[0], size), fill_value, *Key(*key).with_last_axis_whole())

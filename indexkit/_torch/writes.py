@@ -3,13 +3,12 @@
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
 
 from .._arrays import watched
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe_array
-from .._arrays.torch import numpy_dtype, torch_dtype
+from .._arrays.torch import numpy_dtype
 from .._lowering.ops import ADD, WRITES, Op
 from .._lowering.values import compute_dtype
 from .._ops import calls
@@ -17,13 +16,14 @@ from .._ops.index import Selection
 from .._ops.move import copy_of
 from .._ops.target import Target
 from . import private
-from .keys import KEY_SCHEMA, Key, key_of, value_tensor
+from .keys import KEY_SCHEMA, Key, as_torch_dtype, key_of, value_tensor
 from .operators import (
     BatchAxes,
     Operator,
     as_kind_of,
     batch_last,
     has_batch,
+    has_tangent,
     run_backward,
     save,
 )
@@ -50,7 +50,7 @@ def put(
     value = value_tensor(value, wide or x.dtype, assigned=op.moves)
     # The gradient of an assignment goes to the last duplicate, so that one must win.
     options = op.name, wide, bool(ordered or op.moves), *key
-    if not is_watched(x, value, *key.arrays) and not _has_tangent(x, value):
+    if not is_watched(x, value, *key.arrays) and not has_tangent(x, value):
         return _put_eagerly(x, value, options)
     if _is_only_compiling(x, value):
         write_(x, value, *options)
@@ -72,14 +72,6 @@ def _tensors_in(argument: Any) -> list[torch.Tensor]:
     if isinstance(argument, list | tuple):
         return [tensor for part in argument for tensor in _tensors_in(part)]
     return [argument] if isinstance(argument, torch.Tensor) else []
-
-
-def as_torch_dtype(dtype: Any) -> torch.dtype | None:
-    return None if dtype is None else torch_dtype(calls.as_dtype(dtype))
-
-
-def _has_tangent(*tensors: torch.Tensor) -> bool:
-    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)
 
 
 def _is_only_compiling(x: torch.Tensor, value: torch.Tensor) -> bool:

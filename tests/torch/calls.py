@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 import indexkit as ik
-from indexkit import aten
+from indexkit import aten, nn
 
 ROWS, ENTRIES = 5, 4
 PREPARED = ik.prepare((ROWS, 3), [4, 9, 4, 0], mode="drop")
+SEGMENTS = ik.prepare((3,), [2, -1, 2, 0], mode="drop", wrap_negative_indices=False)
 
 
 def arguments(rows=ROWS, entries=ENTRIES, seed=0, requires_grad=False):
@@ -79,14 +80,51 @@ def torch_names(x, v, i):
         aten.index_put(x, [i], v, accumulate=True),
         aten.gather(x, 0, places),
         aten.scatter(x, 0, places, v),
+        aten.scatter_reduce(x, 0, places, v, "amax", include_self=False),
+        aten.index_reduce(x, 0, i, v, "mean"),
+        aten.put(x.T, places, v[:, :2], accumulate=True),
+        aten.masked_scatter(v, (i > 1)[:, None], v.flip(0)),
     )
 
 
 def prepared(x, v, i):
-    return ik.getitem(x, PREPARED), ik.at(x)[PREPARED].add(v)
+    return (
+        ik.getitem(x, PREPARED),
+        ik.at(x)[PREPARED].add(v),
+        ik.segment_reduce(x, SEGMENTS, gather=i, weights=v[:, 0]),
+    )
 
 
-CALLS = [reads, writes, products, in_place, masks, spellings, torch_names, prepared]
+def segments(x, v, i):
+    offsets = torch.stack([0 * i[0], i[0] % 2 + 1, 0 * i[0] + i.shape[0]])
+    return (
+        ik.segment_reduce(x, i % 2, 3, gather=i, weights=v),
+        ik.segment_reduce(v.T, i, x.shape[0], "max", axis=1, fill_value=0.5),
+        ik.segment_reduce(v, offsets=offsets, op="logsumexp"),
+        ik.segment_reduce(v, i % 2, 2, "argmin"),
+    )
+
+
+def embeddings(x, v, i):
+    return (
+        nn.embedding(i, x),
+        nn.embedding_bag(i[:, None].expand(-1, 3), x, mode="sum", per_sample_weights=v),
+        nn.embedding_bag(i, x, i[:2] * 0, mode="max", padding_idx=1),
+    )
+
+
+CALLS = [
+    reads,
+    writes,
+    products,
+    in_place,
+    masks,
+    spellings,
+    torch_names,
+    prepared,
+    segments,
+    embeddings,
+]
 
 
 def flat(call):

@@ -52,7 +52,7 @@ def check_derivatives(function, *inputs):
     assert torch.autograd.gradcheck(function, inputs)
     forward = {"check_forward_ad": True, "check_backward_ad": False}
     assert torch.autograd.gradcheck(function, inputs, fast_mode=True, **forward)
-    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True, check_fwd_over_rev=True)
     # gradgradcheck trusts the first derivative that `create_graph` gives, so compare that too.
     result = function(*inputs)
     weights = torch.randn_like(result).requires_grad_()

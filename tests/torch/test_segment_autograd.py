@@ -108,11 +108,41 @@ def test_a_plain_sum_does_not_keep_its_values():
     assert leaf.grad[:, 0].tolist() == [1, 1, 1, 0, 1, 1]
 
 
-def test_torch_compile_runs_it_eagerly():
-    values, weights = leaves(4)
-    compiled = torch.compile(lambda v, w: fused("sum")(v * 2, w).sum(), backend="eager")
-    expected = torch.autograd.grad(fused("sum")(values * 2, weights).sum(), values)
-    assert torch.equal(torch.autograd.grad(compiled(values, weights), values)[0], expected[0])
+def arguments_of(name):
+    """The values' shape, the weights' shape, and the other arguments."""
+    image = [[1, 0, 1], [-1, 1, 0]]
+    return {
+        "offsets": ((6, 2), (6,), {"offsets": [1, 3, 3, 5]}),
+        "dropped rows": ((4,), (6,), {"offsets": [0, 2, 6], "gather": GATHER, **PADDED}),
+        "axis": ((2, 4, 2), (6, 2), {"segment_ids": IDS, "axis": -2, "gather": GATHER, **PADDED}),
+        "label image": ((2, 2, 3), (2, 3), {"segment_ids": image, "axis": 1, "mode": "drop"}),
+        "heads": ((6, 2, 2), (6, 2), {"segment_ids": IDS, "num_segments": 3, "skipna": True}),
+    }[name]
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is")  # by forward mode itself
+@pytest.mark.parametrize("op", DIFFERENTIABLE)
+@pytest.mark.parametrize("name", ["offsets", "dropped rows", "axis", "label image", "heads"])
+def test_every_argument_is_followed(name, op):
+    values_shape, weights_shape, options = arguments_of(name)
+    generator = torch.Generator().manual_seed(0)
+    inputs = [
+        torch.randn(shape, generator=generator, dtype=torch.float64, requires_grad=True)
+        for shape in (values_shape, weights_shape)
+    ]
+    missing = torch.zeros(values_shape, dtype=torch.float64)
+    if "skipna" in options:
+        missing[2] = missing[0, 1] = torch.nan
+
+    def call(values, weights):
+        values = values + missing
+        return ik.segment_reduce(values, op=op, weights=weights, fill_value=2, **options)
+
+    assert torch.autograd.gradcheck(call, inputs, fast_mode=True, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(call, inputs, fast_mode=True, check_fwd_over_rev=True)
+    plain = torch.autograd.grad(call(*inputs).sum(), inputs)
+    again = torch.autograd.grad(call(*inputs).sum(), inputs, create_graph=True)
+    torch.testing.assert_close(again, plain)
 
 
 def test_arg_forms_are_not_tracked():

@@ -1,1 +1,1 @@
-"""Autograd for the segment calls."""
+"""The segment calls, as operators."""

@@ -1,0 +1,199 @@
+"""`embedding` and `embedding_bag`, with the arguments of `torch.nn.functional`'s."""
+
+from typing import Literal
+
+import torch
+
+from ..._frontend.subscripts import Along
+from ..keys import along, key_of_items
+from ..operators import MaybeTensor
+from ..reads import getitem
+from ..segment.reduce import reduce
+from ..tracking import traceable
+from ..write_gradients import stand_in
+from . import operators
+
+
+@traceable
+def embedding(
+    input: torch.Tensor,
+    weight: torch.Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> torch.Tensor:
+    """Look up rows of a table, as `torch.nn.functional.embedding` does.
+
+    The gradient sums duplicates in order, and half types in float32, so it has the same bits on
+    every run.
+
+    Parameters
+    ----------
+    input : Tensor
+        Ids, of any shape. One that is negative or too large raises `IndexError`.
+    weight : Tensor
+        The table, of shape ``(rows, width)``.
+    padding_idx : int, optional
+        A row that gets no gradient.
+    max_norm : float, optional
+        Each row that is named and has a larger norm is first scaled to this one, in place.
+    norm_type : float
+        The ``p`` of that norm.
+    scale_grad_by_freq : bool
+        Whether to divide each row's gradient by the number of times that it is named.
+    sparse : bool
+        Whether the gradient is a sparse tensor. Its rows are sorted and distinct, and its time
+        and memory follow `input`, not the table.
+
+    Returns
+    -------
+    Tensor
+        Of shape ``(*input.shape, width)``.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from indexkit import nn
+    >>> table = torch.ones(4, 1, requires_grad=True)
+    >>> nn.embedding(torch.tensor([3, 0, 3]), table, padding_idx=0).sum().backward()
+    >>> table.grad.flatten()
+    tensor([0., 0., 0., 2.])
+    """
+    ids, padding = _arguments(input, weight, padding_idx)
+    if max_norm is not None:
+        _renorm(weight, ids, max_norm, norm_type)
+    if padding < 0 and not (scale_grad_by_freq or sparse):
+        return getitem(weight, None, *along(0, ids, "raise", False))
+    return operators.embedding(weight, ids, padding, bool(scale_grad_by_freq), bool(sparse))
+
+
+@traceable
+def embedding_bag(
+    input: torch.Tensor,
+    weight: torch.Tensor,
+    offsets: MaybeTensor = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: Literal["sum", "mean", "max"] = "mean",
+    sparse: bool = False,
+    per_sample_weights: MaybeTensor = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> torch.Tensor:
+    """Reduce bags of a table's rows, as `torch.nn.functional.embedding_bag` does.
+
+    Parameters
+    ----------
+    input : Tensor
+        Ids: one bag in each row if it is 2-d or nested, else all the bags one after another.
+    weight : Tensor
+        The table, of shape ``(rows, width)``.
+    offsets : Tensor, optional
+        Where each bag starts, for a 1-d `input`.
+    max_norm, norm_type, scale_grad_by_freq, sparse
+        As in `embedding`. "max" takes neither of the last two.
+    mode : {"sum", "mean", "max"}
+        An empty bag gives zeros. The gradient of a maximum goes to the first row that has it.
+    per_sample_weights : Tensor, optional
+        A factor for each id, for "sum" only.
+    include_last_offset : bool
+        Whether `offsets` ends with the end of the last bag, as CSR's does.
+    padding_idx : int, optional
+        An id that is left out of its bag.
+
+    Returns
+    -------
+    Tensor
+        Of shape ``(bags, width)``.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from indexkit import nn
+    >>> table = torch.tensor([[1.0], [2.0], [6.0]])
+    >>> nn.embedding_bag(torch.tensor([0, 1, 2]), table, torch.tensor([0, 1]))
+    tensor([[1.],
+            [4.]])
+    """
+    _check_mode(mode, scale_grad_by_freq, sparse, per_sample_weights)
+    ids, offsets, factors = _bags(input, offsets, per_sample_weights, include_last_offset)
+    ids, padding = _arguments(ids, weight, padding_idx)
+    if factors is not None and factors.dtype != weight.dtype:
+        raise TypeError(f"per_sample_weights is {factors.dtype}, but weight is {weight.dtype}")
+    if max_norm is not None:
+        _renorm(weight, ids, max_norm, norm_type)
+    padded = bool(padding >= 0)
+    if padded:
+        ids = _checked(ids, weight).where(ids != padding, -1)
+    if mode != "max":
+        options = mode, padded, bool(scale_grad_by_freq), bool(sparse)
+        return operators.embedding_bag(weight, factors, ids, offsets, *options)
+    firsts = reduce(*operators.as_reduction(weight.detach(), None, ids, offsets, "argmax", padded))
+    rows = getitem(ids, torch.full((), -1, device="cpu"), *along(0, firsts, "drop", False))
+    return getitem(weight, None, *key_of_items([rows, Along(weight.shape[1], 0)], "drop", False))
+
+
+def _arguments(
+    ids: torch.Tensor, weight: torch.Tensor, padding_idx: int | None
+) -> tuple[torch.Tensor, int]:
+    """Signed ids, and the padding row or -1."""
+    for role, tensor in ("input", ids), ("weight", weight):
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError(f"{role} must be a tensor, not {type(tensor).__name__}")
+    if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
+        raise TypeError(f"input must hold integers, not {ids.dtype}")
+    if weight.ndim != 2:
+        raise ValueError(f"weight must have two axes, got shape {tuple(weight.shape)}")
+    if ids.dtype not in (torch.int32, torch.int64):
+        ids = ids.long()
+    if padding_idx is None:
+        return ids, -1
+    size = weight.shape[0]
+    if not -size <= padding_idx < size:
+        raise ValueError(f"padding_idx {padding_idx} is out of bounds for {size} rows")
+    return ids, padding_idx + size if padding_idx < 0 else padding_idx
+
+
+def _checked(ids: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """The ids, by way of a check that no compiler can leave out."""
+    return ids + getitem(stand_in(ids, weight.shape[:1]), None, *along(0, ids, "raise", False))
+
+
+def _renorm(weight: torch.Tensor, ids: torch.Tensor, max_norm: float, norm_type: float) -> None:
+    torch.embedding_renorm_(
+        weight.detach(), _checked(ids, weight).contiguous(), max_norm, norm_type
+    )
+
+
+def _check_mode(mode: str, by_frequency: bool, sparse: bool, factors: MaybeTensor) -> None:
+    if mode not in ("sum", "mean", "max"):
+        raise ValueError(f"mode must be one of 'sum', 'mean', 'max'; got {mode!r}")
+    if mode == "max" and (by_frequency or sparse):
+        raise ValueError("mode 'max' supports neither scale_grad_by_freq nor sparse")
+    if factors is not None and mode != "sum":
+        raise NotImplementedError(f"per_sample_weights needs mode 'sum', got {mode!r}")
+
+
+def _bags(
+    ids: torch.Tensor, offsets: MaybeTensor, factors: MaybeTensor, has_end: bool
+) -> tuple[torch.Tensor, torch.Tensor, MaybeTensor]:
+    """The ids and their factors on one axis, and offsets that end with the last bag's end."""
+    if not isinstance(ids, torch.Tensor):
+        raise TypeError(f"input must be a tensor, not {type(ids).__name__}")
+    if factors is not None and factors.shape != ids.shape:
+        raise ValueError(
+            f"per_sample_weights has shape {tuple(factors.shape)}, but input has {tuple(ids.shape)}"
+        )
+    if ids.is_nested:
+        return ids.values(), ids.offsets(), None if factors is None else factors.values()
+    if ids.ndim == 2 and offsets is None:
+        starts = torch.arange(ids.shape[0] + 1, device=ids.device) * ids.shape[1]
+        return ids.flatten(), starts, None if factors is None else factors.flatten()
+    if ids.ndim != 1 or offsets is None or offsets.ndim != 1:
+        raise ValueError("input must be 2-d with no offsets, or 1-d with 1-d offsets")
+    if not has_end:
+        offsets = torch.cat([offsets, offsets.new_full((1,), ids.shape[0])])
+    return ids, offsets, factors

@@ -1,0 +1,159 @@
+"""Lookups in a table whose gradient is not the plain one: padded, scaled or sparse."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..._arrays.libraries import describe_array
+from ..._lowering.bounds import DROP_MARKED
+from ..._ops.index import index_of
+from ..._ops.segment.direct import distinct_keys
+from ..._ops.segment.edges import Rows, group_rows
+from ..keys import along, tensor_of
+from ..operators import MaybeTensor, Operator
+from ..reads import getitem, getitem_grad
+from ..segment.edges import Edges
+from ..segment.reduce import gradients, reduce
+from ..tracking import is_watched
+from ..write_gradients import stand_in
+
+# Takes ids, with -1 for those to leave out, and a number of rows. Gives those rows' gradient.
+Summed = Callable[[torch.Tensor, int], torch.Tensor]
+
+
+def _table_gradient(
+    summed: Summed, ids: torch.Tensor, size: int, by_frequency: bool, sparse: bool
+) -> torch.Tensor:
+    """A sparse one is the dense gradient of a table of just the rows that were named."""
+    rows, places = _distinct(ids, size) if sparse else (None, ids)
+    sums = summed(places, size if rows is None else rows.shape[0])
+    if by_frequency:
+        ones = torch.ones((), dtype=torch.int64, device=sums.device).expand(places.shape)
+        counts = getitem_grad(ones, [sums.shape[0]], False, *along(0, places, "drop", False))
+        sums = sums / counts.clamp(min=1).unsqueeze(1)
+    if rows is None:
+        return sums
+    shape = size, sums.shape[1]
+    return torch.sparse_coo_tensor(
+        rows[None], sums, shape, is_coalesced=True, check_invariants=False
+    )
+
+
+def _distinct(ids: torch.Tensor, size: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The sorted rows that are named, and each entry's place among them."""
+    if is_watched(ids):
+        rows, places = torch.cat([ids.new_full((1,), -1), ids.flatten()]).unique(
+            return_inverse=True
+        )
+        return rows[1:].long(), places[1:].view(ids.shape) - 1
+    buffer = describe_array(ids, "input")
+    groups = group_rows(Rows(index_of(buffer, DROP_MARKED), size).checked(buffer), ranks=True)
+    assert groups.ranks is not None
+    return tensor_of(distinct_keys(groups)).long(), tensor_of(groups.ranks).view(ids.shape)
+
+
+class _Embedding(Operator):
+    """`padding_idx` is -1 if there is none."""
+
+    schema = (
+        "embedding(Tensor weight, Tensor input, SymInt padding_idx, bool scale_grad_by_freq, "
+        "bool sparse) -> Tensor"
+    )
+
+    @staticmethod
+    def kernel(weight: torch.Tensor, ids: torch.Tensor, *options: Any) -> torch.Tensor:
+        return getitem.kernel(weight, None, *along(0, ids, "raise", False))
+
+    @staticmethod
+    def fake(weight: torch.Tensor, ids: torch.Tensor, *options: Any) -> torch.Tensor:
+        return weight.new_empty((*ids.shape, weight.shape[1]))
+
+    @staticmethod
+    def keep(result: torch.Tensor, weight: torch.Tensor, *others: Any) -> Any:
+        return weight.shape[0], *others
+
+    @staticmethod
+    def backward(
+        grad: torch.Tensor, wanted: Any, size: int, ids: torch.Tensor, padding: int, *options: Any
+    ) -> Any:
+        # What is scaled is rounded after that.
+        wide = grad.to(torch.promote_types(grad.dtype, torch.float32)) if options[0] else grad
+
+        def summed(places: torch.Tensor, rows: int) -> torch.Tensor:
+            shape = [rows, grad.shape[-1]]
+            return getitem_grad(wide, shape, True, *along(0, places, "drop", False))
+
+        named = ids if padding < 0 else ids.where(ids != padding, -1)
+        return (_table_gradient(summed, named, size, *options).to(grad.dtype),)
+
+    @staticmethod
+    def tangent(result: torch.Tensor, tangents: Any, weight: torch.Tensor, *others: Any) -> Any:
+        return embedding(tangents[0], *others)
+
+
+class _EmbeddingBag(Operator):
+    """`offsets` ends with the end of the last bag. If `padded`, an id of -1 is left out."""
+
+    schema = (
+        "embedding_bag(Tensor weight, Tensor? per_sample_weights, Tensor input, Tensor offsets, "
+        "str op, bool padded, bool scale_grad_by_freq, bool sparse) -> Tensor"
+    )
+    followed = 2
+
+    @staticmethod
+    def kernel(*args: Any) -> torch.Tensor:
+        return reduce.kernel(*as_reduction(*args[:6]))
+
+    @staticmethod
+    def fake(*args: Any) -> torch.Tensor:
+        return reduce.fake(*as_reduction(*args[:6]))
+
+    @staticmethod
+    def keep(result: torch.Tensor, *args: Any) -> Any:
+        return *reduce.keep(result, *as_reduction(*args[:6]))[:2], *args[2:]
+
+    @staticmethod
+    def backward(
+        grad: torch.Tensor, wanted: Any, weight: torch.Tensor, factors: MaybeTensor, *args: Any
+    ) -> Any:
+        ids, offsets, op, padded, *options = args
+        wide = torch.promote_types(grad.dtype, torch.float32) if options[0] else grad.dtype
+
+        def summed(places: torch.Tensor, rows: int) -> torch.Tensor:
+            table = stand_in(grad.new_empty(0, dtype=wide), (rows, grad.shape[1]))
+            rule = op, False, 0.0, *_edges(places, offsets, padded)
+            return gradients(grad, (True, False), table, factors, *rule)[0]
+
+        of_weight = of_factors = None
+        if wanted[0]:
+            of_weight = _table_gradient(summed, ids, weight.shape[0], *options).to(grad.dtype)
+        if factors is not None and wanted[1]:
+            rule = op, False, 0.0, *_edges(ids, offsets, padded)
+            of_factors = gradients(grad, (False, True), weight, factors, *rule)[1]
+        return of_weight, of_factors
+
+    @staticmethod
+    def tangent(result: torch.Tensor, tangents: Any, *args: Any) -> torch.Tensor:
+        return reduce.tangent(result, tangents, *as_reduction(*args[:6]))
+
+
+def as_reduction(
+    weight: torch.Tensor,
+    factors: MaybeTensor,
+    ids: torch.Tensor,
+    offsets: torch.Tensor,
+    op: str,
+    padded: bool,
+) -> tuple[Any, ...]:
+    """The arguments of the `segment_reduce` operator."""
+    return weight, factors, None, None, None, True, op, False, 0.0, *_edges(ids, offsets, padded)
+
+
+def _edges(ids: torch.Tensor, offsets: torch.Tensor, padded: bool) -> Edges:
+    mode = "drop" if padded else "raise"
+    return Edges(0, None, offsets, mode, False, ids, mode, False)
+
+
+embedding = _Embedding()
+embedding_bag = _EmbeddingBag()

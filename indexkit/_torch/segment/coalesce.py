@@ -1,0 +1,29 @@
+"""`coalesce` under eager autograd. It has no operator."""
+
+from typing import Any
+
+import torch
+from torch.autograd.function import FunctionCtx
+
+from ..._arrays.buffer import c_strides
+from ..._ops.segment.coalesce import sum_duplicates
+from ..._ops.segment.edges import Rows
+from ..._ops.segment.terms import as_numbers
+from ..keys import along, tensor_of
+from ..reads import getitem
+
+
+class Coalesce(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: FunctionCtx, values: torch.Tensor, rows: Rows) -> Any:
+        distinct, sums, ranks = sum_duplicates(rows, as_numbers(values, "values"), ranks=True)
+        assert ranks is not None
+        ctx.places = tensor_of(
+            ranks.restride(rows.shape, c_strides(rows.shape, ranks.dtype.itemsize))
+        )
+        ctx.mark_non_differentiable(distinct.owner)
+        return distinct.owner, sums.owner
+
+    @staticmethod
+    def backward(ctx: FunctionCtx, _: Any, grad: torch.Tensor) -> Any:
+        return getitem(grad.to_dense(), None, *along(0, ctx.places, "drop", False)), None

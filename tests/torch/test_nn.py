@@ -1,0 +1,132 @@
+"""`indexkit.nn`, against torch's functions and modules of the same names."""
+
+import pickle
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch.nn import functional  # noqa: E402
+from torch.testing import assert_close  # noqa: E402
+
+from indexkit import nn  # noqa: E402
+
+IDS = torch.tensor([[5, 2, 5], [2, 2, 2], [0, 5, 7]])
+
+
+def results(function, ids, *args, factors=False, **options):
+    """The result, the table afterwards, and the gradients."""
+    torch.manual_seed(0)
+    leaves = [torch.randn(9, 4, dtype=torch.float64, requires_grad=True)]
+    if factors:
+        leaves.append(torch.randn(ids.shape, dtype=torch.float64, requires_grad=True))
+        options["per_sample_weights"] = leaves[1]
+    result = function(ids, leaves[0], *args, **options)
+    return result, leaves[0], *torch.autograd.grad(result, leaves, torch.randn_like(result))
+
+
+def check(name, *args, **options):
+    want = results(getattr(functional, name), *args, **options)
+    assert_close(results(getattr(nn, name), *args, **options), want)
+    if options.get("mode") != "max":
+        result, table, sparse, *others = results(getattr(nn, name), *args, sparse=True, **options)
+        rows = sparse.indices()[0].tolist()  # which needs it to be marked as coalesced
+        assert rows == sorted(set(rows))
+        assert_close((result, table, sparse.to_dense(), *others), want)
+
+
+OPTIONS = [{}, {"padding_idx": 2}, {"padding_idx": -4, "max_norm": 0.5, "norm_type": 1}]
+
+
+@pytest.mark.parametrize("options", [*OPTIONS, {"scale_grad_by_freq": True}], ids=str)
+@pytest.mark.parametrize("ids", [IDS, IDS.int().T, IDS[0, 0], IDS[:0]], ids=lambda i: str(i.shape))
+def test_embedding(ids, options):
+    check("embedding", ids, **options)
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize("mode", ["sum", "mean", "max", "weighted"])
+def test_embedding_bag(mode, options):
+    options = options | ({"mode": "sum", "factors": True} if mode == "weighted" else {"mode": mode})
+    check("embedding_bag", IDS, **options)
+    check("embedding_bag", IDS.flatten(), torch.tensor([0, 0, 4, 6]), **options)
+    ends = torch.tensor([0, 3, 9]).int()
+    check("embedding_bag", IDS.flatten().int(), ends, include_last_offset=True, **options)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_bag_scales_by_frequency(sparse):
+    plain = results(nn.embedding_bag, IDS)[2]
+    scaled = results(nn.embedding_bag, IDS, scale_grad_by_freq=True, sparse=sparse)[2]
+    counts = IDS.flatten().bincount(minlength=9).clamp(min=1)
+    assert_close(scaled.to_dense(), plain / counts[:, None])
+
+
+def test_the_first_maximum_gets_the_gradient():
+    table = torch.zeros(3, 1, requires_grad=True)
+    nn.embedding_bag(torch.tensor([[2, 0, 1]]), table, mode="max").backward()
+    assert table.grad.tolist() == [[0], [0], [1]]
+
+
+def test_nested_bags():
+    bags = torch.nested.nested_tensor([IDS[0], IDS[2, :2]], layout=torch.jagged)
+    assert_close(results(nn.embedding_bag, bags), results(functional.embedding_bag, bags))
+
+
+@pytest.mark.parametrize("function", [nn.embedding, nn.embedding_bag])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_half_gradients_sum_in_float32(function, sparse):
+    table = torch.zeros(2, 3, dtype=torch.bfloat16, requires_grad=True)
+    function(torch.zeros(4096, 1, dtype=torch.int64), table, sparse=sparse).sum().backward()
+    assert table.grad.to_dense().tolist() == [[4096] * 3, [0] * 3]
+
+
+@pytest.mark.parametrize("function", [nn.embedding, nn.embedding_bag])
+def test_a_sparse_gradient_does_not_follow_the_table(function):
+    table = torch.ones(1, 2, requires_grad=True).expand(2**40, 2)
+    result = function(torch.tensor([[2**39], [3], [2**39]]), table, sparse=True)
+    (grad,) = torch.autograd.grad(result.sum(), table)
+    assert (grad.indices().tolist(), grad.values().tolist()) == ([[3, 2**39]], [[1, 1], [2, 2]])
+
+
+@pytest.mark.parametrize("function", [nn.embedding, nn.embedding_bag])
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize("bad", [-1, 9])
+def test_a_bad_id_raises_and_changes_nothing(function, options, bad):
+    table = torch.ones(9, 4)
+    with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
+        function(torch.tensor([[0, bad]]), table, **options)
+    assert table.eq(1).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda table: nn.embedding(IDS.float(), table), TypeError, "must hold integers"),
+        (lambda table: nn.embedding(IDS, table[0]), ValueError, "two axes"),
+        (lambda table: nn.embedding(IDS, table, 9), ValueError, "padding_idx 9"),
+        (lambda table: nn.embedding_bag(IDS[0], table), ValueError, "1-d with 1-d offsets"),
+        (lambda table: nn.embedding_bag(IDS, table, mode="min"), ValueError, "mode must be"),
+        (lambda table: nn.embedding_bag(IDS[0], table, IDS[2]), ValueError, "offsets"),
+    ],
+)
+def test_bad_arguments_are_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call(torch.ones(9, 4))
+
+
+@pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
+def test_modules_stand_in_for_torchs(name):
+    theirs, ours = [getattr(module, name)(9, 4, padding_idx=2) for module in (torch.nn, nn)]
+    ours.load_state_dict(theirs.state_dict())
+    stored = pickle.dumps(ours)
+    assert isinstance(ours, type(theirs)) and b"indexkit._" not in stored
+    assert_close(pickle.loads(stored)(IDS), theirs(IDS))
+
+
+def test_a_sparse_optimizer_takes_the_gradient():
+    layer = nn.Embedding(9, 4, sparse=True)
+    before = layer.weight.detach().clone()
+    layer(IDS).sum().backward()
+    torch.optim.SparseAdam(layer.parameters()).step()
+    assert (layer.weight != before).all(1).nonzero().flatten().tolist() == [0, 2, 5, 7]
