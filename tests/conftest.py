@@ -13,13 +13,13 @@ pytest.register_assert_rewrite("tests.support.oracle")
 # Most tests are small, and are here for the kernels. With 0 they test the route through NumPy.
 limits.enabled = os.environ.setdefault("INDEXKIT_ALWAYS_KERNELS", "1") == "0"
 
-EXAMPLES = {"cpu": 100, "cuda": 150, "simulator": 12}
+EXAMPLES = {"cpu": 100, "cuda": 150, "softcard": 12}
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--device",
-        choices=["cpu", "cuda", "simulator"],
+        choices=["cpu", "cuda", "softcard"],
         default="cpu",
         help="where the tests that take `library` run",
     )
@@ -32,6 +32,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "large: tests kernels, so one fast library is enough")
+    libraries_for(config.getoption("--device"))  # before a test module imports numba.cuda
     examples = config.getoption("--examples")
     # Seeded unless hunting, and with no deadline, since a first call compiles.
     settings.register_profile(
@@ -49,7 +50,7 @@ def pytest_generate_tests(metafunc):
     if "library" in metafunc.fixturenames:
         found = libraries_for(metafunc.config.getoption("--device"))
         if metafunc.definition.get_closest_marker("large"):
-            found = [library for library in found[:1] if not library.is_slow]
+            found = found[:1]
         metafunc.parametrize("library", found, ids=[library.name for library in found])
 
 

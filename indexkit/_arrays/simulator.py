@@ -1,4 +1,7 @@
-"""The device arrays of Numba's CUDA simulator, each of which wraps a NumPy array."""
+"""The device arrays of Numba's CUDA simulator, each of which wraps a NumPy array.
+
+They are on the host, so the CPU engine serves them.
+"""
 
 import sys
 from typing import Any, cast
@@ -7,20 +10,18 @@ import numpy as np
 from numba.cuda.cudadrv.devicearray import FakeCUDAArray
 
 from . import numpy as host
-from .buffer import AnyArray, Buffer, Ints, Library
+from .buffer import HOST, AnyArray, Buffer, Ints, Library
 from .numpy import download, mark_written
 
 __all__ = ["download", "mark_written"]
 
 _LIBRARY = cast(Library, sys.modules[__name__])
 
-STREAM_PER_ARRAY = False
-
 
 def describe(array: AnyArray) -> Buffer:
     held = array._ary
     address = host.address_of(held)
-    return Buffer(address, held.shape, held.strides, held.dtype, "cuda:0", array, _LIBRARY)
+    return Buffer(address, held.shape, held.strides, held.dtype, HOST, array, _LIBRARY)
 
 
 def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
@@ -37,7 +38,3 @@ def check_writable(array: AnyArray) -> None:
 
 def upload(array: np.ndarray, like: Buffer) -> Buffer:
     return describe(FakeCUDAArray(array.copy()))
-
-
-def stream(buffer: Buffer) -> None:
-    """A simulated launch is over when it returns."""

@@ -7,12 +7,13 @@ import numpy as np
 from .._arrays.buffer import HOST, Buffer
 from .._lowering.ops import LOCATE
 from .._lowering.problem import Groups, Operands, Problem, Tally
-from . import mask
-from .group import find_runs, length_reporter, number_dtype
+from .kernels.group import length_reporter
+from .kernels.numbers import WORD_BYTES, splat
 from .launch import Queue
-from .schedule import schedule
+from .plan import mask
+from .plan.group import find_runs, number_dtype
+from .plan.schedule import schedule
 from .segment.plan import reduce
-from .step import WORD_BYTES
 
 __all__ = ["count", "group", "reduce", "run"]
 
@@ -38,7 +39,7 @@ def run(problem: Problem, operands: Operands) -> bool:
             return launch(queue, address, (dense.address,), indices, operands)
         element = ctypes.string_at(dense.address, problem.dense_dtype.itemsize)
         if step.v.size % len(element) == 0:
-            return launch(queue, address, step.v.splat(element), indices, operands)
+            return launch(queue, address, splat(element), indices, operands)
     # An element that takes several words has to be read from device memory.
     uploaded = x.library.upload(np.frombuffer(element, np.uint8), x)
     return run(problem, operands._replace(dense=uploaded))

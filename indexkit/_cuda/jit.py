@@ -5,95 +5,117 @@ import functools
 import importlib
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
+from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda
+from numba.cuda import types
 
 from .. import _cache
 from .._private import private_api
-from .intrinsics import BLOCK
-from .tracing import type_of
 
+# Every kernel runs in blocks of this many threads.
+WARP, BLOCK = 32, 256
+WARPS = BLOCK // WARP
 # Blocks that must fit on a multiprocessor at once. Left alone, the assembler gives the unrolled
 # kernels so many registers that one fits, which hides no latency.
 _RESIDENT_BLOCKS = 4
 
 # A card's (major, minor) compute capability.
 Capability = tuple[int, int]
-# For each argument of a kernel: the length of a tuple of integers, or None for one integer.
-Shape = tuple[int | None, ...]
+DeviceFunction: TypeAlias = Callable[..., Any]
+# What device code indexes: a pointer to global memory, and a local or shared array. The compiler
+# unrolls the loops over a local array, which then lives in registers.
+Pointer: TypeAlias = Any
+Array: TypeAlias = Any
+# A `@cuda.jit` kernel, and the Numba types of its arguments. Those are int64s, pointers and tuples
+# of them, so that a launch passes a flat row of 64-bit words.
+Definition: TypeAlias = tuple[Any, tuple[Any, ...]]
+
+device = cuda.jit(device=True, forceinline=True)
+
+
+def pointer_to(name: str) -> Any:
+    return types.CPointer(getattr(types, name))
 
 
 class Kernel:
-    """A function of int64s and flat tuples of them, compiled for each `Shape` that it is given."""
+    """`define` is called only if the machine code is not on disk, under `name`."""
 
-    __slots__ = ("function", "loaded", "name")
+    __slots__ = ("define", "loaded", "name")
 
-    def __init__(self, name: str, function: Callable[..., None]) -> None:
+    def __init__(self, name: str, define: Callable[[], Definition]) -> None:
         self.name = name
-        self.function = function
-        self.loaded: dict[tuple[Any, ...], Any] = {}
+        self.define = define
+        self.loaded: dict[Capability, Any] = {}
 
 
-def kernel(factory: Callable[..., Callable[..., None]]) -> Callable[..., Kernel]:
+def kernel(factory: Callable[..., Definition]) -> Callable[..., Kernel]:
     """Decorate a function that closes a kernel over constants, whose reprs name it on disk."""
 
     @functools.cache
     @functools.wraps(factory)
     def build(*constants: Any) -> Kernel:
-        function = factory(*constants)
-        function.__qualname__ = function.__name__  # what a profiler shows
-        return Kernel(f"{factory.__module__}.{factory.__name__}{constants}", function)
+        name = f"{factory.__module__}.{factory.__name__}{constants}"
+        return Kernel(name, functools.partial(factory, *constants))
 
     return build
 
 
-def load(kernel: Kernel, shape: Shape, capability: Capability) -> Any:
+def load(kernel: Kernel, capability: Capability) -> Any:
     """The driver's handle of a kernel. It serves every card of that capability."""
-    from cuda.core import ObjectCode
-
-    entry, cubin = binary(kernel, shape, capability)
+    entry, cubin = binary(kernel, capability)
     return ObjectCode.from_cubin(cubin).get_kernel(entry)
 
 
-def binary(kernel: Kernel, shape: Shape, capability: Capability) -> tuple[bytes, bytes]:
+def binary(kernel: Kernel, capability: Capability) -> tuple[str, bytes]:
     """The name of a kernel's entry point, and its machine code."""
-    key = repr((kernel.name, shape, capability, _toolchain()))
+    key = repr((kernel.name, capability, toolchain()))
     payload = _cache.load("_cuda", key)
     if payload is None:
-        ptx = compile_ptx(kernel, shape, capability)
+        ptx = compile_ptx(kernel, capability)
         (entry,) = re.findall(r"\.entry\s+([^\s(]+)", ptx)
         payload = entry.encode() + b"\0" + assemble(ptx, capability)
         _cache.store("_cuda", key, payload)
     entry, _, cubin = payload.partition(b"\0")
-    return entry, cubin
+    return entry.decode(), cubin
 
 
-def compile_ptx(kernel: Kernel, shape: Shape, capability: Capability) -> str:
-    signature = tuple([type_of(0 if length is None else (0,) * length) for length in shape])
+def compile_ptx(kernel: Kernel, capability: Capability) -> str:
+    dispatcher, signature = kernel.define()
+    function = dispatcher.py_func
+    function.__qualname__ = function.__name__  # what a profiler shows
     with _row_stack_lent():
-        ptx, _ = cuda.compile_ptx(
-            kernel.function,
+        code, _ = cuda.compile(
+            function,
             signature,
-            cc=capability,
             debug=False,
+            device=False,
+            cc=capability,
+            abi="numba",
+            output="ltoir",
             launch_bounds=(BLOCK, _RESIDENT_BLOCKS),
         )
-    return ptx
+    # Only the linker can be told not to fuse a multiply with an add.
+    options = _options(capability, link_time_optimization=True, ptx=True, fma=False)
+    ptx = Linker(ObjectCode.from_ltoir(bytes(code)), options=options).link("ptx").code
+    return bytes(ptx).rstrip(b"\0").decode()
 
 
 def assemble(ptx: str, capability: Capability) -> bytes:
     """With the toolkit's assembler: the driver's refuses PTX from a toolkit newer than itself."""
-    from cuda.core import Linker, LinkerOptions, ObjectCode
+    linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=_options(capability))
+    return bytes(linker.link("cubin").code)
 
-    options = LinkerOptions(arch="sm_{}{}".format(*capability))
-    return bytes(Linker(ObjectCode.from_ptx(ptx.encode()), options=options).link("cubin").code)
+
+def _options(capability: Capability, **others: bool) -> Any:
+    return LinkerOptions(arch="sm_{}{}".format(*capability), **others)
 
 
 @functools.cache
-def _toolchain() -> tuple[Any, ...]:
+def toolchain() -> tuple[Any, ...]:
     from cuda.bindings import nvrtc
 
     compiler = importlib.import_module("numba_cuda").__version__

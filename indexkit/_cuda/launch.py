@@ -6,47 +6,43 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, cast
 
-import numpy as np
+from cuda import core
 
 from .._arrays import borrowed, driver
 from .._arrays.buffer import HOST, Buffer, DeviceLibrary
-from . import jit, simulated
-from .intrinsics import BLOCK
-from .jit import Capability, Kernel
-from .tracing import SIMULATED
+from . import jit
+from .jit import BLOCK, Capability, Kernel
 
-if not SIMULATED:
-    from cuda import core
-
-# Kernels that may need more blocks than this loop over the grid. Few keep the simulator quick.
-MAX_BLOCKS = 2 if SIMULATED else 2**31 - 1
+# The most that a card takes. Kernels that may need more loop over the grid.
+MAX_BLOCKS = 2**31 - 1
+# Blocks for long runs on each multiprocessor. More than fit at once even out their loads.
+_FILLING_BLOCKS = 16
 
 
 class Card(NamedTuple):
     context: int
     capability: Capability
-    processors: int
+    # For a kernel whose amount of work only the card knows.
+    filling_blocks: int
     # Host words that kernels can write, and that are not in use.
     replies: list[ctypes.c_int64]
 
 
 @functools.cache
 def card_of(device: str) -> Card:
-    if SIMULATED:
-        return Card(0, (9, 0), 1, [])
     number = int(device.removeprefix("cuda:"))
     major, minor, processors = [
         driver.attribute(name, number)
         for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
     ]
-    return Card(driver.primary_context(number), (major, minor), processors, [])
+    return Card(driver.primary_context(number), (major, minor), processors * _FILLING_BLOCKS, [])
 
 
 def blocks_for(items: int, per_block: int = BLOCK) -> int:
     return -(-items // per_block)
 
 
-class DeviceQueue:
+class Queue:
     """`with Queue(x, operands) as queue` launches on x's card, on its library's current stream.
 
     Operands that belong to other streams are waited for first, and those streams then wait for
@@ -68,7 +64,7 @@ class DeviceQueue:
             if operand.library is not shares_stream and operand.device != HOST
         ]
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> "Queue":
         self._pushed = driver.enter(self.card.context)
         try:
             # A capture cannot depend on work outside it. Whoever replays it must order the two.
@@ -96,23 +92,13 @@ class DeviceQueue:
     def _other_streams(self) -> set[Any]:
         return {operand.library.stream(operand) for operand in self._foreign} - {None, self.stream}
 
-    def launch(self, kernel: Kernel, blocks: int, *arguments: Any, threads: int = BLOCK) -> None:
-        """Each argument is a Python int that fits an int64, or a flat tuple of them."""
-        words: list[int] = []
-        shape: list[int | None] = []
-        for argument in arguments:
-            if type(argument) is tuple:
-                words += argument
-                shape.append(len(argument))
-            else:
-                words.append(argument)
-                shape.append(None)
-        key = self.card.capability, *shape
-        handle = kernel.loaded.get(key)
+    def launch(self, kernel: Kernel, blocks: int, *words: int, threads: int = BLOCK) -> None:
+        """The words are the kernel's arguments, flattened: Python ints that fit an int64."""
+        capability = self.card.capability
+        handle = kernel.loaded.get(capability)
         if handle is None:
             # Of two threads that race to here, both must use the handle that stays alive.
-            loaded = jit.load(kernel, tuple(shape), self.card.capability)
-            handle = kernel.loaded.setdefault(key, loaded)
+            handle = kernel.loaded.setdefault(capability, jit.load(kernel, capability))
         self._is_busy = True
         core.launch(_stream_object(self.stream), _configuration(blocks, threads), handle, *words)
 
@@ -153,30 +139,4 @@ def _stream_object(handle: int) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _configuration(blocks: int, threads: int) -> Any:
-    return core.LaunchConfig(grid=blocks, block=threads)
-
-
-class SimulatorQueue(DeviceQueue):
-    """Each launch is over when it returns."""
-
-    def __enter__(self) -> Any:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        """There is no context to leave."""
-
-    def launch(self, kernel: Kernel, blocks: int, *arguments: Any, threads: int = BLOCK) -> None:
-        simulated.launch(kernel.function, blocks, threads, arguments)
-
-    def ask(self, enqueue: Callable[[int], object]) -> int:
-        reply = self.like.empty((1,), np.dtype(np.int64))
-        word = ctypes.c_int64.from_address(reply.address)
-        word.value = 0
-        enqueue(reply.address)
-        return word.value
-
-    def is_capturing(self) -> bool:
-        return False
-
-
-Queue = SimulatorQueue if SIMULATED else DeviceQueue
+    return core.LaunchConfig(grid=min(blocks, MAX_BLOCKS), block=threads)

@@ -1,18 +1,9 @@
 """The scalar function of each op: the new element of x, from the old one and the value.
 
-Both engines compile these. They may use Python's arithmetic, comparison and bitwise operators,
-and `select`. The operands have one type, which is never a half. Integers wrap around.
+The operands have one type, and the result is cast to it. Integers wrap around.
 """
 
-from typing import Any
-
-# One number, or a vector of them, as an engine holds it while it compiles.
-Scalar = Any
-
-
-def select(condition: Scalar, true: Scalar, false: Scalar) -> Scalar:
-    """`true if condition else false`, with no branch."""
-    return condition.select(true, false)
+from .primitives import Scalar, select
 
 
 def add(x: Scalar, v: Scalar) -> Scalar:

@@ -1,6 +1,6 @@
 """A number type, as kernels are specialised on it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,11 @@ class Number(NamedTuple):
     def working(self) -> "Number":
         """The type that `combine` takes for this one."""
         return FLOAT32 if self.name in HALVES else self
+
+    @property
+    def scalar(self) -> type[Any]:
+        """The NumPy type in which scalar functions hold it."""
+        return np.dtype(self.working.name).type
 
 
 BOOL, INT64, FLOAT32, FLOAT64 = map(Number, ("bool", "int64", "float32", "float64"))

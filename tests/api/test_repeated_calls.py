@@ -86,7 +86,7 @@ def test_plain_integers_change(library):
 @pytest.mark.parametrize("shape", [(7,), (70, 3), (3000,), (5, 1)], ids=str)
 def test_what_a_mask_selects_changes(library, shape):
     if library.is_slow and shape[0] > 7:
-        pytest.skip("too large for the simulator")
+        pytest.skip("too large for softcard")
     x, draws = counting(*shape), np.random.default_rng(0).random(shape)
     # The call that is remembered selects nothing, one element, or half.
     first = {7: 0, 5: np.sort(draws, None)[1]}.get(shape[0], 0.5)

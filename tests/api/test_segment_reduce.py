@@ -79,7 +79,7 @@ def test_logsumexp_is_accurate_over_the_whole_range_of_exp(library, dtype):
 @pytest.mark.parametrize("width", [1, 2, 3, 7, 33, 64, 65, 200])
 def test_a_weighted_sum_has_the_bits_of_add_at(library, threads, width):
     if library.is_slow and (threads > 1 or width > 33):
-        pytest.skip("the simulator is too slow")
+        pytest.skip("softcard is too slow")
     edges, size = (20, 4) if library.is_slow else (600_000 // (width + 2), 700)
     values, ids, gather, weights = graph(edges, 300, size, (width,))
     ids[::3] = 2  # one segment far longer than a thread's share

@@ -15,15 +15,15 @@ from ..support.mock_card import mock_card, needs_numba_cuda
 from ..support.oracle import quiet, write
 from ..support.processes import PACKAGE
 
-pytestmark = needs_numba_cuda
+pytestmark = [needs_numba_cuda, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module", params=[(7, 5), (9, 0)], ids="sm_{0[0]}{0[1]}".format)
 def compiling_card(request):
     from indexkit._cuda import jit
 
-    def build(kernel, shape, capability):
-        ptx = jit.compile_ptx(kernel, shape, capability)
+    def build(kernel, capability):
+        ptx = jit.compile_ptx(kernel, capability)
         assert jit.assemble(ptx, capability).startswith(b"\x7fELF")
         return ptx
 
@@ -142,20 +142,19 @@ def test_odd_layouts_and_vast_nests(card):
     assert not divides(last_ptx(card))
 
 
-def test_machine_code_is_cached_on_disk(request, monkeypatch, tmp_path):
-    if request.config.getoption("--device") == "simulator":
-        pytest.skip("the simulator compiles nothing")
-    from indexkit._cuda import jit, scan
+def test_machine_code_is_cached_on_disk(card, monkeypatch, tmp_path):
+    from indexkit._cuda import jit
+    from indexkit._cuda.kernels import scan
 
     compiled, compile_ptx = [], jit.compile_ptx
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(jit, "compile_ptx", lambda *a: compiled.append(a[2]) or compile_ptx(*a))
+    monkeypatch.setattr(jit, "compile_ptx", lambda *a: compiled.append(a[1]) or compile_ptx(*a))
 
     def build(capability):
-        return jit.binary(scan.row_scanner(), (None,) * 3, capability)
+        return jit.binary(scan.row_scanner(), capability)
 
     entry, cubin = build((7, 5))
-    assert entry in cubin
+    assert entry.encode() in cubin
     assert build((7, 5)) == (entry, cubin)
     (file,) = [path for path in tmp_path.rglob("*") if path.is_file()]
     file.write_bytes(file.read_bytes()[:-1])

@@ -1,6 +1,5 @@
 """Each path through the CUDA kernels, at sizes that cross their tiles. Needs `--device`."""
 
-import contextlib
 import itertools
 import threading
 from types import SimpleNamespace
@@ -36,32 +35,26 @@ def rng():
 
 @pytest.fixture(autouse=True)
 def sizes(request):
-    """The engine's own boundaries, which are far smaller under the simulator."""
-    device = request.config.getoption("--device")
-    if device == "cpu":
-        pytest.skip("runs with --device simulator or --device cuda")
-    from indexkit._cuda import group, intrinsics, scan, sort
+    """The engine's own boundaries."""
+    if request.config.getoption("--device") == "cpu":
+        pytest.skip("runs with --device softcard or --device cuda")
+    from indexkit._cuda.jit import BLOCK
+    from indexkit._cuda.kernels import group, mask
+    from indexkit._cuda.plan.group import FEW_KEYS
 
-    with strictly() if device == "simulator" else contextlib.nullcontext():
-        yield SimpleNamespace(
-            block=intrinsics.BLOCK, tile=scan.TILE, few=sort.FEW_KEYS, long=group.LONG_RUN
-        )
-
-
-def strictly():
-    from ..support import sanitizer
-
-    return sanitizer.strict()
+    return SimpleNamespace(block=BLOCK, tile=mask.TILE, few=FEW_KEYS, long=group.LONG_RUN)
 
 
 @pytest.fixture
 def tune(monkeypatch):
     """Change one of the engine's constants."""
-    from indexkit._cuda import mask, schedule
+    from indexkit._cuda import launch
+    from indexkit._cuda.plan import mask, schedule
 
     def forget():
         schedule.schedule.cache_clear()
         mask._counting_nest.cache_clear()
+        launch._configuration.cache_clear()
 
     forget()
     yield lambda name, value: monkeypatch.setattr(f"indexkit._cuda.{name}", value)
@@ -100,8 +93,6 @@ def test_every_mode_with_the_extreme_indices(library, mode, dtype):
 @pytest.mark.parametrize("tiles", [0.1, 1, 3.3])
 @pytest.mark.parametrize(("size", "dtype"), [(1, "i4"), (8, "i4"), (2**17, "i4"), (2**33, "i8")])
 def test_grouping_is_stable(library, rng, sizes, tiles, size, dtype):
-    if library.is_slow and size > 8 and tiles > 1:
-        size = 2**7  # three passes of the simulator's narrow digits
     keys = rng.choice(rng.integers(0, size, sizes.block), int(tiles * sizes.tile) + sizes.few // 2)
     keys[rng.random(keys.size) < 0.1 * (tiles != 1)] = -1
     check_groups(library, keys.astype(dtype), size)
@@ -113,7 +104,7 @@ def test_grouping_at_the_edges(library, keys):
 
 
 def test_grouping_more_tiles_than_one_round_of_the_scan_takes(library, rng, sizes):
-    count = 10 * sizes.tile if library.is_slow else 2100 * sizes.tile
+    count = 1025 * sizes.tile
     check_groups(library, rng.integers(0, 5, count, "i4"), 5)
 
 
@@ -205,9 +196,9 @@ def test_any_order_never_tears_an_element(library, rng):
 
 @pytest.mark.parametrize(("dtype", "row"), [("f4", 1), ("f4", 4), ("i8", 3), ("c8", 1), ("f2", 1)])
 @pytest.mark.parametrize("layout", ["c", "reversed", "padded"])
-def test_sums_into_a_twin_reach_x_only_if_all_is_well(library, rng, tune, dtype, row, layout):
-    tune("twin.FROM_INDEX_BYTES", 1)
-    tune("twin._SIZE_RATIO", 0)
+def test_sums_into_a_replica_reach_x_only_if_all_is_well(library, rng, tune, dtype, row, layout):
+    tune("plan.partial_sums.FROM_INDEX_BYTES", 1)
+    tune("plan.partial_sums._SIZE_RATIO", 0)
     x = laid_out(-rng.integers(0, 2, (2, 5, row)).astype(dtype), layout)
     index, value = rng.integers(0, 3, 11), rng.integers(1, 9, (2, 11, row)).astype(dtype)
     want, ours = expected_write(x, np.s_[:, index], value, "add"), library.put(x)
@@ -218,8 +209,8 @@ def test_sums_into_a_twin_reach_x_only_if_all_is_well(library, rng, tune, dtype,
 
 
 def test_any_order_groups_wide_rows(library, rng, tune):
-    tune("schedule.GROUPED_FROM_BYTES", 0)
-    tune("schedule.CACHED_BYTES", 0)
+    tune("plan.schedule.GROUPED_FROM_BYTES", 0)
+    tune("plan.schedule.CACHED_BYTES", 0)
     x, value = [random_numbers(rng, (n, 32), "f4", specials=False) for n in (2, 9)]
     index = rng.integers(0, 2, 9)
     want = expected_write(x, index, value, "add")
@@ -306,7 +297,7 @@ def test_conversions_agree_with_the_cpu(library, source):
 
 
 def test_nests_that_divide_in_64_bits(library, rng, tune):
-    tune("address.WIDE_FROM", 0)
+    tune("plan.nest.WIDE_FROM", 0)
     x, index = counting(3, 7, 5, dtype="f4"), np.s_[:, rng.integers(0, 7, (3, 1)), [4, 0, 4]]
     check_get(library, x, index)
     check_write(library, x, index, random_numbers(rng, (3, 1, 3), "f4"), "add")
@@ -314,7 +305,7 @@ def test_nests_that_divide_in_64_bits(library, rng, tune):
 
 
 def test_reciprocals_divide_exactly(library, rng):
-    from indexkit._cuda.address import _reciprocal
+    from indexkit._cuda.plan.nest import _reciprocal
 
     for wide, limit in (False, 2**31), (True, 2**62):
         near_powers = [2**k + d for k in range(1, limit.bit_length() - 1) for d in (-1, 0, 1)]
@@ -350,20 +341,24 @@ def test_threads_share_a_selection(library, rng, sizes):
         assert_same(library.get(x), expected_write(np.zeros(3, "f4"), index, value, "add"), "add")
 
 
-@pytest.mark.parametrize(
-    ("fault", "message"), [("unsynchronised", "race on"), ("overrun", "outside any array")]
-)
-def test_the_simulator_catches_a_faulty_kernel(library, fault, message):
-    if library.name != "simulator":
-        pytest.skip("on a card that is compute-sanitizer's job")
-    from indexkit._cuda import intrinsics
-    from indexkit._cuda.jit import Kernel
-    from indexkit._cuda.launch import Queue
+def test_kernels_loop_over_a_grid_that_is_too_small(library, rng, sizes, tune):
+    tune("launch.MAX_BLOCKS", 2)
+    x, index = counting(700, 7, dtype="f4"), rng.integers(0, 700, sizes.few // 2)
+    value = random_numbers(rng, (index.size, 7), "f4", specials=False)
+    check_get(library, x, index)
+    for op in "set", "add":
+        check_write(library, x, index, value, op)
 
-    def faulty(address):
-        position = 2**20 if fault == "overrun" else 0
-        intrinsics.store_integer(address, position, intrinsics.load_integer(address, 0) + 1)
 
-    x = describe(library.put(np.zeros(1, "i8")))
-    with Queue(x) as queue, pytest.raises(AssertionError, match=message):
-        queue.launch(Kernel(fault, faulty), 1, x.address, threads=1 if fault == "overrun" else 2)
+def test_many_index_arrays_of_mixed_types(library, rng):
+    index = [rng.integers(0, 2, 9).astype(dtype) for dtype in ("i1", ">u2", "i4", "u8", "i8") * 2]
+    if not all(library.supports(array.dtype) for array in index):
+        pytest.skip(f"{library.name} lacks a dtype")
+    check_get(library, counting(*[2] * 10), tuple(index), mode="wrap")
+
+
+def test_a_nest_of_many_loops(library, rng):
+    x = laid_out(counting(*[2] * 12, dtype="f4"), "fortran")
+    check_get(library, x, np.s_[..., [1, 0, 1]])
+    check_get(library, x, rng.random(x.shape) < 0.5)
+    check_write(library, x, np.s_[..., [1, 1]], random_numbers(rng, x.shape, "f4"), "add")

@@ -16,8 +16,8 @@ def long_group(request):
     """More edges than one thread walks, and than a block stages at once."""
     device = request.config.getoption("--device")
     if device == "cpu":
-        pytest.skip("runs with --device simulator or --device cuda")
-    return 19 if device == "simulator" else 5000
+        pytest.skip("runs with --device softcard or --device cuda")
+    return 5000
 
 
 def uneven_graph(long_group, width, dtype):
@@ -54,8 +54,8 @@ def card(request):
     """Runs nothing, but compiles and assembles what it is asked to launch."""
     from indexkit._cuda import jit
 
-    def build(kernel, shape, capability):
-        ptx = jit.compile_ptx(kernel, shape, capability)
+    def build(kernel, capability):
+        ptx = jit.compile_ptx(kernel, capability)
         assert jit.assemble(ptx, capability)
         assert not re.search(r"\.local|\bcall|\bfma\.|\.ftz|\.approx", ptx), kernel.name
         return ptx
@@ -73,6 +73,7 @@ def walks(card, call, *arrays, **options):
     return {run.name: run.handle.loaded for run in card.launches if run.name.startswith("walk_")}
 
 
+@pytest.mark.slow
 @needs_numba_cuda
 @pytest.mark.parametrize(
     ("op", "dtype", "edges"),
@@ -92,6 +93,7 @@ def test_reductions_compile(card, op, dtype, edges):
         assert "ld.global.v4" in found["walk_groups"]
 
 
+@pytest.mark.slow
 @needs_numba_cuda
 @pytest.mark.parametrize(("op", "dtype"), [("max", "f4"), ("prod", "c8")])
 def test_gradients_compile(card, op, dtype):

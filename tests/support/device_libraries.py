@@ -1,9 +1,8 @@
-"""The libraries that `--device cuda` and `--device simulator` run the tests on."""
+"""The libraries that `--device cuda` and `--device softcard` run the tests on."""
 
 import functools
 import importlib.util
 import os
-import sys
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ import pytest
 from indexkit._arrays.buffer import byte_span
 from indexkit._arrays.libraries import describe
 
+from .. import softcard
 from .libraries import NumPy, Torch
 
 
@@ -31,19 +31,6 @@ class OnDevice(NumPy):
     def vast(self, size):
         """That many bytes, left untouched so that they cost no time."""
         return describe(self.put(np.zeros(1, "u1"))).empty((size,)).owner
-
-
-class Simulator(OnDevice):
-    name = "simulator"
-    is_slow = True
-
-    def put(self, array):
-        from numba.cuda.cudadrv.devicearray import FakeCUDAArray
-
-        return FakeCUDAArray(array)
-
-    def get(self, array):
-        return array._ary
 
 
 class TorchCuda(Torch, OnDevice):
@@ -119,26 +106,34 @@ class NumbaCuda(OnDevice):
         return np.ndarray(array.shape, array.dtype, memory, -low, array.strides)
 
 
-def _start_simulator():
-    if "numba.cuda" not in sys.modules:
-        os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
-        import numba
+class Softcard(NumbaCuda):
+    is_slow = True
 
-        numba.config.reload_config()
-    from indexkit._cuda.tracing import SIMULATED
+    def __init__(self, card, order):
+        self.card, self.order = card, order
+        self.name = f"softcard-sm_{softcard.CAPABILITIES[card].replace('.', '')}-{order}"
 
-    if not SIMULATED:
-        raise pytest.UsageError("numba.cuda is already imported; set NUMBA_ENABLE_CUDASIM=1")
-    from . import sanitizer
+    def put(self, array):
+        from numba import cuda
 
-    sanitizer.install()
+        softcard.set_order(self.order)
+        with cuda.gpus[self.card]:
+            return super().put(array)
+
+    def get(self, array):
+        from numba import cuda
+
+        with cuda.gpus[self.card]:
+            return super().get(array)
 
 
 @functools.cache
 def device_libraries(device):
-    if device == "simulator":
-        _start_simulator()
-        return [Simulator()]
+    if device == "softcard":
+        if not softcard.IS_AVAILABLE:
+            return []
+        softcard.install()
+        return [Softcard(0, "shuffled"), Softcard(1, "reversed"), Softcard(0, "forward")]
     from numba import cuda
 
     if not cuda.is_available():

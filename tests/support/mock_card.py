@@ -61,6 +61,10 @@ class MockDriver:
         return getattr(self.real, name)
 
     @property
+    def compute_capability(self):
+        return self.capability
+
+    @property
     def contexts(self):
         return vars(self.local).setdefault("contexts", [])
 
@@ -177,19 +181,20 @@ def mock_cupy():
 
 @contextlib.contextmanager
 def mock_card(config, load=None):
-    """`load(kernel, shape, capability)` gives what a `Launch` keeps as `handle.loaded`."""
+    """`load(kernel, capability)` gives what a `Launch` keeps as `handle.loaded`."""
     if config.getoption("--device") != "cpu":
-        pytest.skip("the mocks must not meet a real card or the simulator")
+        pytest.skip("the mocks must not meet another driver")
     from cuda import core
+    from numba.cuda import dispatcher
 
     from indexkit._cuda import jit, launch
 
     card, kernels = MockDriver(), []
 
-    def load_kernel(kernel, shape, capability):
+    def load_kernel(kernel, capability):
         kernels.append(kernel)
-        loaded = load and load(kernel, shape, capability)
-        return SimpleNamespace(name=kernel.function.__name__, loaded=loaded)
+        loaded = load and load(kernel, capability)
+        return SimpleNamespace(name=kernel.define()[0].__name__, loaded=loaded)
 
     mock_core = SimpleNamespace(
         launch=card.launch, LaunchConfig=core.LaunchConfig, Stream=SimpleNamespace(from_handle=int)
@@ -198,6 +203,8 @@ def mock_card(config, load=None):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(driver, "_api", lambda: card)
         patch.setattr(launch, "core", mock_core)
+        # Numba asks this before it compiles a device function.
+        patch.setattr(dispatcher, "get_current_device", lambda: card)
         patch.setattr(jit, "load", load_kernel)
         patch.setattr(libraries, "_libraries", libraries._libraries.copy())
         patch.setitem(sys.modules, "cupy", card.cupy)

@@ -1,15 +1,13 @@
-"""float16 and bfloat16 to and from float32, rounding to nearest even."""
+"""float16 to and from float32, rounding to nearest even."""
 
 from ..compiler import has_feature
-from .vectors import F16, F32, F64, I16, I32, Vector
+from .vectors import F16, F32, I16, I32, Vector
 
 _REBIAS = (127 - 15) << 23  # between the exponents of float16 and float32
 _SMALLEST_NORMAL = 2.0**-14
 
 
-def widen(bits: Vector, name: str) -> Vector:
-    if name == "bfloat16":
-        return (bits.cast("zext", I32) << 16).cast("bitcast", F32)
+def widen(bits: Vector) -> Vector:
     if has_feature("f16c"):
         return bits.cast("bitcast", F16).cast("fpext", F32)
     # LLVM would call a runtime function that the JIT does not have.
@@ -22,13 +20,10 @@ def widen(bits: Vector, name: str) -> Vector:
     return (result | ((word & 0x8000) << 16)).cast("bitcast", F32)
 
 
-def narrow(single: Vector, name: str) -> Vector:
-    word = single.cast("bitcast", I32)
-    if name == "bfloat16":
-        rounded = single.is_nan().where(word | 0x400000, word + ((word >> 16) & 1) + 0x7FFF)
-        return (rounded >> 16).cast("trunc", I16)
+def narrow(single: Vector) -> Vector:
     if has_feature("f16c"):
         return single.cast("fptrunc", F16).cast("bitcast", I16)
+    word = single.cast("bitcast", I32)
     magnitude = word & 0x7FFFFFFF
     size = magnitude.cast("bitcast", F32)
     normal = (magnitude - _REBIAS + ((magnitude >> 13) & 1) + 0xFFF) >> 13
@@ -38,12 +33,3 @@ def narrow(single: Vector, name: str) -> Vector:
     special = size.is_nan().where(word.like(0x7E00), 0x7C00)
     result = size.compare("<", 65536.0).where(finite, special)
     return (result | ((word >> 16) & 0x8000)).cast("trunc", I16)
-
-
-def round_to_odd(double: Vector) -> Vector:
-    """A float32 that rounds to the same half as the float64 does. Rounding twice would not."""
-    single = double.cast("fptrunc", F32)
-    back = single.cast("fpext", F64)
-    too_large = back.llvm("llvm.fabs.{}").compare(">", double.llvm("llvm.fabs.{}"))
-    truncated = single.cast("bitcast", I32) - too_large.cast("zext", I32)
-    return (truncated | back.compare("!=", double).cast("zext", I32)).cast("bitcast", F32)

@@ -1,18 +1,16 @@
 """Choose the words and the kernels for a `Reduction`, and launch them."""
 
-from typing import Any
-
 import numpy as np
 
 from ..._arrays.buffer import Buffer
 from ..._lowering.problem import WEIGHTS_GRAD, Reduction
 from ..._numerics.number import Number
-from ..address import alignment
-from ..group import LONG_RUN
-from ..intrinsics import BLOCK, WARP
-from ..launch import MAX_BLOCKS, Queue, blocks_for
-from ..numbers import Word
-from ..step import WORD_BYTES
+from ..jit import BLOCK, WARP
+from ..kernels.group import LONG_RUN
+from ..kernels.numbers import WORD_BYTES, Word
+from ..launch import Queue, blocks_for
+from ..plan.nest import alignment
+from .edges import Job, Variant
 from .kernels import (
     DOT_STRETCH,
     MOST_STAGED_COLUMNS,
@@ -21,21 +19,19 @@ from .kernels import (
     long_walker,
     short_walker,
 )
-from .steps import Job, Variant
 
 # Columns that one thread keeps. More would only add registers and compile time.
 _MAX_LANES = 4
 # With this many words in a row, one long group already has threads enough to fill a card.
 _WIDE_ROW = 2**15
-# Blocks for long groups on each multiprocessor. More than fit at once even out their loads.
-_LONG_BLOCKS = 16
 
 
 def reduce(reduction: Reduction) -> None:
     groups, values = reduction.groups, reduction.values
     arrays = [*groups[1:], *reduction[5:]]
     job = Job(
-        keys=groups.keys.address if reduction.keyed else 0,
+        keyed=int(reduction.keyed),
+        keys=groups.keys.address,
         starts=groups.starts.address,
         order=groups.order.address,
         sources=reduction.sources.address,
@@ -50,22 +46,22 @@ def reduce(reduction: Reduction) -> None:
         pivots=_address(reduction.pivots),
     )
     with Queue(reduction.out, [array for array in arrays if isinstance(array, Buffer)]) as queue:
-        _launch(queue, reduction, tuple(job))
+        _launch(queue, reduction, job)
 
 
-def _launch(queue: Any, reduction: Reduction, job: tuple[int, ...]) -> None:
+def _launch(queue: Queue, reduction: Reduction, job: Job) -> None:
     width, groups = reduction.values.shape[1], reduction.groups.length
     edges = reduction.sources.shape[0]
     variant = _variant(reduction, _MAX_LANES)
     words = width // variant.compute.lanes
     if reduction.step == WEIGHTS_GRAD:
         team = min(WARP, 1 << (words - 1).bit_length())
-        blocks = min(blocks_for(edges, BLOCK // team * DOT_STRETCH), MAX_BLOCKS)
-        queue.launch(dot_walker(variant, team), blocks, job, groups, width)
+        blocks = blocks_for(edges, BLOCK // team * DOT_STRETCH)
+        queue.launch(dot_walker(variant, team), blocks, *job, job.out, groups)
         return
 
     total = groups * words
-    short = short_walker(variant), min(blocks_for(total), MAX_BLOCKS), job, words, total
+    short = short_walker(variant), blocks_for(total), *job, words, total
     if edges - groups < LONG_RUN or words >= _WIDE_ROW:
         queue.launch(*short, edges, 0)
         return
@@ -73,8 +69,8 @@ def _launch(queue: Any, reduction: Reduction, job: tuple[int, ...]) -> None:
     queue.launch(list_clearer(), 1, listed.address, threads=1)
     queue.launch(*short, LONG_RUN, listed.address)
     shift = (min(width, MOST_STAGED_COLUMNS) - 1).bit_length()
-    blocks = min(queue.card.processors * _LONG_BLOCKS, MAX_BLOCKS)
-    queue.launch(long_walker(_variant(reduction, 1)), blocks, job, width, shift, listed.address)
+    blocks = queue.card.filling_blocks
+    queue.launch(long_walker(_variant(reduction, 1)), blocks, *job, shift, listed.address)
 
 
 def _variant(reduction: Reduction, most_lanes: int) -> Variant:
@@ -97,8 +93,8 @@ def _variant(reduction: Reduction, most_lanes: int) -> Variant:
         values=words[0],
         compute=words[1],
         out=words[2],
-        group_size=reduction.groups.order.dtype.itemsize,
-        source_size=reduction.sources.dtype.itemsize,
+        group_integer=reduction.groups.order.dtype.name,
+        source_integer=reduction.sources.dtype.name,
         weighted=reduction.weights is not None,
         scattered=scattered,
     )

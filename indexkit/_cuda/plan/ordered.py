@@ -6,16 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.buffer import c_strides
-from .._lowering.problem import Loop, Problem
-from .._numerics.number import Number
-from .address import Packed, fuse, indexed_nest, plain_nest, points_of
+from ..._arrays.buffer import c_strides
+from ..._lowering.problem import Loop, Problem
+from ..._numerics.number import Number
+from ..jit import BLOCK, Kernel
+from ..kernels.address import Packed
+from ..kernels.fold import Folding, last_writer, long_folder, short_folder
+from ..kernels.group import LONG_RUN, Runs
+from ..kernels.step import Step
+from ..launch import Queue, blocks_for
 from .direct import Direct
-from .fold import Folding, last_writer, long_folder, short_folder
-from .group import LONG_RUN, Runs, find_runs, number_dtype
-from .intrinsics import BLOCK
-from .launch import MAX_BLOCKS, blocks_for
-from .step import Step, offset_step, words_per_thread
+from .group import addresses_of, find_runs, number_dtype
+from .nest import fuse, indexed_nest, plain_nest, points_of
+from .words import offset_step
 
 # With this many words in its slices, one long run already has threads enough to fill a card.
 _WIDE_SLICES = 2**15
@@ -23,8 +26,6 @@ _WIDE_SLICES = 2**15
 # and more would shorten the stretch that it stages.
 _SECTOR_BYTES = 32
 _MAX_COLUMNS = 8
-# Blocks for long runs on each multiprocessor. More than fit at once even out their loads.
-_LONG_BLOCKS = 16
 
 
 class Keys(NamedTuple):
@@ -90,7 +91,7 @@ class Grouper:
         # Problems that agree in this have the same runs.
         self.identity = Runs, nest, self.first, self.size
 
-    def runs(self, queue: Any, indices: Packed, memo: dict[Any, Any] | None) -> Runs | None:
+    def runs(self, queue: Queue, indices: Packed, memo: dict[Any, Any] | None) -> Runs | None:
         """`None` if mode "raise" met a bad index."""
         # Each stream groups for itself, so none reads what another has yet to finish.
         name = self.identity, queue.order
@@ -129,36 +130,37 @@ class Ordered:
         inner = [loop for loop in slices if abs(loop.indexed) <= nearest]
         each_run = Loop(min(grouper.count, grouper.size), 0, 0, (1,))
         points = plain_nest([*outer, each_run, *inner], columns=1)
-        folding = Folding(step, points.form, keys.form, entries.form, grouper.dtype.itemsize)
-        tables = points.table, keys.table, entries.table, points.points
+        folding = Folding(step, points.form, keys.form, entries.form, grouper.dtype.name)
+        tables = *points.table, *keys.table, *entries.table, points.points
 
         # (kernel, blocks or None for enough to fill the card, the arguments after the runs)
-        self.launches: list[tuple[Any, int | None, tuple[Any, ...]]]
+        self.launches: list[tuple[Kernel, int | None, Packed]]
         if not step.op.reads_x:
-            blocks = blocks_for(points.points, words_per_thread(step) * BLOCK)
-            self.launches = [(last_writer(folding), min(blocks, MAX_BLOCKS), tables)]
+            blocks = blocks_for(points.points, step.items * BLOCK)
+            self.launches = [(last_writer(folding), blocks, tables)]
             return
         words = plain_nest(slices)
         stages = (
             grouper.count > LONG_RUN and words.points < _WIDE_SLICES and not step.op.writes_dense
         )
         longest = LONG_RUN if stages else grouper.count
-        blocks = min(blocks_for(points.points), MAX_BLOCKS)
+        blocks = blocks_for(points.points)
         self.launches = [(short_folder(folding), blocks, (*tables, longest))]
         if stages:
             columns = min(_SECTOR_BYTES // step.v.size, _MAX_COLUMNS, words.points)
-            arguments = words.table, *tables[1:3], words.points, (columns - 1).bit_length()
+            shift = (columns - 1).bit_length()
+            arguments = *words.table, *keys.table, *entries.table, words.points, shift
             self.launches.append(
                 (long_folder(folding._replace(points=words.form)), None, arguments)
             )
 
     def launch(
-        self, queue: Any, x: int, dense: Packed, indices: Packed, memo: dict[Any, Any] | None
+        self, queue: Queue, x: int, dense: Packed, indices: Packed, memo: dict[Any, Any] | None
     ) -> bool:
         runs = self.grouper.runs(queue, indices, memo)
         if runs is None:
             return False
         for kernel, blocks, arguments in self.launches:
-            blocks = blocks or min(queue.card.processors * _LONG_BLOCKS, MAX_BLOCKS)
-            queue.launch(kernel, blocks, x + self.offset, dense, runs.addresses, *arguments)
+            blocks = blocks or queue.card.filling_blocks
+            queue.launch(kernel, blocks, x + self.offset, *dense, *addresses_of(runs), *arguments)
         return True

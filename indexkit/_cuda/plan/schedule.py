@@ -2,18 +2,26 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .._lowering.problem import Loop, Operands, Problem
-from . import atomics
-from .address import Packed, points_of
+from ..._lowering.ops import ADD, Order
+from ..._lowering.problem import Loop, Operands, Problem
+from ..._numerics.number import FLOAT32, Number
+from ..jit import Capability
+from ..kernels.address import Packed
+from ..kernels.atomics import ADDS
+from ..kernels.numbers import WORD_BYTES
+from ..kernels.step import Step
+from ..launch import Queue
 from .direct import Direct, in_memory_order, nest_of
-from .jit import Capability
 from .mask import choose_sweep, mask_nest
+from .nest import points_of
 from .ordered import Ordered, overlaps_partly
 from .partial_sums import PartialSums, saves_time, span
-from .step import WORD_BYTES, Addresses, Step, choose_step
+from .words import Addresses, choose_step
 
+# Cards from this capability add up to four float32 in one instruction.
+VECTORS_FROM = (9, 0)
 # Sorting the entries, and then reading each value once, beats atomics where an entry's values
 # outweigh its share of the sort, and all of them together outweigh its launches.
 GROUPED_FROM_ENTRY_BYTES = 128
@@ -23,7 +31,7 @@ GROUPED_FROM_BYTES = 128 << 20
 CACHED_BYTES = 64 << 20
 
 # (queue, address of x, dense side, addresses of the indices, operands) -> no index was refused
-Launcher = Callable[[Any, int, Packed, Packed, Operands], bool]
+Launcher = Callable[[Queue, int, Packed, Packed, Operands], bool]
 
 
 class Schedule(NamedTuple):
@@ -46,7 +54,7 @@ def schedule(
     if problem.aliased and overlaps_partly(problem):
         return Schedule(step, _direct(problem, step, loops, index, serial=True))
     if _suits_atomics(problem, step, capability):
-        step, slices = choose_step(problem, addresses, atomics.max_lanes(problem, capability))
+        step, slices = choose_step(problem, addresses, _atomic_lanes(problem, capability))
         step = step._replace(atomic=True)
         loops = in_memory_order(problem, [*problem.entries, *slices])
         if saves_time(problem):
@@ -69,11 +77,27 @@ def _needs_no_order(problem: Problem, step: Step) -> bool:
     return (problem.unordered and is_whole) or not any(loop.dense for loop in colliding)
 
 
+def _allows_atomics(problem: Problem) -> bool:
+    """Whether atomics give a result that the problem allows. x must be aligned too."""
+    number = Number.of(problem.indexed_dtype)
+    if problem.compute is None or number != Number.of(problem.compute):
+        return False
+    if problem.op is ADD:
+        return number.part.name in ADDS and (problem.unordered or number.kind in "iu")
+    return problem.op.order is Order.FREE and number.itemsize >= 4
+
+
+def _atomic_lanes(problem: Problem, capability: Capability) -> int:
+    """Without a vector instruction, neighbouring threads should take neighbouring elements."""
+    is_single = Number.of(problem.indexed_dtype).part == FLOAT32
+    return 4 if problem.op is ADD and is_single and capability >= VECTORS_FROM else 1
+
+
 def _suits_atomics(problem: Problem, step: Step, capability: Capability) -> bool:
-    if not atomics.can_apply(problem) or step.x.align < step.x.number.bits // 8:
+    if not _allows_atomics(problem) or step.x.align < step.x.number.bits // 8:
         return False
     entry_bytes = points_of(problem.slices) * problem.indexed_dtype.itemsize
-    has_vectors = atomics.max_lanes(problem, capability) > 1 and step.x.size == WORD_BYTES
+    has_vectors = _atomic_lanes(problem, capability) > 1 and step.x.size == WORD_BYTES
     low, high = span(problem)
     if has_vectors and high - low <= CACHED_BYTES:
         return True
@@ -87,7 +111,7 @@ def _masked(problem: Problem, step: Step, slices: list[Loop]) -> Launcher:
         return _unchecked(Direct(step, mask_nest(loops)))
     sweep = choose_sweep(problem, step, slices)
 
-    def launch(queue: Any, x: int, dense: Packed, mask: Packed, operands: Operands) -> bool:
+    def launch(queue: Queue, x: int, dense: Packed, mask: Packed, operands: Operands) -> bool:
         assert operands.tally is not None
         sweep.launch(queue, x, dense, mask, operands.tally)
         return True
@@ -105,7 +129,7 @@ def _direct(
         return _unchecked(main)
     checks = [_checker(check, index_bits) for check in problem.checks]
 
-    def launch(queue: Any, x: int, dense: Packed, indices: Packed, _: Operands) -> bool:
+    def launch(queue: Queue, x: int, dense: Packed, indices: Packed, _: Operands) -> bool:
         def enqueue(flag: int) -> None:
             for check, index in zip(checks, indices, strict=True):
                 check.launch(queue, 0, (0,), (index,), flag)
@@ -126,7 +150,7 @@ def _checker(check: Problem, index_bits: int) -> Direct:
 
 
 def _unchecked(main: Direct) -> Launcher:
-    def launch(queue: Any, x: int, dense: Packed, indices: Packed, _: Operands) -> bool:
+    def launch(queue: Queue, x: int, dense: Packed, indices: Packed, _: Operands) -> bool:
         main.launch(queue, x, dense, indices)
         return True
 

@@ -5,18 +5,19 @@ A write must otherwise read its indices twice: once to check them, and once to u
 
 import dataclasses
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from .._arrays.buffer import byte_span
-from .._lowering.ops import ADD, SCATTER
-from .._lowering.problem import Loop, Operands, Problem
-from .._numerics.number import Number
-from .address import Packed, fuse, points_of
+from ..._arrays.buffer import byte_span
+from ..._lowering.ops import ADD, SCATTER
+from ..._lowering.problem import Loop, Operands, Problem
+from ..._numerics.number import Number
+from ..kernels.address import Packed
+from ..kernels.numbers import WORD_BYTES, Word, splat
+from ..kernels.step import Step
+from ..launch import Queue
 from .direct import Direct, nest_of
-from .numbers import Word
-from .step import WORD_BYTES, Step
+from .nest import fuse, points_of
 
 # Reading fewer bytes of indices takes less time than the replica's two launches and its allocation.
 FROM_INDEX_BYTES = 64 << 20
@@ -58,9 +59,9 @@ class PartialSums:
         # Atomic too: another stream may be writing elements of x that this call does not name.
         self.merger = Direct(Step(ADD, word, word, number, atomic=True), everywhere)
         # Adding -0.0 changes nothing, not even another -0.0.
-        self.zero = word.splat((-np.zeros(1, problem.indexed_dtype)).tobytes())
+        self.zero = splat((-np.zeros(1, problem.indexed_dtype)).tobytes())
 
-    def launch(self, queue: Any, x: int, dense: Packed, indices: Packed, _: Operands) -> bool:
+    def launch(self, queue: Queue, x: int, dense: Packed, indices: Packed, _: Operands) -> bool:
         scratch = queue.like.empty((self.high - self.low + WORD_BYTES,), np.dtype(np.uint8))
         replica = scratch.address - self.low
         replica += (x - replica) % WORD_BYTES

@@ -1,0 +1,1 @@
+"""Python that chooses kernels, packs their arguments and launches them."""

@@ -1,0 +1,96 @@
+"""Stable grouping by key: sort the entries, then list the runs of equal keys. It never waits."""
+
+import numpy as np
+
+from ..._arrays.buffer import Buffer
+from ..jit import BLOCK
+from ..kernels.address import Packed
+from ..kernels.group import (
+    LONG_RUN,
+    LONG_RUNS,
+    RUN_TILE,
+    Runs,
+    long_run_lister,
+    run_counter,
+    run_lister,
+)
+from ..kernels.scan import row_scanner
+from ..kernels.sort import DIGIT_BITS, digit_counter, key_placer, key_ranker
+from ..launch import Queue, blocks_for
+
+# Up to here, one launch that compares every pair of keys is quicker than three for each pass.
+FEW_KEYS = 1024
+# Bytes of keys for each thread of a tile. More would spill registers.
+_TILE_BYTES = 32
+
+_INT64 = np.dtype(np.int64)
+
+
+def addresses_of(runs: Runs) -> Packed:
+    return tuple([array.address for array in runs])
+
+
+def number_dtype(keys: np.dtype, count: int, size: int) -> np.dtype:
+    """The dtype of the arrays of `Runs`."""
+    return keys if max(count, size) < 2**31 else _INT64
+
+
+def find_runs(
+    queue: Queue, keys: Buffer, size: int, has_negatives: bool, ranks: Buffer | None = None
+) -> Runs:
+    """Group at least one key. `ranks`, of `number_dtype`, is filled if given."""
+    count, like = keys.shape[0], queue.like
+    dtype, most = number_dtype(keys.dtype, count, size), min(count, size)
+    runs = Runs(
+        like.empty((LONG_RUNS + count // LONG_RUN,), _INT64),
+        like.empty((most,), dtype),
+        like.empty((most + 1,), dtype),
+        like.empty((count,), dtype),
+    )
+    ordered = _sort(queue, keys, size, has_negatives, runs.order)
+
+    tiles, earlier = blocks_for(count, RUN_TILE), 0
+    if tiles > 1:
+        counts = like.empty((tiles + 1,), _INT64)
+        earlier = counts.address
+        queue.launch(run_counter(dtype.name), tiles, ordered.address, count, earlier)
+        queue.launch(row_scanner(), 1, earlier, tiles, earlier + tiles * 8)
+    found = *addresses_of(runs), ranks.address if ranks else 0
+    lister = run_lister(dtype.name, ranks is not None)
+    queue.launch(lister, tiles, ordered.address, count, size, earlier, *found)
+    if count > LONG_RUN and most:
+        queue.launch(long_run_lister(dtype.name), blocks_for(most), *addresses_of(runs))
+    return runs
+
+
+def _sort(queue: Queue, keys: Buffer, size: int, has_negatives: bool, order: Buffer) -> Buffer:
+    """Fill `order`, and give the sorted keys in its dtype."""
+    count, width = keys.shape[0], order.dtype.itemsize
+    given, integer = keys.dtype.name, order.dtype.name
+    result = order.empty((count,))
+    if count <= FEW_KEYS:
+        arguments = keys.address, count, size, result.address, order.address
+        queue.launch(key_ranker(given, integer), blocks_for(count), *arguments)
+        return result
+
+    key_bits = max(size - 1 + has_negatives, 1).bit_length()
+    passes = blocks_for(key_bits, DIGIT_BITS)
+    bits = blocks_for(key_bits, passes)
+    items = _TILE_BYTES // width
+    tiles = blocks_for(count, items * BLOCK)
+    tallies = order.empty(((tiles + 1) << bits,), _INT64)
+    totals, counts = tallies.address, tallies.address + (8 << bits)
+    spare = order.empty((2, count)) if passes > 1 else result
+    # Passes go to and fro, so that the last one ends in the first pair.
+    pairs = (result.address, order.address), (spare.address, spare.address + count * width)
+
+    source, numbers = keys.address, 0
+    for number in range(passes):
+        digit = source, count, size, number * bits, (1 << bits) - 1
+        target = pairs[(passes - 1 - number) % 2]
+        queue.launch(digit_counter(given, integer, items), tiles, *digit, counts)
+        queue.launch(row_scanner(), 1 << bits, counts, tiles, totals)
+        placer = key_placer(given, integer, items)
+        queue.launch(placer, tiles, *digit, counts, totals, numbers, *target)
+        (source, numbers), given = target, integer
+    return result

@@ -1,0 +1,75 @@
+"""Pack a loop nest into the table from which kernels work out addresses."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..._lowering.problem import IndexAxis, Loop
+from ..._numerics.number import Number
+from ..kernels.address import Form, Packed
+from ..kernels.numbers import Word
+
+# From this many points a nest divides in 64 bits, which takes about four times the instructions.
+WIDE_FROM = 2**31
+
+
+class Nest(NamedTuple):
+    form: Form
+    table: Packed
+    points: int
+
+
+def points_of(loops: Iterable[Loop]) -> int:
+    return math.prod([loop.extent for loop in loops])
+
+
+def alignment(*numbers: int, most: int = 16) -> int:
+    """The largest power of two, up to `most`, that divides all of the numbers."""
+    for number in numbers:
+        most |= number
+    return most & -most
+
+
+def fuse(loops: Iterable[Loop]) -> list[Loop]:
+    """Drop loops of one step and join neighbours that act as one. Each saves a division."""
+    fused: list[Loop] = []
+    for loop in loops:
+        extent, indexed, dense, index = loop
+        spanned = indexed * extent, dense * extent, tuple([step * extent for step in index])
+        if fused and fused[-1][1:] == spanned:
+            fused[-1] = loop._replace(extent=fused[-1].extent * extent)
+        elif extent > 1:
+            fused.append(loop)
+    return fused
+
+
+def plain_nest(loops: Sequence[Loop], columns: int = 0) -> Nest:
+    """A nest for `offset_finder`. Loops that have no index strides get zeros."""
+    loops = loops or [Loop(1, 0, 0)]
+    points = points_of(loops)
+    wide = points >= WIDE_FROM
+    table: list[int] = []
+    for extent, indexed, dense, index in reversed(loops):
+        table += extent, *_reciprocal(extent, wide), indexed, dense, *(index or (0,) * columns)
+    return Nest(Form(wide, len(loops), columns), tuple(table), points)
+
+
+def indexed_nest(
+    loops: Sequence[Loop], axes: Sequence[IndexAxis], mode: str, wraps: bool, index_bits: int
+) -> Nest:
+    """A nest for `locator`. `index_bits` are the low bits set in any index array's address."""
+    form, table, points = plain_nest(loops, len(axes))
+    words, head = [], []
+    for k, (dtype, size, stride) in enumerate(axes):
+        steps = [loop.index[k] for loop in loops if loop.index]
+        words.append(Word(Number.of(dtype), 1, alignment(index_bits, *steps, most=dtype.itemsize)))
+        head += [size, stride, size * wraps]
+    return Nest(form._replace(indices=tuple(words), mode=mode), (*head, *table), points)
+
+
+def _reciprocal(divisor: int, wide: bool) -> tuple[int, int]:
+    """A multiplier and a shift that divide exactly any number below 2**31, or 2**62 if wide."""
+    bits = (divisor - 1).bit_length()
+    if not wide:
+        return -(-(1 << 31 + bits) // divisor), 31 + bits
+    return -(-(1 << 63 + bits) // divisor) - 2**64, bits  # as an int64
