@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 import indexkit as ik
 from indexkit import aten
+from indexkit._arrays import numpy as host
 from indexkit._cpu import engine, threads
 
 from ..support.arrays import laid_out
@@ -247,6 +248,66 @@ def test_a_read_gives_only_elements_of_x_while_its_index_changes(name):
     if arrays:
         with flipping(arrays), contextlib.suppress(IndexError):  # a mask's count must broadcast
             check_only_ones_are_read(lambda: ik.getitem(x, index))
+
+
+# Each takes ones, ids and a mask of one length. Its result should hold small whole numbers.
+RACED = {
+    "read": lambda x, i, m: ik.getitem(x, i),
+    "read pairs": lambda x, i, m: ik.getitem(x[:, None], (i, [0])),
+    "read dropping": lambda x, i, m: ik.getitem(x, i, mode="drop"),
+    "read into": lambda x, i, m: ik.getitem(x, i, out=np.ones_like(x)),
+    "read a mask": lambda x, i, m: ik.getitem(x, m),
+    "read a short stride": lambda x, i, m: ik.getitem(np.ones((len(x), 5))[:, 1:4], m),
+    "assign": lambda x, i, m: ik.setitem(x.copy(), i, x),
+    "add": lambda x, i, m: ik.accumulate(x.copy(), i, x),
+    "add widely": lambda x, i, m: ik.accumulate(np.ones(2 * len(x), "f4"), i, x, acc_dtype="f8"),
+    "prepare": lambda x, i, m: ik.getitem(x, ik.prepare(x.shape, i)),
+    "prepare a mask": lambda x, i, m: ik.getitem(x, ik.prepare(x.shape, m)),
+    "assignment's gradient": lambda x, i, m: ik.setitem_grad(x, i, x.shape)[1],
+    "mask's gradient": lambda x, i, m: ik.setitem_grad(x, m, ())[0],
+    "sum": lambda x, i, m: ik.segment_reduce(x, i, len(x)),
+    "gathered sum": lambda x, i, m: ik.segment_reduce(x, i, len(x), gather=i),
+    "offsets": lambda x, i, m: ik.segment_reduce(x, op="max", offsets=i, fill_value=0),
+    "sum's gradient": lambda x, i, m: ik.segment_reduce_grad(x, x, i)[0],
+    "coalesce": lambda x, i, m: ik.coalesce(i, x, len(x))[1],
+    "masked_select": lambda x, i, m: aten.masked_select(np.stack([x, x]), m),
+    "masked_scatter": lambda x, i, m: aten.masked_scatter(x, m, x),
+    "scatter_add": lambda x, i, m: aten.scatter_add(x, 0, i, x),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [900, 500_000])
+@pytest.mark.parametrize("name", RACED)
+def test_an_index_that_turns_wild_reaches_no_other_memory(monkeypatch, name, size):
+    x, ids, mask = np.ones(size), np.arange(size), np.ones(size, bool)
+    allocate, done = host.allocate, threading.Event()
+
+    def poisoned(shape, dtype):
+        array = allocate(shape, dtype)
+        array.reshape(-1).view("u1")[...] = 0x55
+        return array
+
+    def disturb():
+        for k in itertools.cycle(range(1, size, size // 7)):
+            ids[k], mask[k:] = 2**44, False
+            if done.wait(1e-5):
+                return
+            ids[k], mask[k:] = k, True
+            done.wait(size * 1e-8)
+
+    monkeypatch.setattr(host, "allocate", poisoned)
+    thread = threading.Thread(target=disturb)
+    with taking("numpy"):
+        RACED[name](x, ids, mask)
+        thread.start()
+        try:
+            for _ in range(20 + 400_000 // size):
+                with contextlib.suppress(IndexError, RuntimeError, ValueError):
+                    assert np.isin(RACED[name](x, ids, mask), range(4)).all()
+        finally:
+            done.set()
+            thread.join()
 
 
 def test_a_read_in_several_passes_sees_one_index(monkeypatch):
