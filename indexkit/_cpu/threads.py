@@ -15,6 +15,7 @@ Numba's own threading layers kill forked children or abort on two callers, so th
 
 import contextlib
 import os
+import sys
 import threading
 from array import array
 from collections.abc import Callable
@@ -126,7 +127,8 @@ class _Pool:
         self._helpers = 0
 
     def invite(self, invitation: _Invitation, wanted: int) -> None:
-        if self._helpers < (wanted := min(wanted, _MOST_HELPERS)):
+        # Late in a shutdown, Python 3.11 waits for ever for a new thread.
+        if self._helpers < (wanted := min(wanted, _MOST_HELPERS)) and not sys.is_finalizing():
             # A container's limit, or Python shutting down, may allow no more threads.
             with signals_deferred(), contextlib.suppress(RuntimeError, MemoryError):
                 while self._helpers < wanted:

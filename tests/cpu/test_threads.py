@@ -161,3 +161,18 @@ print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 def test_a_call_while_python_is_shutting_down():
     code = "import atexit; atexit.register(lambda: print(work())); work()"
     assert run(WORK + code, INDEXKIT_NUM_THREADS=3) == "None"
+
+
+@pytest.mark.slow
+def test_another_thread_is_wanted_while_modules_are_torn_down():
+    code = """
+class Last:
+    def __del__(self, ik=ik, x=np.zeros((1000, 32)), index=index):
+        ik.set_num_threads(3)
+        print(ik.getitem(x, index).shape)
+ik.getitem(np.zeros((1000, 32)), index)
+ik.set_num_threads(2)
+ik.getitem(np.zeros((1000, 32)), index)
+last = Last()
+"""
+    assert run(WORK + code, INDEXKIT_NUM_THREADS=1) == "(200000, 32)"
