@@ -14,13 +14,13 @@ from .._arrays import numpy as host
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.dtypes import as_dtype
 from .._arrays.libraries import describe, describe_array
-from .._frontend.subscripts import INTEGER, Along, Indices, Mask, Slice
 from .._lowering.bounds import DEFAULT
 from .._lowering.ops import Op
 from .._lowering.values import exact_scalar, value_strides
 from . import calls
-from .index import Index, as_index
+from .index import as_index
 from .prepare import make_selection
+from .small.memory import items_of
 from .target import Target, on_device_of
 
 # A hook may itself call this package on its array, and that write must not come back to it.
@@ -94,7 +94,8 @@ def _plain_operands(target: Target, value: ArrayLike, op: Op) -> tuple[Any, Arra
     # NumPy checks the others itself, before it writes.
     if index.bounds is not DEFAULT or any(array.dtype.kind == "u" for array in index.arrays):
         index = make_selection(x.shape, index)._index
-    items = _items(index)
+    # C-contiguous copies: NumPy minds neither overlap with x nor the C order of duplicates.
+    items = [i.copy() if isinstance(i, ndarray) else i for i in np.index_exp[items_of(index)]]
 
     if (given := describe(value)) and given.library is not x.library:
         value = host.download(on_device_of(x, given, "the value"))
@@ -123,19 +124,3 @@ def _plain_operands(target: Target, value: ArrayLike, op: Op) -> tuple[Any, Arra
         if np.ndim(value):
             value = value[(slice(None),) * first + (kept,)] if block else np.zeros((), x.dtype)
     return items[0] if len(items) == 1 else tuple(items), value
-
-
-def _items(index: Index) -> list[Any]:
-    """What would stand between the brackets. The arrays are C-contiguous copies."""
-    integers, arrays = iter(index.integers), iter(index.arrays)
-    items: list[Any] = []
-    for subscript in index.subscripts:
-        if isinstance(subscript, Indices | Mask):
-            items.append(host.download(next(arrays)).copy())
-        elif isinstance(subscript, Along):
-            items.append(np.arange(subscript.extent).reshape(subscript.shape))
-        elif isinstance(subscript, Slice):
-            items.append(slice(*subscript))
-        else:
-            items.append(next(integers) if subscript is INTEGER else subscript)
-    return items
