@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import importlib
+import importlib.metadata
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
@@ -100,14 +100,29 @@ def compile_ptx(kernel: Kernel, capability: Capability) -> str:
         )
     # Only the linker can be told not to fuse a multiply with an add.
     options = _options(capability, link_time_optimization=True, ptx=True, fma=False)
-    ptx = Linker(ObjectCode.from_ltoir(bytes(code)), options=options).link("ptx").code
-    return bytes(ptx).rstrip(b"\0").decode()
+    ptx = _link(ObjectCode.from_ltoir(bytes(code)), options, "ptx")
+    return ptx.rstrip(b"\0").decode()
 
 
 def assemble(ptx: str, capability: Capability) -> bytes:
     """With the toolkit's assembler: the driver's refuses PTX from a toolkit newer than itself."""
-    linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=_options(capability))
-    return bytes(linker.link("cubin").code)
+    return _link(ObjectCode.from_ptx(ptx.encode()), _options(capability), "cubin")
+
+
+def _link(code: Any, options: Any, output: str) -> bytes:
+    try:
+        return bytes(Linker(code, options=options).link(output).code)
+    except Exception as error:  # each of cuda.core's back ends has a class of its own
+        installed = sorted(
+            f"{package.name} {package.version}"
+            for package in importlib.metadata.distributions()
+            if re.match("nvidia.(cuda.nvcc|nvvm|nvjitlink)", package.name)
+        )
+        raise RuntimeError(
+            "indexkit could not link a kernel. That happens when nvJitLink is older than NVVM "
+            f"(installed: {', '.join(installed) or 'none by pip'}). Install the cu12 or cu13 "
+            "extra in one command with torch, CuPy or JAX, so that they share a toolkit"
+        ) from error
 
 
 def _options(capability: Capability, **others: bool) -> Any:
