@@ -1,10 +1,11 @@
 """Copies and flat views of any library's arrays, which autograd can follow."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints, c_strides
+from .._arrays import borrowed
+from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints, Library, c_strides
 from .._arrays.libraries import describe_array
 from .._ops.hooks import has_hook
 from .._torch.tracking import is_watched, traceable
@@ -31,6 +32,13 @@ def copied(x: Array, *operands: Any) -> Array:
 def working_copy(x: AnyArray, *operands: Any) -> Any:
     """As `copied`, but it keeps a subclass's hook, so a write means what it would to `x`."""
     return x.copy("C") if has_hook(x) else copied(x, *operands)
+
+
+def written_through(x: Array) -> Array:
+    """`x`, which is to be written through a view. A read-only device array's would be a copy."""
+    if describe_array(x, "x").library is cast(Library, borrowed):
+        borrowed.check_writable(x)
+    return x
 
 
 def part_of(x: AnyArray, index: IndexLike) -> Any:

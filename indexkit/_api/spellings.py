@@ -12,7 +12,7 @@ from .._ops.hooks import without_hook
 from .._ops.index import Selection
 from .._ops.move import copy_of
 from .._torch.tracking import is_watched, traceable
-from .copies import contiguous, flattened, part_of
+from .copies import contiguous, flattened, part_of, written_through
 from .core import accumulate, getitem, setitem
 from .indices import AxisIndex, coordinates, index_array, integer_array
 from .typing import Array, takes_lists
@@ -181,7 +181,7 @@ def put_along_axis(x: AnyArray, indices: IndexLike, values: ArrayLike, axis: int
         chosen = AxisIndex(source, 0 if axis is None else axis, indices)
         setitem(x, chosen.elements(source.shape), values)
         return
-    packed = contiguous(x)
+    packed = contiguous(written_through(x))
     put_along_axis(flattened(packed), indices, values, 0)
     if packed is not x:
         setitem(x, ..., packed)
@@ -243,9 +243,9 @@ def scatter_nd(
            [2, 0]])
     """
     if not named(op, WRITES).combine:
-        setitem(*_by_coordinates(x, indices), value)
+        setitem(*_by_coordinates(written_through(x), indices), value)
     else:
-        accumulate(*_by_coordinates(x, indices), value, cast(UpdateName, op))
+        accumulate(*_by_coordinates(written_through(x), indices), value, cast(UpdateName, op))
     return x
 
 
@@ -256,6 +256,10 @@ def _by_coordinates(x: AnyArray, indices: IndexLike) -> tuple[Any, Any]:
     points = integer_array(indices)
     if not points.shape:
         raise ValueError("indices must have a last axis that holds the coordinates, but it is 0-d")
-    if not points.shape[-1]:  # with no coordinates, each point names all of x
-        return part_of(x, None), np.broadcast_to(0, points.shape[:-1])
-    return x, coordinates(describe_array(x, "x").shape, points)
+    shape = describe_array(x, "x").shape
+    if points.shape[-1]:
+        return x, coordinates(shape, points)
+    # With no coordinates, each point names all of x. Only a 0-d x is sure to have a view.
+    if shape:
+        return x, np.broadcast_to(np.arange(shape[0]), (*points.shape[:-1], shape[0]))
+    return part_of(x, None), np.broadcast_to(0, points.shape[:-1])

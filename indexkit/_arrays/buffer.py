@@ -55,7 +55,16 @@ class Buffer:
     `device` is ``"cpu"`` or ``"cuda:N"``.
     """
 
-    __slots__ = ("address", "device", "dtype", "library", "owner", "shape", "strides")
+    __slots__ = (
+        "__weakref__",
+        "address",
+        "device",
+        "dtype",
+        "library",
+        "owner",
+        "shape",
+        "strides",
+    )
 
     def __init__(
         self,

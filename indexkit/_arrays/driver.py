@@ -5,17 +5,19 @@ import functools
 import importlib.util
 import threading
 from collections import deque
-from collections.abc import Iterator
-from typing import Any, cast
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from . import numpy as host
-from .buffer import Buffer, DeviceLibrary, byte_span
+from .buffer import HOST, Buffer, DeviceLibrary, byte_span
 
 # The handles of the default streams, as the driver and the CUDA array interface number them.
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 OUT_OF_MEMORY = 2  # an error code
+
+Made = TypeVar("Made")
 
 # (event, arrays that kernels use until it has happened)
 _kept: deque[tuple[Any, object]] = deque()
@@ -25,8 +27,8 @@ _keeping = threading.Lock()
 def require_extra() -> None:
     if importlib.util.find_spec("numba_cuda") is None:
         raise ImportError(
-            'CUDA arrays need numba-cuda: run `pip install "numba-cuda[cu12]"` for CUDA 12, '
-            'or `pip install "numba-cuda[cu13]"` for CUDA 13'
+            'CUDA arrays need numba-cuda: run `pip install "indexkit[cu12]"` for CUDA 12, '
+            'or `pip install "indexkit[cu13]"` for CUDA 13'
         )
 
 
@@ -102,6 +104,25 @@ def synchronize(stream: int) -> None:
 def is_capturing(stream: int) -> bool:
     """Whether the stream's work goes into a CUDA graph. The default stream's never does."""
     return stream > LEGACY_STREAM and bool(_checked(_api().cuStreamIsCapturing(stream)))
+
+
+def remembered(memo: dict[Any, Any], name: object, like: Buffer, make: Callable[[], Made]) -> Made:
+    """What `make` enqueues on `like`'s device, kept for later calls.
+
+    Each stream has its own, since another might read it before it is ready. What is captured has
+    not run, and may never, so that is not kept.
+    """
+    order: object = None
+    keeps = True
+    if like.device != HOST:
+        stream = stream_of(like)
+        with on_device(like.device):
+            keeps = not is_capturing(stream)
+        order = threading.current_thread() if stream == PER_THREAD_STREAM else stream
+    if (name, order) in memo:
+        return memo[name, order]
+    made = make()
+    return memo.setdefault((name, order), made) if keeps and made is not None else made
 
 
 def _event_on(stream: int) -> Any:

@@ -16,6 +16,7 @@ _KNOWN = (
     ("torch", "Tensor", "torch"),
     ("cupy", "ndarray", "cupy"),
     ("numba.cuda.cudadrv.devicearray", "DeviceNDArray", "numba"),
+    ("numba.cuda.cudadrv.devicearray", "ManagedNDArray", "managed"),
     ("numba.cuda.cudadrv.devicearray", "FakeCUDAArray", "simulator"),
 )
 # Common arguments that need no search.
@@ -31,16 +32,16 @@ def describe(array: AnyArray) -> Buffer | None:
         return library.describe(array)
     if type(array) in _NOT_ARRAYS:
         return None
-    if isinstance(array, np.ndarray):
-        if isinstance(array, np.ma.MaskedArray):
-            raise TypeError("masked arrays are not supported; pass `.data` or `.filled()`")
-        return host.describe(np.asarray(array))
     for module, name, ours in _KNOWN:
         if isinstance(array, getattr(sys.modules.get(module), name, ())):
             if ours != "torch":
                 driver.require_extra()
             _libraries[type(array)] = cast(Library, import_module(f".{ours}", __package__))
             return describe(array)
+    if isinstance(array, np.ndarray):
+        if isinstance(array, np.ma.MaskedArray):
+            raise TypeError("masked arrays are not supported; pass `.data` or `.filled()`")
+        return host.describe(np.asarray(array))
     if isinstance(array, type):  # an array class has all the attributes that we go by below
         return None
     if borrowed.lends(array):

@@ -5,10 +5,11 @@ from typing import Any, cast
 
 import numpy as np
 from numba import cuda
+from numba.cuda.cudadrv.devicearray import DeviceNDArray
 
-from . import driver
+from . import dlpack, driver
 from . import numpy as host
-from .buffer import AnyArray, Buffer, Ints, Library
+from .buffer import AnyArray, Buffer, Ints, Library, c_strides
 from .driver import LEGACY_STREAM, download, upload
 
 __all__ = ["download", "upload"]
@@ -16,6 +17,22 @@ __all__ = ["download", "upload"]
 _LIBRARY = cast(Library, sys.modules[__name__])
 
 STREAM_PER_ARRAY = True
+
+
+class DLPackArray(DeviceNDArray):
+    """The result for another library's array. Only DLPack can hand that library a bfloat16."""
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, int(describe(self).device.removeprefix("cuda:"))
+
+    def __dlpack__(self, *, stream: int | None = None, copy: bool | None = None, **_: Any) -> Any:
+        if copy:
+            raise BufferError("this array can only be shared; copy it afterwards")
+        buffer = describe(self)
+        if stream != -1:  # which asks for no ordering
+            with driver.on_device(buffer.device):
+                driver.follow(stream or LEGACY_STREAM, driver.stream_of(buffer))
+        return dlpack.capsule_of(buffer)
 
 
 def describe(array: AnyArray) -> Buffer:
@@ -36,10 +53,12 @@ def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
         if like.library is _LIBRARY:
             bound = like.owner.stream
         else:
-            handle = driver.stream_of(like)
-            bound = 0 if handle == LEGACY_STREAM else cuda.external_stream(handle)
+            # Even the default stream is named, or a consumer would not know to wait for it.
+            bound = cuda.external_stream(driver.stream_of(like))
+        is_plain = like.library is _LIBRARY and type(like.owner) is not DLPackArray
         try:
-            array = cuda.device_array(shape, dtype, stream=bound)
+            kind = DeviceNDArray if is_plain else DLPackArray
+            array = kind(shape, c_strides(shape, dtype.itemsize), dtype, bound)
         except cuda.cudadrv.driver.CudaAPIError as error:
             if error.code != driver.OUT_OF_MEMORY:
                 raise
@@ -72,5 +91,8 @@ def mark_written(array: AnyArray, buffer: Buffer) -> None:
 
 
 def stream(buffer: Buffer) -> int:
-    bound = buffer.owner.stream
+    return handle_of(buffer.owner.stream)
+
+
+def handle_of(bound: Any) -> int:
     return (int(bound.handle) if bound else 0) or LEGACY_STREAM

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, cast
 
@@ -68,7 +67,7 @@ class Queue:
         self._pushed = driver.enter(self.card.context)
         try:
             # A capture cannot depend on work outside it. Whoever replays it must order the two.
-            if self._foreign and self.is_capturing():
+            if self._foreign and driver.is_capturing(self.stream):
                 self._foreign = []
             for stream in self._foreign and self._other_streams():
                 driver.follow(self.stream, stream)
@@ -104,7 +103,7 @@ class Queue:
 
     def ask(self, enqueue: Callable[[int], object]) -> int:
         """Wait for `enqueue(address)`'s kernels, and give the int64 they left there, else 0."""
-        if self.is_capturing():
+        if driver.is_capturing(self.stream):
             raise RuntimeError(
                 'mode="raise" and masks wait for the device, which a CUDA graph cannot capture; '
                 "use integer indices with another mode"
@@ -121,15 +120,6 @@ class Queue:
         # Not after an exception, when a kernel might still write to it.
         self.card.replies.append(reply)
         return answer
-
-    def is_capturing(self) -> bool:
-        return driver.is_capturing(self.stream)
-
-    @property
-    def order(self) -> object:
-        """Equal for two queues only if their launches run one after another."""
-        per_thread = self.stream == driver.PER_THREAD_STREAM
-        return threading.current_thread() if per_thread else self.stream
 
 
 @functools.lru_cache(maxsize=256)

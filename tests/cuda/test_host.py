@@ -308,9 +308,42 @@ def test_a_driver_error_is_named():
 def test_without_the_extra_the_error_names_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "numba_cuda", None)
     array = SimpleNamespace(__cuda_array_interface__=np.zeros(3).__array_interface__)
-    with pytest.raises(ImportError, match=r'pip install "numba-cuda\[cu12\]"'):
+    with pytest.raises(ImportError, match=r'pip install "indexkit\[cu12\]"'):
         ik.getitem(array, [0])
     # Torch describes its own tensors, so there it is the engine that says so.
     monkeypatch.delitem(sys.modules, "indexkit._cuda", raising=False)
-    with pytest.raises(ImportError, match=r'pip install "numba-cuda\[cu13\]"'):
+    with pytest.raises(ImportError, match=r'pip install "indexkit\[cu13\]"'):
         importlib.import_module("indexkit._cuda")
+
+
+def test_segments_keep_a_grouping_for_each_live_partner_and_stream(card):
+    values, card.reply = zeros(card, (9, 4)), 0
+    ids, first, second = [ik.prepare((9,), zeros(card, 5, "i8")) for _ in range(3)]
+    card.reply = 2  # the number of groups
+
+    def sources(gather, stream=0x70):
+        """The array that the walk reads, and whether it had to be made."""
+        card.cupy.streams[0] = stream
+        card.calls.clear()
+        ik.segment_reduce(values, ids, gather=gather)
+        (walk,) = [launch for launch in card.launches if launch.name == "walk_groups"]
+        return walk.words[4], sum(walk.words[4] in run.words for run in card.launches) > 1
+
+    address, is_new = sources(first)
+    assert is_new and sources(second)[1] and sources(first, 0x80)[1]
+    assert sources(first) == (address, False)
+    card.capturing = 0x90
+    assert sources(first, 0x90)[1]
+    card.capturing = None
+    assert sources(first, 0x90)[1]
+    (partners,) = [kept for kept in ids._index.memo.values() if hasattr(kept, "keyrefs")]
+    del second
+    gc.collect()
+    assert len(partners) == 1
+
+
+def test_a_failed_link_names_the_toolkit(card):
+    from indexkit._cuda import jit
+
+    with pytest.raises(RuntimeError, match=r"nvJitLink is older than NVVM \(installed: "):
+        jit.assemble(".version 99.9\n.target sm_90\n.address_size 64\n", (9, 0))

@@ -8,7 +8,7 @@ from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.libraries import describe_array
 from ..._torch.tracking import traceable
 from .. import core, spellings
-from ..copies import filled, flattened, part_of
+from ..copies import filled, flattened, part_of, written_through
 from ..typing import Array
 from .arguments import as_array, on_axis, scalar
 from .flat import take
@@ -122,7 +122,7 @@ def scatter_(
         raise TypeError("scatter takes exactly one of src and value")
     if reduce not in (None, *_REDUCE):
         raise ValueError(f"reduce must be None, 'add' or 'multiply'; got {reduce!r}")
-    lifted, selection, shape = _elements(x, dim, index)
+    lifted, selection, shape = _elements(written_through(x), dim, index)
     src = _corner(src, shape) if value is None else scalar(value, "value", x)
     if reduce is None:
         core.setitem(lifted, selection, src)
@@ -200,7 +200,7 @@ def scatter_reduce_(
     >>> aten.scatter_reduce_(np.full(3, 3), 0, [2, 0, 2], [1, 2, 4], "amax")
     array([3, 3, 4])
     """
-    lifted, selection, shape = _elements(x, dim, index)
+    lifted, selection, shape = _elements(written_through(x), dim, index)
     reduce_into(lifted, selection, _corner(src, shape), reduce, include_self)
     return x
 

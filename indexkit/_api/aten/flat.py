@@ -6,7 +6,7 @@ from ..._arrays.buffer import ArrayLike, IndexLike
 from ..._arrays.libraries import describe_array
 from ..._torch.tracking import traceable
 from .. import core
-from ..copies import contiguous, flattened
+from ..copies import contiguous, flattened, written_through
 from ..indices import AxisIndex
 from ..typing import Array
 from .arguments import as_array, sum_dtype
@@ -67,7 +67,7 @@ def put_(x: Array, index: IndexLike, source: ArrayLike, accumulate: bool = False
     array([[2, 0],
            [0, 5]])
     """
-    packed = x if len(describe_array(x, "x").shape) == 1 else contiguous(x)
+    packed = x if len(describe_array(x, "x").shape) == 1 else contiguous(written_through(x))
     flat = flattened(packed)
     chosen = AxisIndex(describe_array(flat, "x"), 0, index)
     (source, own), shape = as_array(source), chosen.array.shape

@@ -7,7 +7,7 @@ from ..._arrays.libraries import describe_array
 from ..._ops.hooks import has_hook
 from ..._torch.tracking import traceable
 from .. import core
-from ..copies import filled
+from ..copies import filled, written_through
 from ..indices import AxisIndex
 from ..typing import Array
 from .arguments import as_array, on_axis, scalar, sum_dtype
@@ -78,7 +78,7 @@ def index_add_(
     >>> aten.index_add_(np.zeros(3), 0, [2, 0, 2], [1.0, 2.0, 4.0], alpha=10)
     array([20.,  0., 50.])
     """
-    lifted, chosen = _slices(x, dim, index)
+    lifted, chosen = _slices(written_through(x), dim, index)
     shape, wide = _source_shape(chosen, source), sum_dtype(x)
     if not (isinstance(alpha, int | float) and alpha == 1):
         like = describe_array(x, "x")
@@ -117,7 +117,7 @@ def index_copy_(x: Array, dim: int, index: IndexLike, source: ArrayLike) -> Arra
     >>> aten.index_copy_(np.zeros(3), 0, [2, 0], [1.0, 2.0])
     array([2., 0., 1.])
     """
-    lifted, chosen = _slices(x, dim, index)
+    lifted, chosen = _slices(written_through(x), dim, index)
     _source_shape(chosen, source)
     core.setitem(lifted, chosen.slices(), source)
     return x
@@ -190,7 +190,7 @@ def index_reduce_(
     >>> aten.index_reduce_(np.ones(3), 0, [2, 0, 2], [1.0, 2.0, 4.0], "mean", include_self=False)
     array([2. , 1. , 2.5])
     """
-    lifted, chosen = _slices(x, dim, index)
+    lifted, chosen = _slices(written_through(x), dim, index)
     _source_shape(chosen, source)
     reduce_into(lifted, chosen.slices(), source, reduce, include_self, chosen.axis)
     return x

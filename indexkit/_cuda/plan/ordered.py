@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._arrays.buffer import c_strides
+from ..._arrays.driver import remembered
 from ..._lowering.problem import Loop, Problem
 from ..._numerics.number import Number
 from ..jit import BLOCK, Kernel
@@ -93,10 +94,11 @@ class Grouper:
 
     def runs(self, queue: Queue, indices: Packed, memo: dict[Any, Any] | None) -> Runs | None:
         """`None` if mode "raise" met a bad index."""
-        # Each stream groups for itself, so none reads what another has yet to finish.
-        name = self.identity, queue.order
-        if memo is not None and name in memo:
-            return memo[name]
+        if memo is None:
+            return self._group(queue, indices)
+        return remembered(memo, self.identity, queue.like, lambda: self._group(queue, indices))
+
+    def _group(self, queue: Queue, indices: Packed) -> Runs | None:
         found: list[Runs] = []
 
         def enqueue(flag: int) -> None:
@@ -108,9 +110,6 @@ class Grouper:
             enqueue(0)
         elif queue.ask(enqueue):
             return None
-        # What is captured has not run, and may never.
-        if memo is not None and not queue.is_capturing():
-            return memo.setdefault(name, found[0])
         return found[0]
 
 

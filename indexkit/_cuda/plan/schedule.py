@@ -82,8 +82,11 @@ def _allows_atomics(problem: Problem) -> bool:
     number = Number.of(problem.indexed_dtype)
     if problem.compute is None or number != Number.of(problem.compute):
         return False
+    # Of floats, even a minimum depends on the order: in the sign of a zero, and in a NaN's bits.
+    if not (problem.unordered or number.kind in "iu"):
+        return False
     if problem.op is ADD:
-        return number.part.name in ADDS and (problem.unordered or number.kind in "iu")
+        return number.part.name in ADDS
     return problem.op.order is Order.FREE and number.itemsize >= 4
 
 

@@ -3,11 +3,13 @@
 import math
 from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..._arrays import numpy as host
 from ..._arrays.buffer import Buffer, Ints
+from ..._arrays.driver import remembered
 from ..._lowering.bounds import DROP_MARKED, TRUSTED
 from ..._lowering.problem import Groups
 from ..engines import engine_for
@@ -55,9 +57,9 @@ def flattened(rows: Rows, like: Buffer) -> Rows:
         return rows
     if memo is None:
         return Rows(index_of(merge_axes(array, 0, len(array.shape)), rows.index.bounds), rows.size)
-    if flattened not in memo:
-        memo[flattened] = marked(rows.checked(like).positions, rows.size, rows.drops)
-    return memo[flattened]
+    return remembered(
+        memo, flattened, like, lambda: marked(rows.checked(like).positions, rows.size, rows.drops)
+    )
 
 
 def marked(positions: Buffer, size: int, drops: bool = True) -> Rows:
@@ -164,10 +166,11 @@ class Edges(NamedTuple):
     def by_row(self, like: Buffer) -> Grouped:
         memo = self.segments.index.memo
         assert memo is not None
-        if self.gather is None and Rows not in memo:
-            count = self.segments.shape[0]
-            memo[Rows] = marked(numbers_to(count, like), count, drops=False)
-        return _grouped(self.gather or memo[Rows], self.segments, like)
+        count = self.segments.shape[0]
+        rows = self.gather or remembered(
+            memo, Rows, like, lambda: marked(numbers_to(count, like), count, drops=False)
+        )
+        return _grouped(rows, self.segments, like)
 
 
 def group_rows(rows: Segments, ranks: bool = False) -> Groups:
@@ -175,24 +178,20 @@ def group_rows(rows: Segments, ranks: bool = False) -> Groups:
     memo, keys = rows.index.memo, rows.positions
     assert memo is not None
     if (Groups, ranks) not in memo:
-        memo[Groups, ranks] = engine_for(keys.device).group(keys, rows.size, ranks)
+        memo.setdefault((Groups, ranks), engine_for(keys.device).group(keys, rows.size, ranks))
     return memo[Groups, ranks]
 
 
 def _grouped(by: Segments, other: Segments, like: Buffer) -> Grouped:
     memo = by.index.memo
     assert memo is not None
-    # Only the latest partner is kept, so that a long-lived Selection does not grow.
-    partner, grouped = memo.get(Grouped, (None, None))
-    if partner is other.index.arrays[0]:
-        return grouped
-    if other.drops:
-        groups = engine_for(like.device).group(_kept(by, other, like), by.size)
-    else:
-        groups = group_rows(by)
-    grouped = Grouped(groups, in_group_order(other.positions, groups))
-    memo[Grouped] = other.index.arrays[0], grouped
-    return grouped
+    # What is kept for a partner goes with it, and no sooner: a graph or a stream may still read it.
+    pair = memo.setdefault(Grouped, WeakKeyDictionary()).setdefault(other.index.arrays[0], {})
+    if other.drops and Groups not in pair:
+        pair.setdefault(Groups, engine_for(like.device).group(_kept(by, other, like), by.size))
+    groups = pair[Groups] if other.drops else group_rows(by)
+    sources = remembered(pair, Buffer, like, lambda: in_group_order(other.positions, groups))
+    return Grouped(groups, sources)
 
 
 def _kept(one: Segments, other: Segments, like: Buffer) -> Buffer:
