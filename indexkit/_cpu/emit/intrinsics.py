@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .vectors import I8, I32, I64, VECTOR_BYTES, Builder, Value, Vector, call_llvm
+from .vectors import I8, I32, I64, VECTOR_BYTES, Builder, Value, call_llvm
 
 # Numba's own classes, which it does not export.
 Context: TypeAlias = Any
@@ -20,7 +20,7 @@ Pointer: TypeAlias = Any
 WORD = 8  # bytes in an int64
 # A stream is prefetched this many bytes ahead. The hardware alone stops at each page, and falls
 # behind between random accesses or mispredicted branches.
-STREAM_LEAD = 2048
+STREAM_LEAD = 4096
 
 
 def emits(result: Any = types.int64) -> Callable[[Callable[..., Any]], Any]:
@@ -163,25 +163,7 @@ def emit_prefetch(builder: Builder, address: Value, write: bool = False, far: bo
 def prefetch_bytes(builder: Builder, address: Value, size: Value) -> None:
     end = builder.add(address, size)
     with cgutils.for_range_slice(builder, address, end, I64(VECTOR_BYTES)) as (line, _):
-        emit_prefetch(builder, line)
-
-
-def stream_prefetcher(size: int) -> Intrinsic:
-    """As `prefetch_bytes` for a constant size, with no loop."""
-
-    @emits(types.void)
-    def prefetch_lines(builder: Builder, address: Value) -> None:
-        for line in range(0, size, VECTOR_BYTES):
-            emit_prefetch(builder, builder.add(address, I64(line)))
-
-    return prefetch_lines
-
-
-def emit_popcount(builder: Builder, bits: Value) -> Value:
-    return builder.ctpop(bits)
-
-
-popcount = emits()(emit_popcount)
+        emit_prefetch(builder, line, far=True)
 
 
 @emits()
@@ -193,9 +175,3 @@ def lowest_bit(builder: Builder, bits: Value) -> Value:
 @emits()
 def load_byte(builder: Builder, address: Value) -> Value:
     return builder.zext(builder.load(builder.inttoptr(address, I8.as_pointer())), I64)
-
-
-@emits()
-def nonzero_bits(builder: Builder, address: Value) -> Value:
-    """One bit for each of 64 bytes."""
-    return Vector.load(builder, address, I8, 64).compare("!=", 0).bits()

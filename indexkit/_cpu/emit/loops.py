@@ -29,7 +29,7 @@ def tile_loop(row: Row, strided: bool, prefetched: Prefetched) -> Intrinsic:
     ) -> None:
         stretch, width, indexed_step, dense_step, distance = shape
         steps = indexed_step, dense_step
-        with counting(count) as k:
+        with counting(count, plain=strided or not row.width) as k:
             x, v = indexed + offsets[k], dense + places[k]
             if prefetched == "stretch":
                 leads = indexed_step // count, dense_step // count
@@ -43,7 +43,7 @@ def tile_loop(row: Row, strided: bool, prefetched: Prefetched) -> Intrinsic:
             if not strided:
                 emit_row(row, x, v, stretch, *later)
             else:
-                with counting(stretch) as j:
+                with counting(stretch, plain=not row.width) as j:
                     moved = [start + j * lead for start, lead in zip(later, leads, strict=False)]
                     emit_row(row, x + j * indexed_step, v + j * dense_step, width, *moved)
 
@@ -79,7 +79,9 @@ def index_loop(row: Row, number: Number, clips: bool, constant: bool, ahead: boo
                 leave_if(k.compare(">", last_group), False)
                 for start, stride in (indices, number.itemsize), (dense, dense_bytes):
                     for line in range(0, _UNROLL * stride, VECTOR_BYTES):
-                        emit_prefetch(builder, (start + k * stride + STREAM_LEAD + line).value)
+                        emit_prefetch(
+                            builder, (start + k * stride + STREAM_LEAD + line).value, far=True
+                        )
                 for _ in range(_UNROLL):
                     i = load_index(number, indices + k * number.itemsize)
                     leave_if(i.compare(">=", size, signed=False), False)

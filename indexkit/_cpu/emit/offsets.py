@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 
 from ..._numerics.number import Number
-from .intrinsics import WORD, Intrinsic, emit_popcount, emits
+from .intrinsics import WORD, Intrinsic, emits
 from .scalars import Variable, Word, counting, emits_words, looping, when
 from .vectors import I32, I64, Builder, Value, Vector
 
@@ -69,7 +69,7 @@ def _widened(number: Number, index: Vector) -> Vector:
     return index.cast("sext" if number.kind == "i" else "zext", I64)
 
 
-def _load_apart(number: Number, addresses: list[Word]) -> Vector:
+def load_apart(number: Number, addresses: list[Word]) -> Vector:
     """One load for each lane. On many CPUs a gather instruction is no faster."""
     parts = [_load(number, address, 1) for address in addresses]
     while len(parts) > 1:
@@ -132,11 +132,11 @@ def folder(number: Number, mode: str, listed: bool) -> Intrinsic:
             return source + (step[k] if listed else k * step)
 
         def fold_vectors(load: Callable[[Word], Vector]) -> None:
-            with counting(whole, LANES) as k:
+            with counting(whole, LANES, plain=True) as k:
                 bad.set(bad | _fold(number, mode, load(k), tile + k * WORD, keep, axis))
 
         def apart(k: Word) -> Vector:
-            return _load_apart(number, [at(k + lane) for lane in range(LANES)])
+            return load_apart(number, [at(k + lane) for lane in range(LANES)])
 
         if listed:
             fold_vectors(apart)
@@ -149,7 +149,7 @@ def folder(number: Number, mode: str, listed: bool) -> Intrinsic:
             with when(step.compare("!=", 0) & step.compare("!=", number.itemsize)):
                 fold_vectors(apart)
         k = Variable(whole)
-        with looping(tile.builder) as leave_if:
+        with looping(tile.builder, plain=True) as leave_if:
             leave_if(k.compare(">=", count))
             bad.set(bad | _fold(number, mode, _load(number, at(k), 1), tile + k * WORD, keep, axis))
             k.set(k + 1)
@@ -161,7 +161,7 @@ def folder(number: Number, mode: str, listed: bool) -> Intrinsic:
 @emits_words
 def shift_offsets(tile: Word, start: Word, offsets: Word, count: Word) -> None:
     """Copy offsets, adding `start`. It may read and write a vector past their ends."""
-    with counting(count * WORD, LANES * WORD) as at:
+    with counting(count * WORD, LANES * WORD, plain=True) as at:
         found = Vector.load(tile.builder, (offsets + at).value, I64, LANES)
         (found + start.splat(LANES)).store((tile + at).value)
 
@@ -192,7 +192,7 @@ def keep_vector(
     mine = _owned(found, *own)
     for vector, address in (found, to), (Vector.load(builder, places, I64, LANES), to_places):
         vector.llvm("llvm.x86.avx512.mask.compress.{}", vector, mine).store(address)
-    return emit_popcount(builder, mine.bits())
+    return builder.ctpop(mine.bits())
 
 
 # The offset of an entry that mode "drop" skips. No array reaches so far.

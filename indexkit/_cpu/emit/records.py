@@ -40,7 +40,7 @@ def record_writer(record: Record) -> Intrinsic:
     def deal(buckets: Word, dense: Word, tile: Word, places: Word, count: Word, *how: Word) -> None:
         shift, mixer, last_bucket, block_bytes = how
         free = buckets + (last_bucket + 1) * (BUCKET_WORDS * WORD)
-        with counting(count) as k:
+        with counting(count, plain=True) as k:
             offset, source = tile[k], dense + places[k]
             number = ((offset >> shift) * mixer >> MIX_BITS) & last_bucket
             bucket = buckets + number * (BUCKET_WORDS * WORD)
@@ -68,7 +68,7 @@ def record_reader(record: Record) -> Intrinsic:
     @emits_words
     def read(tile: Word, places: Word, first: Word, end: Word, dense: Word) -> Word:
         count = (end - first) // record.size
-        with counting(count) as k:
+        with counting(count, plain=True) as k:
             at = first + k * record.size
             payload = at + record.offset.itemsize
             tile[k] = load_index(record.offset, at)

@@ -10,7 +10,7 @@ from ..._lowering.ops import LOCATE, Op
 from ..._numerics.number import Number
 from . import numbers
 from .intrinsics import Intrinsic, emit_prefetch
-from .scalars import Word, emits_words
+from .scalars import Word, counting, emits_words
 from .vectors import I64, VECTOR_BYTES, Builder, Value, Vector
 
 FAR = os.environ.get("FAR", "1") == "1"
@@ -62,8 +62,8 @@ def for_each_vector(
     Nothing beyond `width` is touched. With a constant width only straight code remains.
     """
     whole = builder.and_(width, I64(-lanes))
-    with cgutils.for_range_slice(builder, I64(0), whole, I64(lanes)) as (first, _):
-        body(first, lanes)
+    with counting(Word(builder, whole), lanes, plain=True) as first:
+        body(first.value, lanes)
     with builder.if_then(builder.icmp_unsigned("!=", whole, width)):
         while lanes := lanes // 2:
             with builder.if_then(cgutils.is_not_null(builder, builder.and_(width, I64(lanes)))):

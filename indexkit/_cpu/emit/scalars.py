@@ -114,14 +114,18 @@ def when(condition: Word, likely: bool | None = None) -> AbstractContextManager[
 
 
 @contextmanager
-def counting(stop: Word, step: int = 1) -> Iterator[Word]:
-    """`for k in range(0, stop, step)`"""
-    with cgutils.for_range_slice(stop.builder, I64(0), stop.value, I64(step)) as (k, _):
-        yield Word(stop.builder, k)
+def counting(stop: Word, step: int = 1, plain: bool = False) -> Iterator[Word]:
+    """`for k in range(0, stop, step)`. A `plain` loop is not worth unrolling or vectorising."""
+    builder, k = stop.builder, Variable(stop.like(0))
+    stop = Word(builder, stop.value)
+    with looping(builder, plain) as leave_if:
+        leave_if(k.compare(">=", stop))
+        yield Word(builder, k.value)
+        k.set(k + step)
 
 
 @contextmanager
-def looping(builder: Builder) -> Iterator[Callable[..., None]]:
+def looping(builder: Builder, plain: bool = False) -> Iterator[Callable[..., None]]:
     """`while True`. It gives a function that breaks out if a word is not 0."""
     top, end = builder.append_basic_block(), builder.append_basic_block()
 
@@ -132,5 +136,11 @@ def looping(builder: Builder) -> Iterator[Callable[..., None]]:
     builder.branch(top)
     builder.position_at_end(top)
     yield leave_if
-    builder.branch(top)
+    again = builder.branch(top)
+    if plain:
+        # LLVM wants a node that starts with itself, which llvmlite cannot make in one step.
+        module = builder.module
+        hints = module.add_metadata([f"loop {len(module.metadata)}"])
+        hints.operands = hints, module.add_metadata(["llvm.loop.disable_nonforced"])
+        again.set_metadata("llvm.loop", hints)
     builder.position_at_end(end)

@@ -3,23 +3,15 @@
 from collections.abc import Callable
 
 from ..._lowering.ops import Op
-from ..._numerics.number import BYTE
 from ..compiler import helper, stage
 from ..emit.intrinsics import (
-    STREAM_LEAD,
     WORD,
     call,
-    load_byte,
-    lowest_bit,
-    nonzero_bits,
-    popcount,
     smaller,
     split,
-    stream_prefetcher,
     words,
 )
-from ..emit.masks import GROUP, can_compress, group_mover
-from ..emit.rows import Row, applier
+from ..emit.masks import GROUP, count_selected, sift, sift_listed, sweep_loop
 from ..threads import STEP_BYTES, claim, halted
 from .offsets import lay_offsets
 from .program import (
@@ -44,23 +36,10 @@ from .program import (
 from .walk import begin_task
 
 _COLUMNS = INDEX + 1
+_MASK_LIST = (INDEX - INDEXED) * LIST_WORDS * WORD
 _UNLIMITED = 2**62
-# So few selected elements of a group move one by one, which fetches only their own cache lines.
-_FEW = 3
 # A sweep's elements have up to 16 bytes.
 _LONGEST_SWEEP = STEP_BYTES // 16
-
-
-@helper
-def mask_bits(mask: int, step: int, count: int) -> int:
-    """One bit for each of the first 64, at most, of `count` bytes."""
-    if step == 1 and count >= GROUP:
-        return nonzero_bits(mask)
-    bits, k = 0, smaller(count, GROUP)
-    while k:
-        k -= 1
-        bits = 2 * bits + (load_byte(mask + k * step) != 0)
-    return bits
 
 
 @helper
@@ -71,20 +50,6 @@ def _listed(program_at: int, position: int, stop: int) -> tuple[int, int]:
     room = smaller(LISTED_TILE, stop - position)
     column, height, width = block_at(down[EXTENT], down[_COLUMNS + EXTENT], position, room)
     return height * width, list_at(p.lists, INDEXED, column)
-
-
-@stage
-def list_sifter() -> Callable[..., int]:
-    def sift_listed(tile: int, mask: int, start: int, listed: int, count: int) -> int:
-        """As `sift`, from lists."""
-        found = k = 0
-        while k < count:
-            words(tile)[found] = start + words(listed)[k]
-            found += load_byte(mask + words(listed)[(INDEX - INDEXED) * LIST_WORDS + k]) != 0
-            k += 1
-        return found
-
-    return sift_listed
 
 
 @stage
@@ -105,35 +70,15 @@ def mask_counter() -> Callable[..., int]:
             while position < stop:
                 left = smaller(stop - position, extent - split(position, extent)[1])
                 mask = frame[INDEX_AT] + offset_at(table, p.entry_loops, _COLUMNS, INDEX, position)
-                if p.sift:
+                if p.lists:
                     left, listed = _listed(program_at, position, stop)
-                    total += call(p.sift, unused, mask, 0, listed, left)
-                    position += left
-                    continue
+                    total += sift_listed(unused, mask, 0, listed, listed + _MASK_LIST, left)
+                else:
+                    total += count_selected(mask, step, left)
                 position += left
-                while left > 0:
-                    total += popcount(mask_bits(mask, step, left))
-                    mask += GROUP * step
-                    left -= GROUP
             words(frame[TALLY_AT])[chunk + 1] = total
 
     return count
-
-
-@helper
-def sift(tile: int, mask: int, mask_step: int, count: int, offset: int, step: int) -> int:
-    """List the offsets of the selected entries. Returns how many there are."""
-    offsets, found = words(tile), 0
-    while count > 0:
-        bits = mask_bits(mask, mask_step, count)
-        while bits:
-            offsets[found] = offset + lowest_bit(bits) * step
-            found += 1
-            bits &= bits - 1
-        mask += GROUP * mask_step
-        offset += GROUP * step
-        count -= GROUP
-    return found
 
 
 @stage
@@ -177,9 +122,9 @@ def mask_walker() -> Callable[..., int]:
                     taken += moved
                     continue
                 end = offsets + found * WORD
-                if p.sift:
+                if p.lists:
                     n, listed = _listed(program_at, position, stop)
-                    found += call(p.sift, end, mask, start, listed, n)
+                    found += sift_listed(end, mask, start, listed, listed + _MASK_LIST, n)
                 else:
                     n = smaller(n, (MAX_TILE - found) & -GROUP)
                     found += sift(end, mask, across[INDEX], n, start, across[INDEXED])
@@ -211,40 +156,11 @@ def sweeper(op: Op, itemsize: int, fills: bool) -> Callable[..., int]:
 
     Returns how many, or -1 if the mask selects more than there is room for.
     """
-    compresses = can_compress(itemsize)
-    move_group = group_mover(op, itemsize, fills)
-    prefetch_group = stream_prefetcher(GROUP * itemsize)
-    move_one = applier(Row(op, BYTE, BYTE, BYTE, itemsize, False))
-    dense_step = 0 if fills else itemsize
+    loop = sweep_loop(op, itemsize, fills)
 
     def sweep(
-        indexed: int,
-        dense: int,
-        mask: int,
-        room: int,
-        count: int,
-        stretch: int,
-        program_at: int,
-        notes: int,
+        x: int, v: int, mask: int, room: int, n: int, stretch: int, program_at: int, notes: int
     ) -> int:
-        taken = k = 0
-        while k < count:
-            bits = mask_bits(mask + k, 1, count - k)
-            if bits:
-                if taken + popcount(bits) > room:
-                    return -1
-                x = indexed + k * itemsize
-                if popcount(bits) > _FEW:
-                    prefetch_group(x + STREAM_LEAD)
-                    if compresses:
-                        move_group(x, dense + taken * dense_step, bits)
-                        taken += popcount(bits)
-                        bits = 0
-                while bits:
-                    move_one(x + lowest_bit(bits) * itemsize, dense + taken * dense_step, 0)
-                    taken += 1
-                    bits &= bits - 1
-            k += GROUP
-        return taken
+        return loop(x, v, mask, room, n)
 
     return sweep

@@ -78,7 +78,6 @@ class Program(NamedTuple):
     onward: int
     apply: int
     keep: int
-    sift: int
     axes: int
     entry_loops: int  # at least two
     entry_columns: int

@@ -11,8 +11,8 @@ from .program import read_axis, read_program
 
 # After this much of a row, the hardware has noticed the stream.
 FIRST_BYTES = 1024
-# Cache lines in flight that keep memory busy.
-LINES_AHEAD = 48
+# Cache lines in flight that keep memory busy. A tile's slack must cover as many entries.
+LINES_AHEAD = 96
 
 
 @stage

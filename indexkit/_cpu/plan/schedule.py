@@ -9,7 +9,7 @@ from ..._lowering.problem import Loop, Problem
 from ..._numerics.number import Number
 from ..compiler import Kernel
 from ..emit.intrinsics import WORD
-from ..kernels.mask import list_sifter, mask_counter, mask_walker
+from ..kernels.mask import mask_counter, mask_walker
 from ..kernels.offsets import keeper, resolver
 from ..kernels.partition import bucket_walker, record_dealer
 from ..kernels.program import INDEX, LISTED_TILE, MAX_TILE, Axis, Program
@@ -157,7 +157,6 @@ def _walk(
         onward=visit,
         apply=stage.apply,
         keep=keeper().address if filters else 0,
-        sift=list_sifter().address if lists and problem.masked else 0,
         axes=len(problem.axes),
         entry_loops=len(entries),
         entry_columns=INDEX + len(problem.axes) + problem.masked,

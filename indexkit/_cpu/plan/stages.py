@@ -9,7 +9,7 @@ from ..emit.masks import GROUP
 from ..emit.vectors import VECTOR_BYTES as LINE
 from ..kernels.bypass import bypassing_rows
 from ..kernels.mask import sweeper
-from ..kernels.program import MAX_TILE, TILE_SLACK
+from ..kernels.program import MAX_TILE
 from ..kernels.rows import FIRST_BYTES, direct_rows, rows, rows_ahead
 from .nest import Nest
 from .stretch import Stretch, size_of
@@ -26,8 +26,6 @@ LONG_ROW_BYTES = 16 << 10
 STREAMED_ROW_BYTES = 32
 # The hardware fetches most lines of a record this short, whichever of them are wanted.
 SHORT_RECORD_BYTES = 128
-# In a spread tile, several entries share each line, so they prefetch as far as a tile's slack.
-SPREAD_DISTANCE = TILE_SLACK
 # Up to this row size, listing the offsets first is a large share of the work.
 DIRECT_BYTES = 16
 # A write this large, to as large a part of x, leaves nothing useful in any cache.
@@ -119,10 +117,7 @@ def _shares_short_records(nest: Nest) -> bool:
 
 def _lookahead(nest: Nest, shards: int) -> tuple[Prefetched, Stage]:
     problem, stretch, reach = nest.problem, nest.stretch, nest.reach
-    if nest.spread:
-        cold = nest.rows * stretch.row_bytes > CACHED_BYTES and not stretch.loop
-        return ("both", Stage(0, distance=SPREAD_DISTANCE)) if cold else ("nothing", Stage(0))
-    if not (problem.axes or problem.masked) or stretch.row_bytes > LONG_ROW_BYTES:
+    if not (problem.axes or problem.masked) or stretch.row_bytes > LONG_ROW_BYTES or nest.spread:
         return "nothing", Stage(0)
     streams = STREAMED_ROW_BYTES if nest.length > MAX_TILE else 0
     slabs = stretch.rows if stretch.loop and abs(stretch.loop.indexed) >= reach else 1

@@ -110,10 +110,11 @@ def _repays_shards(nest: Nest, clustered: bool) -> bool:
 
 
 def wants_partition(nest: Nest, tasks: Tasks, threads: int) -> bool:
-    """Whether shards leave threads idle, or repeat more work than dealing the entries would add."""
-    short = tasks.threads < threads or (nest.is_narrow and tasks.total == tasks.shards <= threads)
+    """Whether as many shards as are worth having would leave threads idle."""
     whole_stretch = tasks.stretch_chunk == nest.stretch.steps.extent and not nest.spread
-    return tasks.shards > 1 and short and whole_stretch and nest.problem.op.writes_x
+    return (
+        tasks.shards > 1 and tasks.threads < threads and whole_stretch and nest.problem.op.writes_x
+    )
 
 
 def _passes(nest: Nest, stretch_chunk: int) -> int:
