@@ -4,6 +4,8 @@ Each function takes a generator and a number of elements to select, roughly. It 
 of x, its layout and an index. From about a million elements, the work is shared between threads.
 """
 
+import math
+
 import numpy as np
 
 S = np.s_
@@ -25,6 +27,10 @@ def mask(rng, shape, density):
     chosen = rng.random(shape) < density
     chosen.flat[0] = chosen.flat[-1] = True
     return chosen
+
+
+def short_axes(n):
+    return (5, *[3, 2] * round(math.log(n / 5, 6)))
 
 
 def rows(width, entries=spread, table=1.0):
@@ -82,4 +88,15 @@ WORKLOADS = {
     "block": lambda r, n: ((n // 200, 211), "c", S[:, 2:]),
     "steps": lambda r, n: ((n // 100, 201), "c", S[::-1, ::2]),
     "transpose": lambda r, n: ((n // 333, 333), "fortran", S[:, :]),
+    "short axes": lambda r, n: (short_axes(n), "fortran", spread(r, 5, 3)),
+    "short axes copied": lambda r, n: (short_axes(n), "fortran", S[...]),
+    "short axes under a mask": lambda r, n: (short_axes(n), "fortran", mask(r, 5, 0.5)),
+    "mask of short axes": lambda r, n: (short_axes(n), "fortran", mask(r, short_axes(n), 0.6)),
+    "product of short axes": lambda r, n: (
+        short_axes(n),
+        "c",
+        np.ix_(*[spread(r, size, size) for size in short_axes(n)]),
+    ),
+    "strided index": lambda r, n: ((n // 3,), "c", spread(r, n // 3, 3 * n + 1)[::3]),
+    "narrow fortran index": lambda r, n: ((n,), "c", spread(r, n, n // 3 * 3).reshape(3, -1).T),
 }

@@ -1,0 +1,102 @@
+"""Ordered writes on many threads: NumPy's bits, from work and memory that stay bounded."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import indexkit as ik
+from indexkit._cpu import engine
+from indexkit._cpu.plan import partition
+from indexkit._cpu.plan.schedule import schedule
+
+from ..support.oracle import assert_same, expected_write, write
+from ..support.workloads import skewed, spread
+from .test_guard_pages import guarded
+
+COUNT = 600_000
+# Float32 elements in an x that is too large for the cache that cores share.
+SIZE = 3_000_000
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Runs a test on 64 threads, and lists the plans that the engine asks for."""
+    found, before = [], ik.get_num_threads()
+
+    def recorded(*args):
+        found.append(schedule(*args))
+        return found[-1]
+
+    monkeypatch.setattr(engine, "schedule", recorded)
+    ik.set_num_threads(64)
+    yield found
+    ik.set_num_threads(before)
+    schedule.cache_clear()
+
+
+CALLS = {
+    "elements": lambda r: ((SIZE,), spread(r, SIZE, COUNT)),
+    "skewed": lambda r: ((SIZE,), skewed(r, SIZE, 3 * COUNT) * 7919 % SIZE),
+    "rows of 3": lambda r: ((SIZE // 3, 3), spread(r, SIZE // 3, COUNT).astype("i4")),
+    "rows of 19": lambda r: ((5000, 19), skewed(r, 5000, COUNT // 4)),
+    "points": lambda r: ((1500, 2000), (spread(r, 1500, COUNT), spread(r, 2000, COUNT))),
+    "pairs": lambda r: ((SIZE,), spread(r, SIZE, COUNT).reshape(2, -1).T),
+    "two slabs": lambda r: ((2, SIZE), np.s_[:, spread(r, SIZE, COUNT)]),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("step", [1, -1])
+def test_buckets_keep_the_order(plans, name, step):
+    rng = np.random.default_rng(0)
+    shape, index = CALLS[name](rng)
+    x = rng.random(shape, "f4")[::step]
+    value = rng.random(x[index].shape, "f4")
+    for op, v in ("set", value), ("add", value), ("add", np.float32(0.1)):
+        got = write(guarded(x, "last"), guarded(index, "last"), guarded(v, "first"), op)
+        assert_same(got, expected_write(x, index, v, op))
+    assert plans[0].partition
+
+
+@pytest.mark.parametrize("most_bytes", [2**20, 2**28], ids=["pieces", "whole"])
+def test_bad_and_dropped_entries(plans, monkeypatch, most_bytes):
+    monkeypatch.setattr(partition, "MOST_SCRATCH_BYTES", most_bytes)
+    rng = np.random.default_rng(1)
+    x, index, value = np.zeros(SIZE, "f4"), spread(rng, SIZE, COUNT), rng.random(COUNT, "f4")
+    index[-5] = SIZE
+    with pytest.raises(IndexError, match=f"index {SIZE} is out"):
+        ik.accumulate(x, index, value)
+    assert not x.any()
+    want = expected_write(x, index, value, "add", mode="drop")
+    assert_same(ik.accumulate(x, index, value, mode="drop"), want)
+    assert plans[0].partition and bool(plans[0].checks) == (most_bytes < index.nbytes)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+@pytest.mark.parametrize("scalar", [False, True])
+def test_scratch_is_no_larger_than_the_index_and_the_value(plans, dtype, scalar):
+    rng = np.random.default_rng(2)
+    x, index = np.zeros(SIZE, "f4"), spread(rng, SIZE, 4 * COUNT).astype(dtype)
+    value = np.ones(() if scalar else index.shape, "f4")
+    ik.accumulate(x, index, value)
+    tracemalloc.start()
+    ik.accumulate(x, index, value)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert plans[0].partition
+    assert peak <= index.nbytes + value.nbytes
+
+
+def test_no_more_than_two_threads_read_the_whole_index_of_narrow_rows(plans):
+    for size in 1000, SIZE // 4, SIZE:
+        index = spread(np.random.default_rng(3), size, COUNT)
+        ik.setitem(np.zeros(size, "f4"), index, np.ones(COUNT, "f4"))
+    assert max(plan.walk.program.shards for plan in plans) <= 2
+
+
+def test_a_sorted_index_is_not_dealt(plans):
+    index = np.sort(np.random.default_rng(4).integers(0, SIZE, COUNT))
+    x = ik.accumulate(np.zeros(SIZE, "f4"), index, np.float32(1))
+    assert_same(x, np.bincount(index, minlength=SIZE).astype("f4"))
+    assert not plans[-1].partition
