@@ -13,21 +13,12 @@ import indexkit as ik
 
 try:
     import torch
+
+    from indexkit.nn import Embedding
 except ImportError:
     sys.exit("This example needs PyTorch: pip install torch")
 
 WORDS, TOPICS, SENTENCE = 2000, 4, 12
-
-
-class Embedding(torch.nn.Module):
-    """A stand-in for `torch.nn.Embedding`. Autograd needs nothing more than the one call."""
-
-    def __init__(self, rows: int, width: int) -> None:
-        super().__init__()
-        self.weight = torch.nn.Parameter(torch.randn(rows, width))
-
-    def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        return ik.getitem(self.weight, ids)
 
 
 def zipf_ids(rng: np.random.Generator, rows: int, shape: tuple[int, ...]) -> torch.Tensor:
@@ -97,7 +88,7 @@ def main() -> None:
     ]
     print(f"\nforward and backward, {args.rows:,} x {args.width} float32, {args.ids:,} ids:")
     print(f"  torch.nn.Embedding {theirs * 1e3:8.2f} ms")
-    print(f"  indexkit.getitem   {ours * 1e3:8.2f} ms   ({theirs / ours:.1f}x the speed)")
+    print(f"  indexkit's         {ours * 1e3:8.2f} ms   ({theirs / ours:.1f}x the speed)")
     if not same:
         sys.exit(1)
 

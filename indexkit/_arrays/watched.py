@@ -17,9 +17,13 @@ with private_api("torch", "tell whether a tensor is being traced"):
 
 
 def is_watched(tensor: torch.Tensor) -> bool:
+    return type(tensor) not in _PLAIN or is_intercepted(tensor)
+
+
+def is_intercepted(tensor: torch.Tensor) -> bool:
+    """Whether something inside the dispatcher watches it, and not just `__torch_function__`."""
     return (
-        type(tensor) not in _PLAIN
-        or (_is_special(tensor) and tensor.layout is torch.strided)
+        (_is_special(tensor) and tensor.layout is torch.strided)
         or is_transforming()
         or _is_included(_PRE_DISPATCH)
     )

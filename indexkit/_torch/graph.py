@@ -3,6 +3,7 @@
 The compiler reads all the code here but `_call`, so it is kept to the plainest Python.
 """
 
+from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
@@ -24,20 +25,22 @@ _NUMPY_NAMES = [
 ]
 
 
-def add_call(name: str | None, first: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call the function of this name. `first` is the array whose kind the result has."""
+def add_call(
+    function: Callable[..., Any], name: str | None, first: Any, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """A graph calls the function by its name. `first` is the array whose kind the result has."""
     unfit: list[Any] = []
     if name and isinstance(first, torch.Tensor) and not isinstance(kwargs.get("out"), np.ndarray):
-        args = _packed(args, unfit)
-        kwargs = {key: _packed(value, unfit) for key, value in kwargs.items()}
+        positional = _packed(args, unfit)
+        keywords = {key: _packed(value, unfit) for key, value in kwargs.items()}
         if not unfit:
-            return _call(name, args, kwargs)
-    return _break_graph()
+            return _call(name, positional, keywords)
+    return _call_eagerly(function, args, kwargs)
 
 
-@torch.compiler.disable(reason="indexkit runs this call eagerly: it has no operator for it")
-def _break_graph() -> Any:
-    raise AssertionError("the compiler gives up the caller's frame, and so never gets here")
+@torch.compiler.disable(reason="indexkit has no operator for this call, or it is not on tensors")
+def _call_eagerly(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
 
 
 def _packed(argument: Any, unfit: list[Any]) -> Any:

@@ -7,7 +7,7 @@ import torch
 
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe_array
-from .._ops import gradients
+from .._ops import calls, gradients
 from .._ops.move import read
 from .._ops.target import Target
 from .keys import KEY_SCHEMA, Key, key_of, value_tensor
@@ -44,19 +44,17 @@ def _view(x: torch.Tensor, key: Key) -> MaybeTensor:
 
 
 def check_out(out: AnyArray, *inputs: Any) -> None:
-    if out is None:
-        return
-    if needs_grad(out, *inputs):
+    if out is not None and needs_grad(out, *inputs):
         raise RuntimeError(
             "out= does not support automatic differentiation, but an argument requires grad"
         )
-    if not isinstance(out, torch.Tensor):
-        raise TypeError(f"out must be a tensor while torch traces, not {type(out).__name__}")
 
 
-def into(out: MaybeTensor, result: torch.Tensor) -> torch.Tensor:
+def into(out: AnyArray, result: torch.Tensor) -> torch.Tensor:
     if out is None:
         return result
+    if not isinstance(out, torch.Tensor):  # which a tracer refuses, and a mere mode does not
+        return calls.get(result, ..., out, 0, "raise", True)
     if out.shape != result.shape:
         raise ValueError(
             f"out has shape {tuple(out.shape)}, but the result has shape {tuple(result.shape)}"

@@ -108,7 +108,8 @@ def _guarded(
             try:
                 from . import graph
 
-                return graph.add_call(name, args[0] if args else kwargs[first], args, kwargs)
+                array = args[0] if args else kwargs[first]
+                return graph.add_call(function, name, array, args, kwargs)
             finally:
                 pass
         if disabled is None:

@@ -52,7 +52,7 @@ def put(
     options = op.name, wide, bool(ordered or op.moves), *key
     if not is_watched(x, value, *key.arrays) and not has_tangent(x, value):
         return _put_eagerly(x, value, options)
-    if _is_only_compiling(x, value):
+    if _may_skip_the_copy(x, value, key):
         write_(x, value, *options)
         return x
     return _through_copy(x, value, *options)
@@ -74,14 +74,14 @@ def _tensors_in(argument: Any) -> list[torch.Tensor]:
     return [argument] if isinstance(argument, torch.Tensor) else []
 
 
-def _is_only_compiling(x: torch.Tensor, value: torch.Tensor) -> bool:
-    """Whether the compiler may write in place, at the cost of the entries and not of all of x."""
-    return (
-        torch.compiler.is_compiling()
-        and not (torch.compiler.is_exporting() or watched.is_transforming())
-        and not hasattr(x, "__tensor_flatten__")
-        and not needs_grad(x, value)
-    )
+def _may_skip_the_copy(x: torch.Tensor, value: torch.Tensor, key: Key) -> bool:
+    """Whether all who watch can follow a write in place, which costs the entries and not all x."""
+    tensors = x, value, *key.arrays
+    if any(map(watched.is_intercepted, tensors)):
+        compiler = torch.compiler
+        if not compiler.is_compiling() or compiler.is_exporting() or watched.is_transforming():
+            return False
+    return not (hasattr(x, "__tensor_flatten__") or needs_grad(x, value))
 
 
 def _put_eagerly(x: torch.Tensor, value: torch.Tensor, options: Any) -> torch.Tensor:
@@ -143,7 +143,7 @@ class _WriteInPlace(torch.autograd.Function):
 
 
 class _WriteInto(Operator):
-    """For the compiler alone. Everything that differentiates or exports goes through a copy."""
+    """Whatever differentiates, transforms or exports a write goes through a copy instead."""
 
     schema = f"write_(Tensor(a!) x, {_SCHEMA}) -> ()"
     followed = 2

@@ -127,6 +127,56 @@ def test_gather_and_scatter(library, data):
     check_against_torch(library, name, x, dim, index, *rest, **options)
 
 
+@pytest.mark.filterwarnings("ignore:index_reduce")
+@given(data=st.data())
+def test_reductions(library, data):
+    name = draw_name(data, "scatter_reduce", "index_reduce")
+    x = draw_numbers(data, data.draw(shapes.filter(len)))
+    dim, size = draw_dim(data, x.shape)
+    own = list(x.shape)
+    own[dim] = data.draw(extents)
+    index = draw_positions(data, own if name.startswith("scatter") else [own[dim]], size)
+    reduce = data.draw(st.sampled_from(["sum", "prod", "mean", "amax", "amin"]))
+    rest = dim, index, draw_numbers(data, own), reduce
+    check_against_torch(library, name, x, *rest, include_self=data.draw(st.booleans()))
+
+
+@given(data=st.data())
+def test_flat_positions(library, data):
+    x = draw_numbers(data, data.draw(shapes))
+    index = draw_positions(data, data.draw(shapes), x.size)
+    check_against_torch(library, "take", x, index)
+    check_against_torch(library, "take_along_dim", x, index)
+    source = draw_numbers(data, index.shape[::-1])
+    check_against_torch(library, draw_name(data, "put"), x, index, source, True)
+
+
+HALF_SUMS = {
+    "index_add": lambda x, i, v: aten.index_add(x, 0, i, v),
+    "alpha": lambda x, i, v: aten.index_add(x, 0, i, v / 4, alpha=4),
+    "scatter_add": lambda x, i, v: aten.scatter_add(x, 0, i, v),
+    "scatter": lambda x, i, v: aten.scatter(x, 0, i, 1, reduce="add"),
+    "scatter_reduce": lambda x, i, v: aten.scatter_reduce(x, 0, i, v, "sum", include_self=False),
+    "mean": lambda x, i, v: aten.index_reduce(x, 0, i, v, "mean", include_self=False) * 4096,
+    "put": lambda x, i, v: aten.put(x, i, v, accumulate=True),
+}
+
+
+@pytest.mark.parametrize("name", HALF_SUMS)
+def test_half_sums_round_once(name, route):
+    index, ones = np.zeros(4096, int), np.ones(4096, "f2")
+    assert_same(HALF_SUMS[name](np.zeros(1, "f2"), index, ones), np.full(1, 4096, "f2"))
+    torch = pytest.importorskip("torch")
+    x, ones = torch.zeros(1).bfloat16(), torch.ones(4096).bfloat16()
+    assert HALF_SUMS[name](x, torch.from_numpy(index), ones).tolist() == [4096]
+    assert aten.index_put(x, [index], ones, accumulate=True).tolist() == [256]  # as torch's
+
+
+def test_a_negative_alpha_wraps_into_unsigned_integers(library):
+    x, source = hand_over(library, (np.array([5, 5], "u1"), np.array([2], "u1")))
+    assert library.get(aten.index_add(x, 0, [1], source, alpha=-1)).tolist() == [5, 3]
+
+
 @given(data=st.data())
 def test_masks(library, data):
     name = draw_name(data, "masked_select", "masked_fill", "masked_scatter")
@@ -247,6 +297,13 @@ def test_a_selection_stands_for_its_index(library):
         (lambda x: aten.scatter_(x, 1, [[0]], 1, reduce="max"), ValueError, "reduce must be"),
         (lambda x: aten.scatter_add_(x, 1, [[0, 1]], [[1]]), ValueError, "does not cover"),
         (lambda x: aten.scatter_add_(x, 1, [[0, 3]], 1), IndexError, "index 3 is out of bounds"),
+        (lambda x: aten.scatter_reduce_(x, 1, [[0]], 1, "max"), ValueError, "reduce must be"),
+        (
+            lambda x: aten.index_reduce_(x, 1, [0, 3], 1, "amax", include_self=False),
+            IndexError,
+            "index 3",
+        ),
+        (lambda x: aten.put_(x, [0, 1], [1]), ValueError, "source has 1 elements"),
         (lambda x: aten.masked_select(x, [1, 0, 1]), TypeError, "must be boolean"),
         (lambda x: aten.masked_fill_(x, [True, False], 0), ValueError, "broadcast"),
         (lambda x: aten.masked_fill_(x, [[[True]]] * 2, 0), ValueError, "does not broadcast"),

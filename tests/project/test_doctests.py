@@ -13,8 +13,20 @@ PUBLIC |= {f"aten.{name}": getattr(aten, name) for name in aten.__all__}
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_docstring_example_runs(name):
+    check_examples(PUBLIC[name])
+
+
+@pytest.mark.parametrize("name", ["embedding", "embedding_bag", "Embedding", "EmbeddingBag"])
+def test_docstring_example_of_nn_runs(name):
+    pytest.importorskip("torch")
+    from indexkit import nn
+
+    check_examples(getattr(nn, name))
+
+
+def check_examples(documented):
     runner = doctest.DocTestRunner()
-    for test in doctest.DocTestFinder().find(PUBLIC[name], globs={}):
+    for test in doctest.DocTestFinder().find(documented, globs={}):
         runner.run(test)
     assert runner.tries > 0
     assert runner.failures == 0

@@ -45,6 +45,19 @@ def test_values(name, dtype):
             torch.testing.assert_close(before, want, **close)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("name", ["embedding", "embedding_bag"])
+def test_embeddings(name, dtype):
+    from indexkit import nn
+
+    dtype = getattr(torch, dtype)
+    for info, sample in samples(f"nn.functional.{name}", dtype):
+        table = sample.input.clone()
+        got = getattr(nn, name)(*sample.args, table, **sample.kwargs)
+        want = run(info, sample)
+        torch.testing.assert_close((got, table), (want, sample.input), **LOOSE.get(dtype, {}))
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", NAMES)
 def test_gradients(name):

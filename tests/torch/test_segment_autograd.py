@@ -122,7 +122,16 @@ def arguments_of(name):
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is")  # by forward mode itself
 @pytest.mark.parametrize("op", DIFFERENTIABLE)
-@pytest.mark.parametrize("name", ["offsets", "dropped rows", "axis", "label image", "heads"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "heads",
+        *[
+            pytest.param(n, marks=pytest.mark.slow)
+            for n in ("offsets", "dropped rows", "axis", "label image")
+        ],
+    ],
+)
 def test_every_argument_is_followed(name, op):
     values_shape, weights_shape, options = arguments_of(name)
     generator = torch.Generator().manual_seed(0)

@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch")
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
-from .calls import arguments, flat, masks, prepared, reads  # noqa: E402
+from .calls import arguments, embeddings, flat, masks, prepared, reads  # noqa: E402
 from .test_transforms import each_call, with_gradients  # noqa: E402
 
 
@@ -104,6 +104,7 @@ def test_export(call, strict):
     assert_close(with_gradients(program.module(), *args), with_gradients(flat(call), *args))
 
 
+@pytest.mark.slow
 def test_numpy_calls_in_a_compiled_function_run_eagerly(caplog):
     tables = [np.arange(size) for size in range(3, 15)]
 
@@ -119,3 +120,39 @@ def test_numpy_calls_in_a_compiled_function_run_eagerly(caplog):
     finally:
         logger.removeHandler(caplog.handler)
     assert not [text for text in caplog.messages if ik.__path__[0] in text]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("call", [reads, embeddings], ids=lambda call: call.__name__)
+def test_inductor(call):
+    compiled = torch.compile(flat(call), fullgraph=True, dynamic=True)
+    args = arguments(requires_grad=True)
+    assert_close(with_gradients(compiled, *args), with_gradients(flat(call), *args))
+
+
+@pytest.mark.slow
+def test_inductor_writes_in_place_with_no_copy():
+    table = torch.zeros(2**20)
+    update = torch.compile(lambda table, i: ik.accumulate(table, i, 1.0), fullgraph=True)
+    update(table, torch.tensor([3, 3]))
+    with torch.profiler.profile(profile_memory=True) as profile:
+        assert update(table, torch.tensor([3, 5])) is table
+    assert table[:6].tolist() == [0, 0, 0, 3, 0, 1]
+    assert max(event.cpu_memory_usage for event in profile.events()) < table.nbytes
+
+
+@pytest.mark.slow
+def test_a_compiled_call_shares_what_a_selection_keeps():
+    segments = ik.prepare((3,), [2, 0, 2])
+    reduce = torch.compile(ik.segment_reduce, fullgraph=True, backend="aot_eager")
+    values = torch.ones(3, 64, requires_grad=True)
+    reduce(values, segments, op="max", gather=segments).sum().backward()
+    assert values.grad[:, 0].tolist() == [1, 0, 1]
+    assert segments._index.memo
+
+
+@pytest.mark.slow
+def test_a_graph_may_break_where_a_shape_depends_on_values():
+    compiled = torch.compile(flat(masks), backend="aot_eager")
+    args = arguments(requires_grad=True)
+    assert_close(with_gradients(compiled, *args), with_gradients(flat(masks), *args))

@@ -123,6 +123,11 @@ def test_subclasses(call):
     assert_close((both.a, both.b), (flat(call)(x, v, i), flat(call)(2 * x, v, i)))
 
 
+def test_a_subclass_is_written_in_place_with_no_copy():
+    table = torch.zeros(1).expand(2**40).as_subclass(Marked)
+    assert ik.setitem(table, [5], 2.0) is table and table[5] == 2
+
+
 def checkpointed(**options):
     return lambda function: functools.partial(checkpoint.checkpoint, function, **options)
 

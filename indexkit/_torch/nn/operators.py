@@ -8,6 +8,7 @@ import torch
 from ..._arrays.libraries import describe_array
 from ..._lowering.bounds import DROP_MARKED
 from ..._ops.index import index_of
+from ..._ops.segment.coalesce import sum_duplicates
 from ..._ops.segment.direct import distinct_keys
 from ..._ops.segment.edges import Rows, group_rows
 from ..keys import along, tensor_of
@@ -15,7 +16,7 @@ from ..operators import MaybeTensor, Operator
 from ..reads import getitem, getitem_grad
 from ..segment.edges import Edges
 from ..segment.reduce import gradients, reduce
-from ..tracking import is_watched
+from ..tracking import goes_to_torch, is_watched
 from ..write_gradients import stand_in
 
 # Takes ids, with -1 for those to leave out, and a number of rows. Gives those rows' gradient.
@@ -32,12 +33,18 @@ def _table_gradient(
         ones = torch.ones((), dtype=torch.int64, device=sums.device).expand(places.shape)
         counts = getitem_grad(ones, [sums.shape[0]], False, *along(0, places, "drop", False))
         sums = sums / counts.clamp(min=1).unsqueeze(1)
-    if rows is None:
-        return sums
+    return sums if rows is None else _sparse(rows, sums, size)
+
+
+def _sparse(rows: torch.Tensor, sums: torch.Tensor, size: int) -> torch.Tensor:
     shape = size, sums.shape[1]
     return torch.sparse_coo_tensor(
         rows[None], sums, shape, is_coalesced=True, check_invariants=False
     )
+
+
+def _named_rows(ids: torch.Tensor, size: int) -> Rows:
+    return Rows(index_of(describe_array(ids, "input"), DROP_MARKED), size)
 
 
 def _distinct(ids: torch.Tensor, size: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -47,8 +54,7 @@ def _distinct(ids: torch.Tensor, size: int) -> tuple[torch.Tensor, torch.Tensor]
             return_inverse=True
         )
         return rows[1:].long(), places[1:].view(ids.shape) - 1
-    buffer = describe_array(ids, "input")
-    groups = group_rows(Rows(index_of(buffer, DROP_MARKED), size).checked(buffer), ranks=True)
+    groups = group_rows(_named_rows(ids, size).checked(describe_array(ids, "input")), ranks=True)
     assert groups.ranks is not None
     return tensor_of(distinct_keys(groups)).long(), tensor_of(groups.ranks).view(ids.shape)
 
@@ -77,6 +83,13 @@ class _Embedding(Operator):
     def backward(
         grad: torch.Tensor, wanted: Any, size: int, ids: torch.Tensor, padding: int, *options: Any
     ) -> Any:
+        named = ids if padding < 0 else ids.where(ids != padding, -1)
+        if options == (False, True) and not goes_to_torch(grad, ids):
+            # One pass, where the general way takes three.
+            distinct, sums, _ = sum_duplicates(
+                _named_rows(named, size), describe_array(grad, "grad")
+            )
+            return (_sparse(distinct.owner, sums.owner, size),)
         # What is scaled is rounded after that.
         wide = grad.to(torch.promote_types(grad.dtype, torch.float32)) if options[0] else grad
 
@@ -84,7 +97,6 @@ class _Embedding(Operator):
             shape = [rows, grad.shape[-1]]
             return getitem_grad(wide, shape, True, *along(0, places, "drop", False))
 
-        named = ids if padding < 0 else ids.where(ids != padding, -1)
         return (_table_gradient(summed, named, size, *options).to(grad.dtype),)
 
     @staticmethod

@@ -17,10 +17,8 @@ from ..operators import MaybeTensor
 from ..shapes import unknown_extent
 from ..tracking import is_watched
 
-EDGES_SCHEMA = (
-    "int axis, Tensor? segment_ids, Tensor? offsets, str bounds, bool wrap, "
-    "Tensor? gather, str gather_bounds, bool gather_wrap"
-)
+SEGMENTS_SCHEMA = "int axis, Tensor? segment_ids, Tensor? offsets, str bounds, bool wrap"
+EDGES_SCHEMA = f"{SEGMENTS_SCHEMA}, Tensor? gather, str gather_bounds, bool gather_wrap"
 
 
 class Edges(NamedTuple):

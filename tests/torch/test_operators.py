@@ -1,0 +1,67 @@
+"""The registered operators: torch's own checks of them, and their schemas as a stored format."""
+
+from pathlib import Path
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+from torch.utils._pytree import tree_map_only  # noqa: E402
+
+from indexkit import nn  # noqa: E402
+
+from .calls import CALLS, arguments, flat, masks  # noqa: E402
+
+STORED = Path(__file__).with_name("stored")
+
+
+class Recorder(TorchDispatchMode):
+    """Keeps the first and the last call of each of our operators."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = {}
+
+    def __torch_dispatch__(self, operator, types, args, kwargs=None):
+        if operator.namespace == "indexkit":
+            self.calls.setdefault(operator.name(), [])[1:] = [(operator, args)]
+        return operator(*args, **(kwargs or {}))
+
+
+def schemas():
+    names = [
+        name for name in torch._C._dispatch_get_all_op_names() if name.startswith("indexkit::")
+    ]
+    return {name: str(torch._C._get_schema(name, "")) for name in sorted(names)}
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    x, v, i = arguments(requires_grad=True)
+    with Recorder() as recorder:
+        for call in CALLS:
+            if call is not masks:
+                flat(call)(x, v, i).sum().backward()
+        nn.embedding(i, x, padding_idx=1, scale_grad_by_freq=True)
+    writes = recorder.calls["indexkit::write"]
+    recorder.calls["indexkit::write_"] = [(torch.ops.indexkit.write_.default, writes[0][1])]
+    return recorder.calls
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", schemas())
+def test_opcheck(recorded, name):
+    for operator, args in recorded[name]:
+        # A fill value takes no gradient, and the only one here has no axes.
+        def fresh(tensor):
+            followed = tensor.is_floating_point() and tensor.ndim > 0 and not name.endswith("_")
+            return tensor.detach().clone().requires_grad_(followed)
+
+        torch.library.opcheck(operator, tree_map_only(torch.Tensor, fresh, args))
+
+
+def test_the_schemas_are_those_that_programs_were_stored_with():
+    """An operator may gain arguments at its end, with defaults. Nothing else may change."""
+    stored = (STORED / "schemas.txt").read_text("utf-8").splitlines()
+    assert list(schemas().values()) == stored
