@@ -9,9 +9,10 @@ from .._lowering.bounds import Mode
 from .._ops.hooks import without_hook
 from .._ops.index import as_index, selection_of
 from .._ops.target import Target
-from .._torch.tracking import goes_to_torch, traceable
+from .._torch.tracking import goes_to_torch, is_compiling, traceable
 from .copies import copied, working_copy
 from .core import accumulate, getitem, setitem
+from .small import NO_FILL, routes
 from .typing import Array
 
 
@@ -78,7 +79,12 @@ class Indexed(Generic[Array]):
         wrap_negative_indices: bool = True,
     ) -> Array:
         """``x[index]``; see `getitem`. Only with ``copy=False`` may it be a view."""
-        return _get(self._x, self._index, fill_value, mode, wrap_negative_indices, copy, out=out)
+        x, index = self._x, self._index
+        if not is_compiling() and out is None and fill_value is NO_FILL:
+            result = routes[type(x)].read(x, index, mode, wrap_negative_indices)
+            if result is not None:
+                return copied(result) if copy and _may_be_view(index) else result
+        return _get(x, index, fill_value, mode, wrap_negative_indices, copy, out=out)
 
     def set(self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_SetOptions]) -> Array:
         """Assign the value; see `setitem`."""
@@ -113,8 +119,16 @@ class Indexed(Generic[Array]):
     ) -> Array:
         if not copy:
             return write(self._x, self._index, value, *op, **options)
+        if not is_compiling() and (x := routes[type(self._x)].copy(self._x)) is not None:
+            return write(x, self._index, value, *op, **options)
         x = working_copy(self._x, self._index, value)
         return without_hook(write(x, self._index, value, *op, **options))
+
+
+def _may_be_view(index: IndexLike) -> bool:
+    if type(index) is tuple:
+        return all(map(_may_be_view, index))
+    return type(index) is not list and not getattr(index, "ndim", 0)
 
 
 @traceable

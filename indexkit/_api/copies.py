@@ -10,6 +10,7 @@ from .._arrays.libraries import describe_array
 from .._ops.hooks import has_hook
 from .._torch.tracking import is_watched, traceable
 from .core import getitem, setitem
+from .small import routes
 from .typing import Array
 
 
@@ -21,6 +22,8 @@ def filled(like: Buffer, shape: Ints, value: ArrayLike, dtype: np.dtype | None =
 @traceable
 def copied(x: Array, *operands: Any) -> Array:
     """A C-contiguous copy, fit for a write with these operands: an index and a value."""
+    if (result := routes[type(x)].copy(x)) is not None:
+        return result
     if is_watched(x):
         from .._torch.writes import copy_for
 

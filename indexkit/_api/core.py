@@ -9,6 +9,7 @@ from .._lowering.bounds import Mode
 from .._lowering.ops import SCATTER, UPDATES, UpdateName, named
 from .._ops import calls, hooks
 from .._torch.tracking import goes_to_torch, is_compiling, traceable
+from .small import NO_FILL, routes
 from .typing import Array
 
 
@@ -56,9 +57,13 @@ def getitem(
     >>> ik.getitem(x[0], [1, 9], mode="drop", fill_value=-1)
     array([ 1, -1])
     """
-    plain = not is_compiling() and type(x) is ndarray and (out is None or type(out) is ndarray)
-    if plain:
-        return calls.get(x, index, out, fill_value, mode, wrap_negative_indices)
+    # A fill value of the user's must be checked, even if nothing is dropped.
+    if not is_compiling() and out is None and fill_value is NO_FILL:
+        result = routes[type(x)].read(x, index, mode, wrap_negative_indices)
+        if result is not None:
+            return result
+        if type(x) is ndarray:
+            return calls.get(x, index, out, fill_value, mode, wrap_negative_indices)
     return _get(x, index, fill_value, mode, wrap_negative_indices, out=out)
 
 
@@ -98,9 +103,9 @@ def setitem(
     >>> ik.setitem(np.zeros(4, int), [1, 3, 1], [5, 6, 7])
     array([0, 7, 0, 6])
     """
-    plain = not is_compiling() and type(x) is ndarray and not hasattr(value, "requires_grad")
-    put = calls.put if plain else _put
-    return put(x, index, value, SCATTER, deterministic, None, mode, wrap_negative_indices)
+    if not is_compiling() and routes[type(x)].assign(x, index, value, mode, wrap_negative_indices):
+        return x
+    return _put(x, index, value, SCATTER, deterministic, None, mode, wrap_negative_indices)
 
 
 def accumulate(
@@ -150,15 +155,14 @@ def accumulate(
     >>> float(ik.accumulate(x, np.zeros(5000, int), ones, acc_dtype=np.float32)[0])
     5000.0
     """
-    plain = not is_compiling() and type(x) is ndarray and not hasattr(value, "requires_grad")
-    put = calls.put if plain else _put
-    return put(
-        x, index, value, named(op, UPDATES), deterministic, acc_dtype, mode, wrap_negative_indices
-    )
+    row, wrap = named(op, UPDATES), wrap_negative_indices
+    small = not is_compiling() and acc_dtype is None
+    if small and routes[type(x)].update(x, index, value, row, mode, wrap):
+        return x
+    return _put(x, index, value, row, deterministic, acc_dtype, mode, wrap)
 
 
-# The public calls test for plain NumPy arrays inline, since one more frame would show in a
-# small call. Everything else comes through these two.
+# The public calls try the small route inline, since one more frame would show in it.
 
 
 @traceable
@@ -174,7 +178,8 @@ def _get(
 
 @traceable
 def _put(x: AnyArray, index: IndexLike, value: ArrayLike, *options: Any) -> Any:
-    if goes_to_torch(x, index, value):
+    plain = type(x) is ndarray and not hasattr(value, "requires_grad")
+    if not plain and goes_to_torch(x, index, value):
         from .._torch import writes
 
         return writes.put(x, index, value, *options)

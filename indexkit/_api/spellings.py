@@ -7,7 +7,7 @@ import numpy as np
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe, describe_array
 from .._lowering.bounds import as_bounds
-from .._lowering.ops import WRITES, UpdateName, named
+from .._lowering.ops import SCATTER, WRITES, UpdateName, named
 from .._ops.hooks import without_hook
 from .._ops.index import Selection
 from .._ops.move import copy_of
@@ -15,6 +15,7 @@ from .._torch.tracking import is_watched, traceable
 from .copies import contiguous, flattened, part_of, written_through
 from .core import accumulate, getitem, setitem
 from .indices import AxisIndex, coordinates, index_array, integer_array
+from .small import ANY_RANK, AT_MOST_1D, routes
 from .typing import Array, takes_lists
 
 _TAKE_MODES = ("raise", "wrap", "clip")
@@ -44,6 +45,11 @@ def index_select(x: Array, index: IndexLike, axis: int = 0) -> Array:
     array([[2, 0],
            [5, 3]])
     """
+    if (
+        axis is not None
+        and (result := routes[type(x)].take(x, axis, index, AT_MOST_1D, "raise")) is not None
+    ):
+        return result
     chosen = AxisIndex(describe_array(x, "x"), axis, index)
     chosen.check_at_most_1d()
     return getitem(x, chosen.slices())
@@ -86,6 +92,11 @@ def take(
     """
     if mode not in _TAKE_MODES:
         raise ValueError(f"mode must be one of {', '.join(map(repr, _TAKE_MODES))}; got {mode!r}")
+    if (
+        out is None
+        and (result := routes[type(x)].take(x, axis, indices, ANY_RANK, mode)) is not None
+    ):
+        return result
     table: AnyArray = x if describe(x) else np.asarray(x)
     source = describe_array(table, "x")
     if axis is None or not source.shape:
@@ -144,6 +155,8 @@ def take_along_axis(x: Array, indices: IndexLike, axis: int | None = -1) -> Arra
     array([[1, 2, 3],
            [7, 8, 9]])
     """
+    if (result := routes[type(x)].gather(x, axis, indices, True)) is not None:
+        return result
     if axis is None:
         x, axis = flattened(x), 0
     source = describe_array(x, "x")
@@ -176,6 +189,8 @@ def put_along_axis(x: AnyArray, indices: IndexLike, values: ArrayLike, axis: int
     array([[0, 1, 2],
            [7, 8, 0]])
     """
+    if routes[type(x)].scatter(x, axis, indices, values, SCATTER, True):
+        return
     source = describe_array(x, "x")
     if axis is not None or len(source.shape) == 1:
         chosen = AxisIndex(source, 0 if axis is None else axis, indices)
@@ -253,6 +268,13 @@ def _by_coordinates(x: AnyArray, indices: IndexLike) -> tuple[Any, Any]:
     """An array and an index for it."""
     if type(indices) is Selection:
         return x, indices
+    if (
+        type(x) is np.ndarray is type(indices)
+        and indices.ndim == 2
+        and indices.dtype.kind in "iu"
+        and 0 < indices.shape[1] <= x.ndim
+    ):
+        return x, tuple([indices[:, k] for k in range(indices.shape[1])])
     points = integer_array(indices)
     if not points.shape:
         raise ValueError("indices must have a last axis that holds the coordinates, but it is 0-d")

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from numpy import ndarray
-
 from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike
 from .._arrays.dtypes import as_dtype, check_arithmetic
 from .._arrays.libraries import describe_array
@@ -11,7 +9,6 @@ from .._lowering.ops import Op
 from .._lowering.values import assigned_value, compute_dtype, operand_value
 from .index import as_index
 from .move import read, read_into, view, write
-from .small import reads, writes
 from .target import Target
 from .update import update, update_wide
 
@@ -19,14 +16,6 @@ from .update import update, update_wide
 def get(
     x: AnyArray, index: IndexLike, out: AnyArray, fill_value: ArrayLike, mode: str, wrap: bool
 ) -> Any:
-    # A fill value of the user's must be checked, even if nothing is dropped.
-    small = (
-        type(x) is ndarray
-        and out is None
-        and ((type(fill_value) is int and not fill_value) or mode != "drop")
-    )
-    if small and (result := reads.read(x, index, mode, wrap)) is not None:
-        return result
     source = describe_array(x, "x")
     target = Target(source, as_index(index, source.shape, source.device, mode, wrap))
     if out is not None:
@@ -49,16 +38,6 @@ def put(
     mode: str,
     wrap: bool,
 ) -> Any:
-    if (
-        type(x) is ndarray
-        and acc_dtype is None
-        and (
-            writes.update(x, index, value, op, mode, wrap)
-            if op.combine
-            else writes.assign(x, index, value, mode, wrap)
-        )
-    ):
-        return x
     destination = _writable(x, "x")
     dtype = destination.dtype
     target = Target(destination, as_index(index, destination.shape, destination.device, mode, wrap))

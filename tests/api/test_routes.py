@@ -165,6 +165,87 @@ def test_a_tie_between_zeros(dtype):
         compare(ik.accumulate, lambda op=op: (zeros.copy(), [0, 1], -zeros, op))
 
 
+def spelled_calls(rng):
+    """Calls of each spelling, with duplicates, and now and then a negative or a bad index."""
+    dtype, shape = rng.choice(["f4", "f8", "i8", "f2"]), [(7,), (5, 4), (4, 3, 20)][rng.integers(3)]
+    axis = int(rng.integers(-len(shape), len(shape)))
+    low, high = rng.choice([0, 0, 0, -3]), shape[axis] + (rng.random() < 0.1)
+    own = tuple(9 if k == axis % len(shape) else n for k, n in enumerate(shape))
+    x, value = (random_numbers(rng, extents, dtype, specials=False) for extents in (shape, own))
+    line, lines, mask = rng.integers(low, high, 9), rng.integers(low, high, own), x > 0
+    rows, points = line % len(x), rng.integers(low, 3, (6, len(shape)))
+    for_rows = random_numbers(rng, (9, *shape[1:]), dtype, specials=False)
+    return [
+        (ik.getitem, x, rows),
+        (ik.getitem, x, rows.reshape(3, 3)),
+        (ik.getitem, x, tuple(points.T.copy())),
+        (ik.getitem, x, mask),
+        (ik.setitem, x, rows, for_rows),
+        (ik.setitem, x, mask, 2),
+        (ik.accumulate, x, rows, for_rows),
+        (ik.accumulate, x, rows, for_rows, "max"),
+        (lambda x, i: ik.at(x)[i].get(), x, rows.tolist()),
+        (lambda x: ik.at(x)[1:].get(), x),
+        (lambda x, i, v: ik.at(x)[i].add(v), x, rows, for_rows),
+        (ik.take, x, line),
+        (ik.take, x, line, axis, None, "clip"),
+        (ik.index_select, x, line, axis),
+        (ik.take_along_axis, x, lines, axis),
+        (ik.put_along_axis, x, lines, value, axis),
+        (ik.gather_nd, x, points),
+        (ik.scatter_nd, x, points, 1, "add"),
+        (ik.aten.index, x, [rows]),
+        (ik.aten.index_select, x, axis, line),
+        (ik.aten.index_add, x, axis, line, value),
+        (ik.aten.index_copy, x, axis, line, value),
+        (ik.aten.index_fill, x, axis, line, 2.5),
+        (ik.aten.gather, x, axis, lines),
+        (ik.aten.scatter, x, axis, lines, value),
+        (ik.aten.scatter_add, x, axis, lines, value),
+        (ik.aten.masked_select, x, mask),
+        (ik.aten.masked_fill, x, mask, 3),
+    ]
+
+
+def copied(argument):
+    return argument.copy() if isinstance(argument, np.ndarray) else argument
+
+
+def with_tensors(call, follow):
+    """The call on tensors, giving arrays: its result, its arguments, and their gradients."""
+    torch = pytest.importorskip("torch")
+
+    def convert(argument, leaves):
+        if isinstance(argument, tuple | list):
+            return type(argument)(convert(part, leaves) for part in argument)
+        if not isinstance(argument, np.ndarray):
+            return argument
+        leaves.append(torch.tensor(argument, requires_grad=follow and argument.dtype.kind == "f"))
+        return leaves[-1].clone()
+
+    def run(*arguments):
+        leaves = []
+        tensors = convert(arguments, leaves)
+        result = call(*tensors)
+        result = tensors[0] if result is None else result
+        if result.requires_grad:
+            result.backward(torch.linspace(0.1, 7, result.numel()).reshape(result.shape))
+        found = [result, tensors[0], *[leaf.grad for leaf in leaves if leaf.grad is not None]]
+        return result.is_contiguous(), [t.detach().contiguous().numpy() for t in found]
+
+    return run
+
+
+@pytest.mark.parametrize("kind", ["numpy", "tensors", "autograd"])
+@pytest.mark.parametrize(
+    "seed", [*range(3), *[pytest.param(n, marks=pytest.mark.slow) for n in range(3, 40)]]
+)
+def test_spellings(seed, kind):
+    for call, *arguments in spelled_calls(np.random.default_rng(seed)):
+        call = call if kind == "numpy" else with_tensors(call, kind == "autograd")
+        compare(call, lambda arguments=arguments: list(map(copied, arguments)))
+
+
 def test_the_gaps_of_a_record_are_left_alone(route):
     x = np.ones(3, "i4,i4,i4")
     ik.setitem(x[["f0", "f2"]], [0, 2], np.zeros(2, x.dtype)[["f0", "f2"]])

@@ -78,4 +78,6 @@ def _optional_indices(indices: IndexLike) -> Any:
         return indices
     if not isinstance(indices, list | tuple):
         raise TypeError(f"indices must be a list of arrays or None, not {type(indices).__name__}")
+    if len(indices) == 1 and hasattr(indices[0], "dtype"):
+        return indices[0]  # as the small route likes it
     return tuple([slice(None) if item is None else item for item in indices])

@@ -6,9 +6,11 @@ import numpy as np
 
 from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.libraries import describe_array
+from ..._lowering.ops import ADD, SCATTER
 from ..._torch.tracking import traceable
 from .. import core, spellings
 from ..copies import filled, flattened, part_of, written_through
+from ..small import routes
 from ..typing import Array
 from .arguments import as_array, on_axis, scalar
 from .flat import take
@@ -42,6 +44,8 @@ def gather(x: Array, dim: int, index: IndexLike) -> Array:
     array([[2, 2],
            [4, 3]])
     """
+    if (result := routes[type(x)].gather(x, dim, index, False)) is not None:
+        return result
     lifted, selection, _ = _elements(x, dim, index)
     return core.getitem(lifted, selection)
 
@@ -122,6 +126,12 @@ def scatter_(
         raise TypeError("scatter takes exactly one of src and value")
     if reduce not in (None, *_REDUCE):
         raise ValueError(f"reduce must be None, 'add' or 'multiply'; got {reduce!r}")
+    if (
+        reduce is None
+        and (value is None or type(value) in (int, float))
+        and routes[type(x)].scatter(x, dim, index, src if value is None else value, SCATTER, False)
+    ):
+        return x
     lifted, selection, shape = _elements(written_through(x), dim, index)
     src = _corner(src, shape) if value is None else scalar(value, "value", x)
     if reduce is None:
@@ -159,6 +169,8 @@ def scatter_add_(x: Array, dim: int, index: IndexLike, src: ArrayLike) -> Array:
     >>> aten.scatter_add_(np.zeros((1, 3)), 1, [[2, 0, 2]], [[1.0, 2.0, 4.0]])
     array([[2., 0., 5.]])
     """
+    if routes[type(x)].scatter(x, dim, index, src, ADD, False):
+        return x
     return scatter_(x, dim, index, src, reduce="add")
 
 

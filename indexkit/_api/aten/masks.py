@@ -14,6 +14,7 @@ from ..._torch.tracking import is_watched, traceable
 from .. import core
 from ..copies import filled, flattened, part_of, working_copy
 from ..indices import broadcast_mask, common_shape, mask_array
+from ..small import routes
 from ..typing import Array
 from .arguments import as_array, scalar
 from .twins import copying
@@ -41,6 +42,8 @@ def masked_select(x: Array, mask: IndexLike) -> Array:
     >>> aten.masked_select(np.arange(6).reshape(2, 3), [True, False, True])
     array([0, 2, 3, 5])
     """
+    if _is_whole_mask(x, mask) and (result := routes[type(x)].read(x, mask)) is not None:
+        return result
     source = describe_array(x, "x")
     array = mask_array(mask, source)
     if (shape := common_shape(source.shape, array.shape)) != source.shape:
@@ -73,6 +76,12 @@ def masked_fill_(x: Array, mask: IndexLike, value: ArrayLike) -> Array:
     array([[  1., -inf],
            [  1., -inf]])
     """
+    if (
+        type(value) in (int, float)
+        and _is_whole_mask(x, mask)
+        and routes[type(x)].assign(x, mask, value)
+    ):
+        return x
     return core.setitem(x, _masked(x, mask), scalar(value, "value", x))
 
 
@@ -111,6 +120,15 @@ def masked_scatter_(x: Array, mask: IndexLike, source: ArrayLike) -> Array:
     if math.prod(shape) < needed:
         raise ValueError(f"the mask selects {needed} elements, but source has {math.prod(shape)}")
     return core.setitem(x, selection, part_of(flattened(source), slice(needed)))
+
+
+def _is_whole_mask(x: AnyArray, mask: IndexLike) -> bool:
+    """Whether `x[mask]` means the same. A watched tensor's shape must not be looked at."""
+    if type(mask) is not type(x) or is_watched(x) or not hasattr(mask, "dtype"):
+        return False
+    return mask.shape == x.shape and (
+        mask.dtype.kind == "b" if type(x) is np.ndarray else str(mask.dtype) == "torch.bool"
+    )
 
 
 def _masked(x: AnyArray, mask: IndexLike) -> Selection:

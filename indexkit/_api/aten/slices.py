@@ -4,11 +4,13 @@ from typing import Any
 
 from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.libraries import describe_array
+from ..._lowering.ops import ADD, SCATTER
 from ..._ops.hooks import has_hook
 from ..._torch.tracking import traceable
 from .. import core
 from ..copies import filled, written_through
 from ..indices import AxisIndex
+from ..small import ONLY_1D, routes
 from ..typing import Array
 from .arguments import as_array, on_axis, scalar, sum_dtype
 from .reducing import Reduce, reduce_into
@@ -39,6 +41,11 @@ def index_select(x: Array, dim: int, index: IndexLike) -> Array:
     array([[2],
            [5]])
     """
+    if (
+        dim is not None
+        and (result := routes[type(x)].take(x, dim, index, ONLY_1D, "raise")) is not None
+    ):
+        return result
     lifted, chosen = _slices(x, dim, index)
     result = core.getitem(lifted, chosen.slices())
     if lifted is x:
@@ -78,6 +85,8 @@ def index_add_(
     >>> aten.index_add_(np.zeros(3), 0, [2, 0, 2], [1.0, 2.0, 4.0], alpha=10)
     array([20.,  0., 50.])
     """
+    if type(alpha) is int and alpha == 1 and routes[type(x)].put(x, dim, index, source, ADD):
+        return x
     lifted, chosen = _slices(written_through(x), dim, index)
     shape, wide = _source_shape(chosen, source), sum_dtype(x)
     if not (isinstance(alpha, int | float) and alpha == 1):
@@ -117,6 +126,8 @@ def index_copy_(x: Array, dim: int, index: IndexLike, source: ArrayLike) -> Arra
     >>> aten.index_copy_(np.zeros(3), 0, [2, 0], [1.0, 2.0])
     array([2., 0., 1.])
     """
+    if routes[type(x)].put(x, dim, index, source, SCATTER):
+        return x
     lifted, chosen = _slices(written_through(x), dim, index)
     _source_shape(chosen, source)
     core.setitem(lifted, chosen.slices(), source)
@@ -149,6 +160,8 @@ def index_fill_(x: Array, dim: int, index: IndexLike, value: ArrayLike) -> Array
     array([[7, 0, 7],
            [7, 0, 7]])
     """
+    if type(value) in (int, float) and routes[type(x)].put(x, dim, index, value, SCATTER):
+        return x
     return index_copy_(x, dim, index, scalar(value, "value", x))
 
 

@@ -47,7 +47,7 @@ def plain_index(x: ndarray, index: IndexLike, mode: str, wrap: bool, updates: bo
     bounds = DEFAULT if mode == "raise" and wrap is True else as_bounds(mode, wrap)
     kind, shape, selected = type(index), x.shape, x.size
     if kind is Selection:
-        index, bounds = _unprepared(index, shape, mode, wrap)
+        index, bounds = unprepared(index, shape, mode, wrap)
         kind = type(index)
     if kind is ndarray:
         rank, dtype = index.ndim, index.dtype
@@ -208,7 +208,7 @@ def _axes_after_ellipsis(items: tuple[Any, ...]) -> int:
     return axes
 
 
-def _unprepared(
+def unprepared(
     selection: Selection, shape: Ints, mode: str, wrap: bool
 ) -> tuple[IndexLike, Bounds]:
     """What a Selection stands for, and the bounds that are left to apply."""

@@ -35,6 +35,9 @@ MAX_AXES = 32
 # Elements in a fill or a copy that is one step of a call.
 PLAIN_LAUNCH = 1 << 17
 
+# Elements that torch's indexing operators still take in order, on one thread.
+TORCH_SERIAL = 2048
+
 MAX_ENTRIES = BUDGET // GENERAL_ENTRY
 # So few elements are within the budget in any form, and need no closer look.
 SURELY_SMALL = BUDGET // GENERAL_UPDATE

@@ -14,6 +14,7 @@ from ..index import Index
 # A view of this takes a tenth of the time of one through `__array_interface__`. It starts at 1,
 # since NumPy takes a null pointer for no buffer.
 _ADDRESS_SPACE = memoryview((ctypes.c_char * (sys.maxsize - 1)).from_address(1))
+_WORD = np.dtype(np.uint64)
 
 
 def window(address: int, shape: Ints, strides: Ints | None, dtype: np.dtype) -> ndarray:
@@ -23,6 +24,11 @@ def window(address: int, shape: Ints, strides: Ints | None, dtype: np.dtype) -> 
 
 def window_on(buffer: Buffer) -> ndarray:
     return window(buffer.address, buffer.shape, buffer.strides, buffer.dtype)
+
+
+def words(address: int, count: int) -> ndarray:
+    """Unsigned, so that the largest is negative if any is."""
+    return ndarray(count, _WORD, _ADDRESS_SPACE, address - 1)
 
 
 def items_of(index: Index) -> IndexLike:

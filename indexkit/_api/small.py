@@ -1,0 +1,59 @@
+"""Who serves the small calls on each type of array."""
+
+from collections.abc import Callable
+from sys import modules
+from typing import Any, NamedTuple
+
+from numpy import ndarray
+
+from .._ops.small import reads, spellings, writes
+
+# The ranks of an index that a spelling takes.
+ANY_RANK, AT_MOST_1D, ONLY_1D = range(65), range(2), range(1, 2)
+# The default `fill_value`. Any other object, even an equal one, takes the general path.
+NO_FILL = 0
+
+
+class Route(NamedTuple):
+    """Each gives a result or true; or else, having changed nothing, `None` or false."""
+
+    read: Callable[..., Any]
+    assign: Callable[..., bool]
+    update: Callable[..., bool]
+    copy: Callable[..., Any]
+    take: Callable[..., Any]
+    put: Callable[..., bool]
+    gather: Callable[..., Any]
+    scatter: Callable[..., bool]
+
+
+def _decline(*arguments: Any) -> Any:
+    return None
+
+
+_NO_ROUTE = Route(*[_decline] * len(Route._fields))
+
+
+class _Routes(dict[type, Route]):
+    def __missing__(self, kind: type) -> Route:
+        torch = modules.get("torch")
+        if torch is None or kind not in (torch.Tensor, torch.nn.Parameter):
+            return _NO_ROUTE
+        from .._torch import small
+
+        self[kind] = Route(*[getattr(small, name) for name in Route._fields])
+        return self[kind]
+
+
+# Keyed by the exact type, since a subclass may mean something else by a read or a write.
+routes = _Routes()
+routes[ndarray] = Route(
+    reads.read,
+    writes.assign,
+    writes.update,
+    spellings.copy,
+    spellings.take,
+    spellings.put,
+    spellings.gather,
+    spellings.scatter,
+)

@@ -1,0 +1,97 @@
+"""The small forms of the spellings, for a plain `ndarray`. Each declines as `read` does."""
+
+import numpy as np
+from numpy import ndarray
+
+from ..._arrays.buffer import ArrayLike, IndexLike, Ints
+from ..._lowering.ops import Op
+from . import limits
+from .limits import PLAIN_LAUNCH, SURELY_SMALL
+from .reads import read
+from .writes import assign, update
+
+_WHOLE = (slice(None),)
+
+
+def copy(x: ndarray) -> ndarray | None:
+    small = limits.enabled and x.size <= PLAIN_LAUNCH and x.dtype.kind not in "OTV"
+    return x.copy() if small else None
+
+
+def take(x: ndarray, axis: object, index: IndexLike, ranks: range, mode: str) -> ndarray | None:
+    """`x[:, ..., :, index]`, for integers of one of these ranks. No axis means all of x."""
+    if type(index) is ndarray:
+        if index.dtype.kind not in "iu" or index.ndim not in ranks:
+            return None
+    elif not (type(index) is list and index and type(index[0]) is int):
+        return None
+    if axis is None and (x.ndim == 1 or x.flags.c_contiguous):
+        x = x.ravel() if x.ndim != 1 else x
+    elif type(axis) is not int or not -x.ndim <= axis < x.ndim:
+        return None
+    elif axis % x.ndim:
+        index = _WHOLE * (axis % x.ndim) + (index,)
+    return read(x, index, mode, mode != "clip")
+
+
+def put(x: ndarray, axis: object, index: IndexLike, value: ArrayLike, op: Op) -> bool:
+    """A write to `x[:, ..., :, index]`, of a 1-d index and a number or an array of that shape."""
+    if not (
+        _is_integers(index) and index.ndim == 1 and type(axis) is int and -x.ndim <= axis < x.ndim
+    ):
+        return False
+    axis %= x.ndim
+    shape = x.shape[:axis] + index.shape + x.shape[axis + 1 :]
+    index = _WHOLE * axis + (index,) if axis else index
+    return _fits(x, value, shape, op) and write(x, index, value, op)
+
+
+def gather(x: ndarray, axis: object, index: IndexLike, broadcasts: bool) -> ndarray | None:
+    """`take_along_axis` if the index `broadcasts` against x, else torch's `gather`."""
+    lines = _along(x, axis, index, broadcasts)
+    return None if lines is None else read(x, lines)
+
+
+def scatter(
+    x: ndarray, axis: object, index: IndexLike, value: ArrayLike, op: Op, broadcasts: bool
+) -> bool:
+    """The write that answers `gather`."""
+    lines = _along(x, axis, index, broadcasts)
+    if lines is None or not (broadcasts or _fits(x, value, index.shape, op)):
+        return False
+    return write(x, lines, value, op)
+
+
+def write(x: ndarray, index: IndexLike, value: ArrayLike, op: Op) -> bool:
+    return update(x, index, value, op) if op.combine else assign(x, index, value)
+
+
+def _is_integers(index: IndexLike) -> bool:
+    return type(index) is ndarray and index.dtype.kind in "iu"
+
+
+def _fits(x: ndarray, value: ArrayLike, shape: Ints, op: Op) -> bool:
+    """Whether `aten` has nothing to do first: no value to trim or cast, and no halves to widen."""
+    if type(value) is not ndarray:
+        return not op.combine and type(value) in (int, float)
+    return value.shape == shape and value.dtype is x.dtype and x.dtype.char != "e"
+
+
+def _along(x: ndarray, axis: object, index: IndexLike, broadcasts: bool) -> IndexLike:
+    rank = x.ndim
+    if not (
+        _is_integers(index) and index.ndim == rank and type(axis) is int and -rank <= axis < rank
+    ):
+        return None
+    if rank == 1:
+        return index
+    extents = x.shape if broadcasts else index.shape
+    if not index.size or max(extents) > SURELY_SMALL:
+        return None
+    lines = [index] * rank
+    for other in range(rank):
+        if other != axis % rank:
+            lines[other] = np.arange(extents[other])[
+                (None,) * other + _WHOLE + (None,) * (rank - 1 - other)
+            ]
+    return tuple(lines)

@@ -1,0 +1,284 @@
+"""Small calls on CPU tensors that no tracer watches. Each declines as its NumPy namesake does.
+
+Torch's own operators serve those where they give our bits, since they bring their gradients along.
+They work in order on one thread at these sizes, but check no index before they write.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+from torch.autograd.function import FunctionCtx
+
+from .._arrays.buffer import ArrayLike, IndexLike
+from .._arrays.torch import is_lazy, numpy_dtype
+from .._arrays.watched import is_watched
+from .._lowering.ops import ADD, SCATTER, Op
+from .._ops.small import limits, writes
+from .._ops.small.limits import PLAIN_LAUNCH, REFUSALS, TORCH_SERIAL
+from .._ops.small.memory import window, words
+from .tracking import needs_grad
+
+_KINDS = Tensor, torch.nn.Parameter
+# Torch sums the gradients of the other numbers in their own precision, and we do not.
+_SUMMED = frozenset([torch.float32, torch.float64, torch.int32, torch.int64])
+_MOVED = _SUMMED | {torch.bool, torch.int8, torch.uint8, torch.int16, torch.half, torch.bfloat16}
+_INDICES = torch.int64, torch.int32
+_REFUSALS = *REFUSALS, RuntimeError
+# Every dtype of `_SUMMED` holds the integers below this.
+_EXACT = 2**24
+_WIDEST_ITEM = 16
+
+
+def read(x: Tensor, index: IndexLike, mode: str = "raise", wrap: bool = True) -> Tensor | None:
+    try:
+        if not (mode == "raise" and wrap is True and _is_readable(x)):
+            return None
+        if type(index) is list or type(index) is ndarray:
+            index = _as_tensor(index)
+        if type(index) is slice:
+            return x[index]
+        if type(index) is tuple:
+            return _read_several(x, index)
+        if not _has_memory(index) or not index.ndim:
+            return None
+        if index.dtype is torch.bool:
+            fits = x.numel() <= TORCH_SERIAL
+            # Another thread may change the mask between torch's count and its use.
+            return _finished(x[index.clone()]) if fits else None
+        if not _is_short(index, x.numel() // x.shape[0]):
+            return None
+        if index.ndim > 1 and x.requires_grad:  # torch's gradient follows the order in memory
+            return _finished(x[index.flatten()].unflatten(0, index.shape).clone())
+        return _finished(x[index])
+    except _REFUSALS:
+        return None
+
+
+def _read_several(x: Tensor, items: tuple[Any, ...]) -> Tensor | None:
+    """Slices and 1-d integer arrays, or else slices and integers: torch places a mix elsewhere."""
+    selected, entries = x.numel(), 0
+    for item, size in zip(items, x.shape, strict=False):
+        if type(item) is Tensor and _has_memory(item) and item.ndim == 1 and _is_short(item, 1):
+            selected, entries = selected // size, max(entries, item.numel())
+        elif type(item) is not slice and type(item) is not int:
+            return None
+    kinds = set(map(type, items))
+    if not entries:
+        return x[items] if slice in kinds and len(items) <= x.ndim else None
+    if int in kinds or len(items) > x.ndim or selected * entries > TORCH_SERIAL:
+        return None
+    result = x[items]
+    return _finished(result) if result.numel() else None  # torch then checks no index
+
+
+def copy(x: Tensor) -> Tensor | None:
+    fits = _is_plain(x) and x.dtype in _MOVED and x.numel() <= PLAIN_LAUNCH
+    return x.clone(memory_format=torch.contiguous_format) if fits else None
+
+
+def take(x: Tensor, axis: Any, index: IndexLike, ranks: range, mode: str) -> Tensor | None:
+    try:
+        if mode != "raise" or not (_is_readable(x) and _has_memory(index) and index.ndim == 1):
+            return None
+        if axis is None:
+            x, axis = x if x.ndim == 1 else x.view(-1), 0
+        if type(axis) is not int or not _is_short(index, x.numel() // x.shape[axis]):
+            return None
+        return _finished(x.index_select(axis, index))
+    except _REFUSALS:
+        return None
+
+
+def gather(x: Tensor, axis: Any, index: IndexLike, broadcasts: bool) -> Tensor | None:
+    try:
+        fits = _is_readable(x) and _has_memory(index) and _is_along(x, axis, index, broadcasts)
+        return _finished(x.gather(axis, index)) if fits else None
+    except _REFUSALS:
+        return None
+
+
+def put(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op) -> bool:
+    try:
+        if not (_may_write(x, axis, index, value) and index.ndim == 1):
+            return False
+        shape = x.shape
+        if not _is_short(index, x.numel() // shape[axis]):
+            return False
+        if type(value) not in _KINDS:
+            if op is not SCATTER:
+                return False
+            x.index_fill_(axis, index, value)
+        elif value.ndim != len(shape):  # torch checks the rest of its shape
+            return False
+        elif op is ADD:
+            x.index_add_(axis, index, value)
+        elif op is SCATTER:
+            x.index_copy_(
+                axis, index, _without_losers(value, axis, index) if value.requires_grad else value
+            )
+        else:
+            return False
+    except _REFUSALS:
+        return False
+    _finished(x)
+    return True
+
+
+def scatter(
+    x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op, broadcasts: bool
+) -> bool:
+    try:
+        if not (_may_write(x, axis, index, value) and _is_along(x, axis, index, broadcasts)):
+            return False
+        is_array = type(value) in _KINDS
+        if is_array and value.shape != index.shape:
+            return False
+        if op is ADD and is_array:
+            x.scatter_add_(axis, index, value)
+        elif op is SCATTER and not (is_array and value.requires_grad):
+            x.scatter_(axis, index, value)
+        else:
+            return False
+    except _REFUSALS:
+        return False
+    _finished(x)
+    return True
+
+
+def assign(
+    x: Tensor, index: IndexLike, value: ArrayLike, mode: str = "raise", wrap: bool = True
+) -> bool:
+    return update(x, index, value, SCATTER, mode, wrap)
+
+
+def update(
+    x: Tensor, index: IndexLike, value: ArrayLike, op: Op, mode: str = "raise", wrap: bool = True
+) -> bool:
+    if type(index) is Tensor and mode == "raise" and wrap is True and put(x, 0, index, value, op):
+        return True
+    # NumPy does the rest in the tensors' memory, where autograd cannot follow.
+    try:
+        if not _is_plain(x) or x.is_inference() or needs_grad(x, value):
+            return False
+        table, value = _window(x), _window(value)
+        index = tuple(map(_window, index)) if type(index) is tuple else _window(index)
+    except _REFUSALS:
+        return False
+    if op.combine:
+        written = writes.update(table, index, value, op, mode, wrap)
+    else:
+        written = writes.assign(table, index, value, mode, wrap)
+    if written:
+        torch.autograd.graph.increment_version(x)
+    return written
+
+
+def _finished(result: Tensor) -> Tensor:
+    """C-contiguous, and ready for a sparse gradient, which torch's own operators refuse."""
+    result = result.contiguous()
+    if result.requires_grad and torch.is_grad_enabled() and unpack_dual(result).tangent is None:
+        return _DenseGradient.apply(result)
+    return result
+
+
+class _DenseGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: FunctionCtx, result: Tensor) -> Tensor:
+        ctx.mark_dirty(result)  # or it would come back as a view that may not be written
+        return result
+
+    @staticmethod
+    def backward(ctx: FunctionCtx, grad: Tensor) -> Tensor:
+        return grad.to_dense()
+
+
+def _has_memory(tensor: Any) -> bool:
+    """A tensor with no storage still has an address: its offset."""
+    return (
+        type(tensor) in _KINDS
+        and tensor.is_cpu
+        and tensor.data_ptr() > tensor.storage_offset() * _WIDEST_ITEM
+    )
+
+
+def _is_plain(x: Tensor) -> bool:
+    if not limits.enabled or is_watched(x) or torch.jit.is_tracing():
+        return False
+    return x.layout is torch.strided and not x.is_nested and _has_memory(x)
+
+
+def _is_readable(x: Tensor) -> bool:
+    return _is_plain(x) and x.dtype in (_SUMMED if x.requires_grad else _MOVED)
+
+
+def _is_short(index: Tensor, row: int) -> bool:
+    return index.dtype in _INDICES and 0 < index.numel() * row <= TORCH_SERIAL
+
+
+def _is_along(x: Tensor, axis: Any, index: Tensor, broadcasts: bool) -> bool:
+    if type(axis) is not int or not (0 < index.ndim == x.ndim and _is_short(index, 1)):
+        return False
+    if not broadcasts or x.ndim == 1:
+        return True
+    shape = list(x.shape)
+    shape[axis] = index.shape[axis]
+    return shape == list(index.shape)
+
+
+def _may_write(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike) -> bool:
+    """Whether the index is in range and not negative, and nothing overlaps x or needs a cast."""
+    if not (_is_plain(x) and _has_memory(index) and type(axis) is int and _is_short(index, 1)):
+        return False
+    dtype, start = x.dtype, x.data_ptr()
+    if dtype not in _SUMMED or x.is_inference() or not x.is_contiguous():
+        return False
+    stop = start + x.nbytes
+    if _has_memory(value):
+        if value.dtype is not dtype or not _lies_outside(value, start, stop):
+            return False
+    elif (
+        not (type(value) is int or (type(value) is float and dtype.is_floating_point))
+        or abs(value) > _EXACT
+    ):
+        return False
+    if index.dtype is not torch.int64 or not _lies_outside(index, start, stop) or index.is_neg():
+        return False
+    entries = words(index.data_ptr(), index.numel())
+    return bool(entries.item(entries.argmax()) < x.shape[axis])
+
+
+def _lies_outside(tensor: Tensor, start: int, stop: int) -> bool:
+    address = tensor.data_ptr()
+    return tensor.is_contiguous() and (address >= stop or address + tensor.nbytes <= start)
+
+
+def _without_losers(value: Tensor, axis: int, index: Tensor) -> Tensor:
+    """The same numbers, but an entry that is overwritten gets no gradient."""
+    places = index.tolist()
+    last = dict(zip(places, range(len(places)), strict=True))
+    if len(last) == len(places):
+        return value
+    wins = np.zeros((len(places),) + (1,) * (value.ndim - 1 - axis % value.ndim), bool)
+    wins[list(last.values())] = True
+    return value.where(torch.from_numpy(wins), value.detach())
+
+
+def _as_tensor(index: Any) -> Tensor | None:
+    if (len(index) if type(index) is list else index.size) > TORCH_SERIAL:
+        return None
+    array = np.array(index, order="C")
+    return torch.from_numpy(array) if array.dtype.kind in "bi" else None
+
+
+def _window(item: Any) -> Any:
+    if not isinstance(item, Tensor):
+        return item
+    if not _has_memory(item) or is_lazy(item):
+        raise TypeError(type(item))
+    dtype = numpy_dtype(item.dtype)
+    steps = None if item.is_contiguous() else tuple([n * dtype.itemsize for n in item.stride()])
+    return window(item.data_ptr(), item.shape, steps, dtype)
