@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypedDict, Unpack
 
+from numpy import ndarray
+
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe_array
 from .._lowering.bounds import Mode
 from .._ops.hooks import without_hook
 from .._ops.index import as_index, selection_of
+from .._ops.small.reads import read
 from .._ops.target import Target
 from .._torch.tracking import goes_to_torch, is_compiling, traceable
 from .copies import copied, working_copy
@@ -81,9 +84,10 @@ class Indexed(Generic[Array]):
         """``x[index]``; see `getitem`. Only with ``copy=False`` may it be a view."""
         x, index = self._x, self._index
         if not is_compiling() and out is None and fill_value is NO_FILL:
-            result = routes[type(x)].read(x, index, mode, wrap_negative_indices)
-            if result is not None:
-                return copied(result) if copy and _may_be_view(index) else result
+            small = read if type(x) is ndarray else routes[type(x)].read
+            if (result := small(x, index, mode, wrap_negative_indices)) is not None:
+                is_copy = (type(index) is ndarray and index.ndim) or not _may_be_view(index)
+                return result if is_copy or not copy else copied(result)
         return _get(x, index, fill_value, mode, wrap_negative_indices, copy, out=out)
 
     def set(self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_SetOptions]) -> Array:

@@ -1,5 +1,6 @@
 """`getitem`, `setitem` and `accumulate`."""
 
+from sys import modules
 from typing import Any
 
 from numpy import ndarray
@@ -8,7 +9,9 @@ from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._lowering.bounds import Mode
 from .._lowering.ops import SCATTER, UPDATES, UpdateName, named
 from .._ops import calls, hooks
-from .._torch.tracking import goes_to_torch, is_compiling, traceable
+from .._ops.small.reads import read
+from .._ops.small.writes import assign, update
+from .._torch.tracking import TRACER, goes_to_torch, is_compiling, traceable
 from .small import NO_FILL, routes
 from .typing import Array
 
@@ -58,11 +61,11 @@ def getitem(
     array([ 1, -1])
     """
     # A fill value of the user's must be checked, even if nothing is dropped.
-    if not is_compiling() and out is None and fill_value is NO_FILL:
-        result = routes[type(x)].read(x, index, mode, wrap_negative_indices)
-        if result is not None:
+    if (TRACER not in modules or not is_compiling()) and out is None and fill_value is NO_FILL:
+        small = read if type(x) is ndarray else routes[type(x)].read
+        if (result := small(x, index, mode, wrap_negative_indices)) is not None:
             return result
-        if type(x) is ndarray:
+        if small is read:
             return calls.get(x, index, out, fill_value, mode, wrap_negative_indices)
     return _get(x, index, fill_value, mode, wrap_negative_indices, out=out)
 
@@ -103,8 +106,10 @@ def setitem(
     >>> ik.setitem(np.zeros(4, int), [1, 3, 1], [5, 6, 7])
     array([0, 7, 0, 6])
     """
-    if not is_compiling() and routes[type(x)].assign(x, index, value, mode, wrap_negative_indices):
-        return x
+    if TRACER not in modules or not is_compiling():
+        small = assign if type(x) is ndarray else routes[type(x)].assign
+        if small(x, index, value, mode, wrap_negative_indices):
+            return x
     return _put(x, index, value, SCATTER, deterministic, None, mode, wrap_negative_indices)
 
 
@@ -156,13 +161,14 @@ def accumulate(
     5000.0
     """
     row, wrap = named(op, UPDATES), wrap_negative_indices
-    small = not is_compiling() and acc_dtype is None
-    if small and routes[type(x)].update(x, index, value, row, mode, wrap):
-        return x
+    if (TRACER not in modules or not is_compiling()) and acc_dtype is None:
+        small = update if type(x) is ndarray else routes[type(x)].update
+        if small(x, index, value, row, mode, wrap):
+            return x
     return _put(x, index, value, row, deterministic, acc_dtype, mode, wrap)
 
 
-# The public calls try the small route inline, since one more frame would show in it.
+# The public calls try the small route inline, since one more frame or look-up would show in it.
 
 
 @traceable

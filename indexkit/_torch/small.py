@@ -12,6 +12,7 @@ from numpy import ndarray
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.function import FunctionCtx
+from torch.jit import is_tracing
 
 from .._arrays.buffer import ArrayLike, IndexLike
 from .._arrays.torch import is_lazy, numpy_dtype
@@ -26,7 +27,8 @@ _KINDS = Tensor, torch.nn.Parameter
 # Torch sums the gradients of the other numbers in their own precision, and we do not.
 _SUMMED = frozenset([torch.float32, torch.float64, torch.int32, torch.int64])
 _MOVED = _SUMMED | {torch.bool, torch.int8, torch.uint8, torch.int16, torch.half, torch.bfloat16}
-_INDICES = torch.int64, torch.int32
+_INT64, _INDEX_BYTES = torch.int64, 8
+_INDICES = _INT64, torch.int32
 _REFUSALS = *REFUSALS, RuntimeError
 # Every dtype of `_SUMMED` holds the integers below this.
 _EXACT = 2**24
@@ -76,7 +78,8 @@ def _read_several(x: Tensor, items: tuple[Any, ...]) -> Tensor | None:
 
 
 def copy(x: Tensor) -> Tensor | None:
-    fits = _is_plain(x) and x.dtype in _MOVED and x.numel() <= PLAIN_LAUNCH
+    dense = x.layout is torch.strided and not x.is_nested
+    fits = dense and _is_plain(x) and x.dtype in _MOVED and x.numel() <= PLAIN_LAUNCH
     return x.clone(memory_format=torch.contiguous_format) if fits else None
 
 
@@ -88,7 +91,8 @@ def take(x: Tensor, axis: Any, index: IndexLike, ranks: range, mode: str) -> Ten
             x, axis = x if x.ndim == 1 else x.view(-1), 0
         if type(axis) is not int or not _is_short(index, x.numel() // x.shape[axis]):
             return None
-        return _finished(x.index_select(axis, index))
+        result = x.index_select(axis, index)
+        return _finished(result) if result.requires_grad else result
     except _REFUSALS:
         return None
 
@@ -103,16 +107,13 @@ def gather(x: Tensor, axis: Any, index: IndexLike, broadcasts: bool) -> Tensor |
 
 def put(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op) -> bool:
     try:
-        if not (_may_write(x, axis, index, value) and index.ndim == 1):
-            return False
-        shape = x.shape
-        if not _is_short(index, x.numel() // shape[axis]):
+        if not (_may_write(x, axis, index, value, True) and index.ndim == 1):
             return False
         if type(value) not in _KINDS:
             if op is not SCATTER:
                 return False
             x.index_fill_(axis, index, value)
-        elif value.ndim != len(shape):  # torch checks the rest of its shape
+        elif value.ndim != x.ndim:  # torch checks the rest of its shape
             return False
         elif op is ADD:
             x.index_add_(axis, index, value)
@@ -124,7 +125,8 @@ def put(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op) -> boo
             return False
     except _REFUSALS:
         return False
-    _finished(x)
+    if x.requires_grad:
+        _finished(x)
     return True
 
 
@@ -132,7 +134,7 @@ def scatter(
     x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op, broadcasts: bool
 ) -> bool:
     try:
-        if not (_may_write(x, axis, index, value) and _is_along(x, axis, index, broadcasts)):
+        if not (_may_write(x, axis, index, value, False) and _is_along(x, axis, index, broadcasts)):
             return False
         is_array = type(value) in _KINDS
         if is_array and value.shape != index.shape:
@@ -145,7 +147,8 @@ def scatter(
             return False
     except _REFUSALS:
         return False
-    _finished(x)
+    if x.requires_grad:
+        _finished(x)
     return True
 
 
@@ -206,13 +209,17 @@ def _has_memory(tensor: Any) -> bool:
 
 
 def _is_plain(x: Tensor) -> bool:
-    if not limits.enabled or is_watched(x) or torch.jit.is_tracing():
-        return False
-    return x.layout is torch.strided and not x.is_nested and _has_memory(x)
+    """Raises for a tensor that is not dense."""
+    return (
+        limits.enabled
+        and not (is_watched(x) or is_tracing())
+        and x.is_cpu
+        and x.data_ptr() > x.storage_offset() * _WIDEST_ITEM
+    )
 
 
 def _is_readable(x: Tensor) -> bool:
-    return _is_plain(x) and x.dtype in (_SUMMED if x.requires_grad else _MOVED)
+    return _is_plain(x) and (x.dtype in _SUMMED or (x.dtype in _MOVED and not x.requires_grad))
 
 
 def _is_short(index: Tensor, row: int) -> bool:
@@ -229,31 +236,44 @@ def _is_along(x: Tensor, axis: Any, index: Tensor, broadcasts: bool) -> bool:
     return shape == list(index.shape)
 
 
-def _may_write(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike) -> bool:
-    """Whether the index is in range and not negative, and nothing overlaps x or needs a cast."""
-    if not (_is_plain(x) and _has_memory(index) and type(axis) is int and _is_short(index, 1)):
-        return False
-    dtype, start = x.dtype, x.data_ptr()
-    if dtype not in _SUMMED or x.is_inference() or not x.is_contiguous():
-        return False
-    stop = start + x.nbytes
-    if _has_memory(value):
-        if value.dtype is not dtype or not _lies_outside(value, start, stop):
-            return False
-    elif (
-        not (type(value) is int or (type(value) is float and dtype.is_floating_point))
-        or abs(value) > _EXACT
+def _may_write(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, whole: bool) -> bool:
+    """Whether the index is in range and not negative, and nothing overlaps x or needs a cast.
+
+    With `whole`, an entry stands for a whole slice of x. The tests are inline, as each call shows.
+    """
+    if (
+        type(index) is not Tensor
+        or index.dtype is not _INT64
+        or type(axis) is not int
+        or not _is_plain(x)
     ):
         return False
-    if index.dtype is not torch.int64 or not _lies_outside(index, start, stop) or index.is_neg():
+    dtype, start, size = x.dtype, x.data_ptr(), x.shape[axis]
+    length, address, entries = x.nbytes, index.data_ptr(), index.numel()
+    if not (
+        0 < (entries * length // (size * dtype.itemsize) if whole else entries) <= TORCH_SERIAL
+        and dtype in _SUMMED
+        and x.is_contiguous()
+        and not x.is_inference()
+        and index.is_cpu
+        and index.is_contiguous()
+        and address > index.storage_offset() * _WIDEST_ITEM
+        and not start - entries * _INDEX_BYTES < address < start + length
+    ):
         return False
-    entries = words(index.data_ptr(), index.numel())
-    return bool(entries.item(entries.argmax()) < x.shape[axis])
-
-
-def _lies_outside(tensor: Tensor, start: int, stop: int) -> bool:
-    address = tensor.data_ptr()
-    return tensor.is_contiguous() and (address >= stop or address + tensor.nbytes <= start)
+    if type(value) in _KINDS:
+        source = value.data_ptr()
+        fits = (
+            value.dtype is dtype
+            and value.is_contiguous()
+            and source > value.storage_offset() * _WIDEST_ITEM
+            and not start - value.nbytes < source < start + length
+        )
+    else:
+        is_number = type(value) is int or (type(value) is float and dtype.is_floating_point)
+        fits = is_number and not abs(value) > _EXACT
+    places = words(address, entries)
+    return fits and places.item(places.argmax()) < size
 
 
 def _without_losers(value: Tensor, axis: int, index: Tensor) -> Tensor:

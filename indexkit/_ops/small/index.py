@@ -28,6 +28,8 @@ from .limits import (
     MASK_SAMPLES,
     MAX_AXES,
     MAX_ENTRIES,
+    SHORT_MASK,
+    SHORT_MASK_BYTES,
     SLICE_BYTES,
     SURELY_SMALL,
     UPDATE,
@@ -35,7 +37,8 @@ from .limits import (
 from .memory import items_of
 
 INTP = np.dtype(np.intp)
-_BOOL = np.dtype(bool)
+BOOL, _INT32 = np.dtype(bool), np.dtype(np.int32)
+_BASIC = slice, int
 
 # The index for NumPy; at most how many elements it selects; the rank of its broadcast arrays; and
 # the axis of its one array if `take` would do the same, else -1.
@@ -45,31 +48,51 @@ Plain = tuple[IndexLike, int, int, int]
 def plain_index(x: ndarray, index: IndexLike, mode: str, wrap: bool, updates: bool) -> Plain | None:
     """`None`, or any exception, if the index is large, unusual or wrong. `x` is not empty."""
     bounds = DEFAULT if mode == "raise" and wrap is True else as_bounds(mode, wrap)
-    kind, shape, selected = type(index), x.shape, x.size
+    kind = type(index)
     if kind is Selection:
-        index, bounds = unprepared(index, shape, mode, wrap)
+        index, bounds = unprepared(index, x.shape, mode, wrap)
         kind = type(index)
     if kind is ndarray:
-        rank, dtype = index.ndim, index.dtype
-        if dtype is _BOOL:
-            if not updates and rank and index.shape == shape[:rank] and len(shape) < MAX_AXES:
-                large = selected > SURELY_SMALL and _mask_cost(x, index) > BUDGET
-                return None if large else (index.copy(), selected, 1, -1)
-        elif 0 < rank < MAX_AXES - len(shape):
-            entries = index.size
-            selected = selected // shape[0] * entries
+        rank, dtype, axes, entries = index.ndim, index.dtype, x.ndim, index.size
+        if not 0 < rank < MAX_AXES - axes:
+            pass
+        elif dtype is not BOOL:
+            selected = entries if axes == 1 else x.size // len(x) * entries
             if selected > SURELY_SMALL:
-                in_line = len(shape) == 1 and (rank == 1 or not updates)
+                in_line = axes == 1 and (rank == 1 or not updates)
                 if _cost(x, entries, selected, in_line, updates) > BUDGET:
                     return None
             usual = dtype is INTP and bounds is DEFAULT
-            return index.copy() if usual else positions(index, shape[0], bounds), selected, rank, 0
-    elif kind is tuple and len(index) == 2 == len(shape) and bounds is DEFAULT:
+            return index.copy() if usual else positions(index, len(x), bounds), selected, rank, 0
+        # NumPy checks the shape of any mask but an empty one.
+        elif entries and not updates:
+            if (entries > SHORT_MASK or x.nbytes > SHORT_MASK_BYTES) and _mask_cost(
+                x, index
+            ) > BUDGET:
+                return None
+            return index.copy(), x.size, 1, -1
+    elif kind is tuple and len(index) == 2 == x.ndim and bounds is DEFAULT:
         i, j = index
-        if type(i) is ndarray is type(j) and i.dtype is INTP is j.dtype:
-            selected = i.size if i.shape == j.shape else i.size * j.size
-            if selected <= SURELY_SMALL and 0 < (rank := i.ndim) == j.ndim < 8:
-                return (i.copy(), j.copy()), selected, rank, -1
+        if type(j) is not ndarray:
+            if type(i) in _BASIC and type(j) in _BASIC and not updates and x.nbytes <= SLICE_BYTES:
+                return index, 1 if type(i) is int is type(j) else x.size, 0, -1
+        elif type(i) is ndarray:
+            rank = i.ndim
+            selected = i.size + j.size if rank == 1 else i.size * j.size
+            if selected <= SURELY_SMALL and 0 < rank == j.ndim < MAX_AXES - 4:
+                if i.dtype is INTP is j.dtype:
+                    return (i.copy(), j.copy()), selected, rank, -1
+                if i.dtype is _INT32 is j.dtype:
+                    return (i.astype(INTP, "C"), j.astype(INTP, "C")), selected, rank, -1
+        elif type(i) is slice and i.start is i.stop is i.step is None and j.ndim == 1:
+            selected = len(x) * j.size
+            if (
+                selected <= (SURELY_SMALL if updates else BUDGET // GENERAL_ENTRY)
+                and j.dtype.kind == "i"
+            ):
+                return (i, j.astype(INTP)), selected, 1, 1
+    elif kind is slice and not updates and x.nbytes <= SLICE_BYTES:
+        return (index,), x.size, 0, -1
     return _any_index(x, index if kind is tuple else (index,), bounds, updates)
 
 
@@ -78,6 +101,7 @@ def _any_index(x: ndarray, given: tuple[Any, ...], bounds: Bounds, updates: bool
     items: list[Any] = []
     cuts: tuple[tuple[slice, int], ...] = ()
     block: Ints = ()
+    item: Any
     axis = whole = end = 0
     entries, budget = 1, BUDGET
     for item in given:
@@ -138,7 +162,9 @@ def _any_index(x: ndarray, given: tuple[Any, ...], bounds: Bounds, updates: bool
             if end and len(items) > whole + 1:
                 entries = np.broadcast(*[item for item in items if type(item) is ndarray]).size
                 selected = entries * kept
-            steps = selected if end == len(shape) else entries
+            steps = entries + (
+                selected // GENERAL_ENTRY if end == len(shape) > 1 and kept > 1 else 0
+            )
             if _cost(x, steps, selected, len(shape) == 1 == rank, updates) > budget:
                 return None
         elif selected * x.itemsize > SLICE_BYTES:
@@ -155,7 +181,8 @@ def _cost(x: ndarray, entries: int, selected: int, in_line: bool, updates: bool)
 def _mask_cost(x: ndarray, mask: ndarray) -> float:
     """For a mask on the leading axes. A count of a long one would show, so it is sampled."""
     size = mask.size
-    sample = mask.flat[:: size // MASK_SAMPLES | 1].tobytes()
+    line = mask.ravel() if mask.flags.c_contiguous else mask.flat
+    sample = line[:: size // MASK_SAMPLES | 1].tobytes()
     share = 1 - sample.count(0) / len(sample)
     entry = min(share, 1 - share) * MASK_CHANGE if size == x.size else share * GENERAL_ENTRY
     return size * (1 / MASK_BYTES_PER_NS + entry) + share * x.nbytes / BYTES_PER_NS

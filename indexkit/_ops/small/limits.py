@@ -23,6 +23,8 @@ UPDATE, GENERAL_UPDATE = 2, 12
 MASK_BYTES_PER_NS, MASK_CHANGE = 4, 8
 # Enough to tell a sparse, a mixed and a dense mask apart.
 MASK_SAMPLES = 64
+# Up to this many entries, over an array of this many bytes, even the samples would show.
+SHORT_MASK, SHORT_MASK_BYTES = 1 << 14, 1 << 20
 # A call that is declined reads its lists again. With this credit for each item, that adds a
 # fifth at most to NumPy's time.
 LIST_ITEM_CREDIT = 100

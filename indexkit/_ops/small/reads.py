@@ -4,8 +4,8 @@ from numpy import ndarray
 
 from ..._arrays.buffer import IndexLike
 from . import limits
-from .index import INTP, plain_index
-from .limits import BUDGET, BYTES_PER_NS, ENTRY, MAX_AXES
+from .index import BOOL, INTP, plain_index
+from .limits import BUDGET, BYTES_PER_NS, ENTRY, MAX_AXES, SHORT_MASK, SHORT_MASK_BYTES
 
 
 def read(x: ndarray, index: IndexLike, mode: str = "raise", wrap: bool = True) -> ndarray | None:
@@ -26,6 +26,13 @@ def read(x: ndarray, index: IndexLike, mode: str = "raise", wrap: bool = True) -
                     return x.take(index, 0)
                 if rank == 1 == x.ndim:
                     return x[index]
+        elif type(index) is ndarray and index.dtype is BOOL and mode == "raise" and wrap is True:
+            # NumPy checks the shape of any mask but an empty one.
+            if 0 < index.size <= SHORT_MASK and size <= SHORT_MASK_BYTES and 0 < x.ndim < MAX_AXES:
+                if index.ndim == x.ndim:
+                    return x[index.copy()]
+                if index.shape == x.shape[:1] and (flags := x.flags).c_contiguous and flags.aligned:
+                    return x.compress(index.copy(), 0)
         elif type(index) is slice and mode == "raise" and wrap is True:
             return x[index]
         if (plain := plain_index(x, index, mode, wrap, False)) is None:

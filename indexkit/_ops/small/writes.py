@@ -83,17 +83,17 @@ def update(
         index, selected, rank, _ = plain
         if type(value) is not ndarray and (value := _operand(value, dtype)) is None:
             return False
-        if value.size > selected + 1:
-            return False
         at, as_it_is, in_own_dtype, ties_differ = _way(op, dtype, value.dtype)
         if not as_it_is:
-            if ties_differ and not value.all():
+            if value.size > selected + 1 or (ties_differ and not value.all()):
                 return False
             if in_own_dtype:
                 value = quietly().run(value.astype, dtype)  # NumPy's fast loops do not cast
             elif selected * GENERAL_UPDATE > BUDGET:
                 return False
         if value is x if x.base is value.base is None else may_share_memory(x, value):
+            if value.size > selected + 1:
+                return False
             value = value.copy()
         if rank > 1 and value.ndim == 1:
             value = value[None]  # NumPy's 1-d loop would read past it, and not broadcast it
