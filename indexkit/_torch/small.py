@@ -33,6 +33,8 @@ _REFUSALS = *REFUSALS, RuntimeError
 # Every dtype of `_SUMMED` holds the integers below this.
 _EXACT = 2**24
 _WIDEST_ITEM = 16
+# Torch cuts a vast bound of a slice short, with a warning.
+_LONG_SLICE = 2**60
 
 
 def read(x: Tensor, index: IndexLike, mode: str = "raise", wrap: bool = True) -> Tensor | None:
@@ -41,10 +43,8 @@ def read(x: Tensor, index: IndexLike, mode: str = "raise", wrap: bool = True) ->
             return None
         if type(index) is list or type(index) is ndarray:
             index = _as_tensor(index)
-        if type(index) is slice:
-            return x[index]
-        if type(index) is tuple:
-            return _read_several(x, index)
+        if type(index) is tuple or type(index) is slice:
+            return _read_several(x, index if type(index) is tuple else (index,))
         if not _has_memory(index) or not index.ndim:
             return None
         if index.dtype is torch.bool:
@@ -66,7 +66,10 @@ def _read_several(x: Tensor, items: tuple[Any, ...]) -> Tensor | None:
     for item, size in zip(items, x.shape, strict=False):
         if type(item) is Tensor and _has_memory(item) and item.ndim == 1 and _is_short(item, 1):
             selected, entries = selected // size, max(entries, item.numel())
-        elif type(item) is not slice and type(item) is not int:
+        elif type(item) is slice:
+            if max(abs(part or 0) for part in (item.start, item.stop, item.step)) > _LONG_SLICE:
+                return None
+        elif type(item) is not int:
             return None
     kinds = set(map(type, items))
     if not entries:
