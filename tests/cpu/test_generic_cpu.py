@@ -11,6 +11,10 @@ def test_kernels_compiled_for_a_generic_cpu():
         "test_guard_pages.py::test_every_tail_of_a_mask",
         "test_guard_pages.py::test_every_tail_of_an_index",
         "test_guard_pages.py::test_every_tail_of_a_row",
+        "test_guard_pages.py::test_every_workload[mask of short axes]",
+        "test_guard_pages.py::test_every_workload[narrow fortran index]",
+        "test_guard_pages.py::test_every_workload[strided mask]",
+        "test_partition.py::test_bad_and_dropped_entries",
         "test_halves.py",
         "test_large.py::test_prepared_and_padded_indices_keep_the_order",
     ]

@@ -7,7 +7,7 @@ import pytest
 
 import indexkit as ik
 from indexkit._cpu import engine
-from indexkit._cpu.plan import partition
+from indexkit._cpu.plan import partition, tasks
 from indexkit._cpu.plan.schedule import schedule
 
 from ..support.oracle import assert_same, expected_write, write
@@ -15,19 +15,23 @@ from ..support.workloads import skewed, spread
 from .test_guard_pages import guarded
 
 COUNT = 600_000
-# Float32 elements in an x that is too large for the cache that cores share.
+# Float32 elements in an x that counts as too large for any cache.
 SIZE = 3_000_000
 
 
 @pytest.fixture
 def plans(monkeypatch):
-    """Runs a test on 64 threads, and lists the plans that the engine asks for."""
+    """Runs a test on 64 threads, with partitions of small calls too, and lists the plans made."""
     found, before = [], ik.get_num_threads()
 
     def recorded(*args):
         found.append(schedule(*args))
         return found[-1]
 
+    for name in "SHARED_CACHE_BYTES", "PARTITION_FROM_BYTES":
+        monkeypatch.setattr(tasks, name, SIZE)
+    monkeypatch.setattr(partition, "_SHORTEST_CHAIN", 64)
+    schedule.cache_clear()
     monkeypatch.setattr(engine, "schedule", recorded)
     ik.set_num_threads(64)
     yield found
@@ -89,7 +93,7 @@ def test_scratch_is_no_larger_than_the_index_and_the_value(plans, dtype, scalar)
 
 
 def test_no_more_than_two_threads_read_the_whole_index_of_narrow_rows(plans):
-    for size in 1000, SIZE // 4, SIZE:
+    for size in 1000, SIZE // 8, SIZE:
         index = spread(np.random.default_rng(3), size, COUNT)
         ik.setitem(np.zeros(size, "f4"), index, np.ones(COUNT, "f4"))
     assert max(plan.walk.program.shards for plan in plans) <= 2

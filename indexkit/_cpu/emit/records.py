@@ -45,7 +45,7 @@ def record_writer(record: Record) -> Intrinsic:
             number = ((offset >> shift) * mixer >> MIX_BITS) & last_bucket
             bucket = buckets + number * (BUCKET_WORDS * WORD)
             at, end = bucket[CURSOR], bucket[END]
-            emit_prefetch(k.builder, (at + VECTOR_BYTES).value, write=True)
+            emit_prefetch(k.builder, (at + VECTOR_BYTES).value, far=True)
             narrow = offset.splat(1).cast("trunc", ir.IntType(record.offset.bits))
             narrow.store(at.value)
             if not record.carries:

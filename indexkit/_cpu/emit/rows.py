@@ -11,9 +11,12 @@ from ..._numerics.number import Number
 from . import numbers
 from .intrinsics import Intrinsic, emit_prefetch
 from .scalars import Word, counting, emits_words
-from .vectors import I64, VECTOR_BYTES, Builder, Value, Vector
+from .vectors import I8, I64, VECTOR_BYTES, Builder, Value, Vector
 
 FAR = os.environ.get("FAR", "1") == "1"
+
+# From about this many bytes, the C library copies without first fetching what it overwrites.
+_MEMCPY_FROM = 8192
 
 
 class Row(NamedTuple):
@@ -94,6 +97,15 @@ def emit_row(row: Row, indexed: Word, dense: Word, width: Word, *later: Word) ->
         x, v = at((indexed, dense), Word(builder, first))
         _emit_step(builder, row, x, v, lanes)
 
+    if not row.width and row.op.moves and not (row.splat or later):
+        to, source = (indexed, dense) if row.op.writes_x else (dense, indexed)
+        with builder.if_else(width.compare(">=", _MEMCPY_FROM).truth) as (long, short):
+            with long:
+                pointers = [builder.inttoptr(at.value, I8.as_pointer()) for at in (to, source)]
+                cgutils.raw_memcpy(builder, *pointers, width.value, row.indexed.itemsize)
+            with short:
+                for_each_vector(builder, width.value, widest, step)
+        return
     if not row.width:
         for_each_vector(builder, width.value, widest, step)
         prefetch((width - 1) & -widest)

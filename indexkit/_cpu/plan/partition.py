@@ -19,7 +19,7 @@ from ..emit.vectors import VECTOR_BYTES as LINE
 from ..kernels.partition import MAX_BLOCK, Buckets, record_lister
 from .nest import Nest, ceil_div
 from .stages import STREAMED_ROW_BYTES
-from .tasks import CLAIMS, SHARD_SHIFT
+from .tasks import SHARD_SHIFT
 
 # A longer write is taken in pieces, which bounds its scratch memory.
 MOST_SCRATCH_BYTES = 256 << 20
@@ -27,8 +27,10 @@ MOST_SCRATCH_BYTES = 256 << 20
 _RANGE_BITS = 18
 # The lines that a thread is filling must stay in its L1 cache.
 _MOST_BUCKETS = 256
-# Entries that each part should deal to a bucket, so that the blocks left half empty are few.
-_SHORTEST_CHAIN, _BLOCKS_PER_CHAIN = 64, 8
+# Entries that each part should deal to a bucket, so that blocks are long and few are half empty.
+_SHORTEST_CHAIN, _BLOCKS_PER_CHAIN = 1024, 8
+# Fewer threads than this do as well with shards.
+_FEWEST_PARTS = 3
 
 
 class Partition(NamedTuple):
@@ -41,7 +43,7 @@ class Partition(NamedTuple):
 
 def partition_for(nest: Nest, threads: int) -> Partition | None:
     """`None` if too few entries fit in the memory allowed: the size of the index and the value."""
-    problem, stretch = nest.problem, nest.stretch
+    problem = nest.problem
     steps = [(axis.size, axis.stride) for axis in problem.axes]
     steps += [(loop.extent, loop.indexed) for loop in nest.entries]
     extents, strides = zip(*steps, strict=True)
@@ -52,12 +54,12 @@ def partition_for(nest: Nest, threads: int) -> Partition | None:
     entries = ceil_div(nest.length, ceil_div(nest.length, max(1, entries)))
 
     # Narrow rows share cache lines, so each bucket is a range. Else hashing evens out their loads.
-    shift = max(_RANGE_BITS, ((high - low) // (_MOST_BUCKETS - 1)).bit_length())
-    ranges = (high >> shift) - (low >> shift) + 1
-    ranged = record.carries and stretch.row_bytes < LINE and ranges >= threads
-    count = min(_MOST_BUCKETS, 1 << ((ranges if ranged else threads * CLAIMS) - 1).bit_length())
-    parts = min(2 * threads, entries // (count * _SHORTEST_CHAIN))
-    if parts < 2:
+    shift = max(_RANGE_BITS, ((high - low - 1) // _MOST_BUCKETS).bit_length())
+    ranges = (high - 1 >> shift) - (low >> shift) + 1
+    ranged = record.carries and nest.is_narrow
+    count = min(_MOST_BUCKETS, 1 << ((ranges if ranged else 2 * threads) - 1).bit_length())
+    parts = min(threads, entries // (count * _SHORTEST_CHAIN))
+    if parts < _FEWEST_PARTS:
         return None
     chunk = ceil_div(entries, parts)
     block = min(MAX_BLOCK, chunk // count // _BLOCKS_PER_CHAIN) & -WORD

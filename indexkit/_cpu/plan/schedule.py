@@ -56,7 +56,7 @@ class Schedule(NamedTuple):
     # With a partition, `walk` only deals the entries, and `second` applies them.
     partition: Partition | None = None
     second: Walk | None = None
-    # Whether one thread would do better if neighbouring entries hit neighbouring places.
+    # Whether another plan would do better if neighbouring entries hit neighbouring places.
     assumes_scattered: bool = False
 
 
@@ -75,17 +75,18 @@ def schedule(problem: Problem, allowed_threads: int, clustered: bool = False) ->
     def checks() -> tuple[Walk, ...]:
         return tuple([schedule(check, allowed_threads).walk for check in problem.checks])
 
-    scattered = tasks.shards > 1 and nest.is_narrow
-    if wants_partition(nest, tasks, threads) and (partition := partition_for(nest, threads)):
+    wanted = not clustered and wants_partition(nest, tasks, threads)
+    if wanted and (partition := partition_for(nest, threads)):
         deal, apply = _partitioned(nest, partition, threads)
         # Nothing is written until a whole piece has been dealt, and so checked.
         one_piece = deal.program.entry_parts <= partition.parts
-        return Schedule(deal, () if one_piece else checks(), None, partition, apply, scattered)
+        return Schedule(deal, () if one_piece else checks(), None, partition, apply, True)
 
     walk = _walk(nest, tasks, choose_stage(nest, tasks.shards), tile, private)
     # A tile is checked before it is applied, so an index that fits in one needs no other pass.
     fits = nest.length <= min(walk.program.tile, tasks.entry_chunk) and len(nest.entries) <= 2
     safe = replica or (fits and not walk.program.direct)
+    scattered = tasks.shards > 1 and nest.is_narrow
     return Schedule(walk, () if safe else checks(), replica, assumes_scattered=scattered)
 
 
@@ -96,7 +97,9 @@ def _partitioned(nest: Nest, partition: Partition, threads: int) -> tuple[Walk, 
     streams = STREAMED_ROW_BYTES if partition.record.carries else 0
     dealer = Stage(record_dealer(partition.record).address, streams=streams)
     deal = _walk(entries, tasks, dealer, TILE, partition.buckets.part_bytes, buckets)
-    stage = choose_stage(nest, partition.buckets.total)._replace(streams=1, slab_bytes=0)
+    # Rows need no prefetch of their own if their bucket's range is fetched whole.
+    cached = nest._replace(reach=0) if partition.buckets.prefetch_rate else nest
+    stage = choose_stage(cached, partition.buckets.total)._replace(streams=1, slab_bytes=0)
     apply = _walk(nest, in_parts(nest, nest.length, 1), stage, TILE, 0, buckets)
     return deal, apply._replace(kernel=bucket_walker(), threads=threads)
 

@@ -115,6 +115,14 @@ def _shares_short_records(nest: Nest) -> bool:
     return few and max(nest.reach, LINE // 2) <= step <= SHORT_RECORD_BYTES
 
 
+def _revisits_lines(nest: Nest) -> bool:
+    """Whether a mask crosses x's rows, so that each pass finds the lines of the last in cache."""
+    if not nest.problem.masked or len(nest.entries) < 2:
+        return False
+    down, across = nest.entries[-2:]
+    return abs(down.indexed) < LINE // 2 and across.extent * LINE <= CACHED_BYTES
+
+
 def _lookahead(nest: Nest, shards: int) -> tuple[Prefetched, Stage]:
     problem, stretch, reach = nest.problem, nest.stretch, nest.reach
     if not (problem.axes or problem.masked) or stretch.row_bytes > LONG_ROW_BYTES or nest.spread:
@@ -125,7 +133,7 @@ def _lookahead(nest: Nest, shards: int) -> tuple[Prefetched, Stage]:
     streamable = nest.length <= MAX_TILE or _reads_in_place(nest)
     if nest.slab_loops and not streamable and stretch.row_bytes > 8:
         slabs = nest.points  # each slab starts cold
-    if reach * slabs > cached and nest.length >= GROUP:
+    if reach * slabs > cached and nest.length >= GROUP and not _revisits_lines(nest):
         # A shard skips through the dense rows, which the hardware cannot foresee.
         skips = (
             shards > 1

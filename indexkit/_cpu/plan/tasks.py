@@ -7,7 +7,7 @@ from ..emit.masks import GROUP
 from ..emit.vectors import VECTOR_BYTES as LINE
 from ..threads import STEP_BYTES, threads_for
 from .nest import Nest, ceil_div
-from .stages import CACHED_BYTES
+from .stages import CACHED_BYTES, LONG_ROW_BYTES
 from .stretch import size_of
 
 # Claims for each thread: enough to even out their speeds, and few enough that two threads seldom
@@ -18,7 +18,9 @@ STRIDED_CHUNK = 128
 # Threads split a stretch only into pieces this long, which the hardware still sees as streams.
 STRETCH_PIECE_BYTES = 2048
 # Narrow rows repay a second thread only if x is beyond the cache that cores share.
-SHARED_CACHE_BYTES = 8 << 20
+SHARED_CACHE_BYTES = 16 << 20
+# In a smaller x, dealing narrow rows would more than double the work of applying them.
+PARTITION_FROM_BYTES = 96 << 20
 # Shards take whole pages, which keeps them out of each other's cache lines and prefetches.
 SHARD_SHIFT = 12
 # An entry pays for one more shard with each so many bytes that it moves. Reading the index again
@@ -49,7 +51,9 @@ def useful_threads(nest: Nest, allowed: int) -> int:
     if problem.op is CHECK:
         cost = 0.02 if problem.masked else 0.15
     else:
-        cost = nest.stretch.row_bytes / 20
+        # A long copy runs at twice the speed of short rows.
+        copies = problem.op.moves and nest.stretch.row_bytes > LONG_ROW_BYTES
+        cost = nest.stretch.row_bytes / (40 if copies else 20)
         if problem.axes:
             cost += 2.0 if nest.reach * nest.stretch.rows > 8 * CACHED_BYTES else 0.3
         else:
@@ -112,9 +116,9 @@ def _repays_shards(nest: Nest, clustered: bool) -> bool:
 def wants_partition(nest: Nest, tasks: Tasks, threads: int) -> bool:
     """Whether as many shards as are worth having would leave threads idle."""
     whole_stretch = tasks.stretch_chunk == nest.stretch.steps.extent and not nest.spread
-    return (
-        tasks.shards > 1 and tasks.threads < threads and whole_stretch and nest.problem.op.writes_x
-    )
+    repays = nest.reach > PARTITION_FROM_BYTES or not nest.is_narrow
+    idle = tasks.shards > 1 and tasks.threads < threads
+    return idle and repays and whole_stretch and nest.problem.op.writes_x
 
 
 def _passes(nest: Nest, stretch_chunk: int) -> int:
