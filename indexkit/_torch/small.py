@@ -33,6 +33,8 @@ _REFUSALS = *REFUSALS, RuntimeError
 # Every dtype of `_SUMMED` holds the integers below this.
 _EXACT = 2**24
 _WIDEST_ITEM = 16
+# Beyond this, filling a table's gradient with zeros is the main cost, and we do that faster.
+_LARGE_GRADIENT_BYTES = 4 << 20
 # Torch cuts a vast bound of a slice short, with a warning.
 _LONG_SLICE = 2**60
 
@@ -96,6 +98,17 @@ def take(x: Tensor, axis: Any, index: IndexLike, ranks: range, mode: str) -> Ten
             return None
         result = x.index_select(axis, index)
         return _finished(result) if result.requires_grad else result
+    except _REFUSALS:
+        return None
+
+
+def embedding(weight: Tensor, ids: Tensor, padding: int) -> Tensor | None:
+    try:
+        if not (_is_readable(weight) and _has_memory(ids) and _is_short(ids, weight.shape[1])):
+            return None
+        if weight.requires_grad and weight.nbytes > _LARGE_GRADIENT_BYTES:
+            return None
+        return _finished(torch.embedding(weight, ids, padding))
     except _REFUSALS:
         return None
 

@@ -4,6 +4,8 @@ import pickle
 
 import pytest
 
+from ..support.routes import ROUTES, taking
+
 torch = pytest.importorskip("torch")
 
 from torch.nn import functional  # noqa: E402
@@ -42,6 +44,16 @@ OPTIONS = [{}, {"padding_idx": 2}, {"padding_idx": -4, "max_norm": 0.5, "norm_ty
 @pytest.mark.parametrize("ids", [IDS, IDS.int().T, IDS[0, 0], IDS[:0]], ids=lambda i: str(i.shape))
 def test_embedding(ids, options):
     check("embedding", ids, **options)
+
+
+@pytest.mark.parametrize("padding_idx", [None, 2])
+def test_a_small_embedding_has_the_same_bits_on_both_routes(padding_idx):
+    ids = torch.randint(9, (20, 10), generator=torch.Generator().manual_seed(0)).T
+    found = []
+    for route in ROUTES:
+        with taking(route):
+            found.append(results(nn.embedding, ids, padding_idx))
+    assert_close(*found, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)

@@ -5,6 +5,7 @@ from typing import Literal
 import torch
 
 from ..._frontend.subscripts import Along
+from .. import small
 from ..keys import along, key_of_items
 from ..operators import MaybeTensor
 from ..reads import getitem
@@ -64,8 +65,11 @@ def embedding(
     ids, padding = _arguments(input, weight, padding_idx)
     if max_norm is not None:
         _renorm(weight, ids, max_norm, norm_type)
-    if padding < 0 and not (scale_grad_by_freq or sparse):
-        return getitem(weight, None, *along(0, ids, "raise", False))
+    if not (scale_grad_by_freq or sparse):
+        if (result := small.embedding(weight, ids, padding)) is not None:
+            return result
+        if padding < 0:
+            return getitem(weight, None, *along(0, ids, "raise", False))
     return operators.embedding(weight, ids, padding, bool(scale_grad_by_freq), bool(sparse))
 
 
