@@ -84,6 +84,18 @@ def test_many_narrow_rows(width):
     check_guarded(x, spread(rng, len(x), 9001), value, ["set"])
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
+@pytest.mark.parametrize("columns", [2, 3, 7, 8, 21, 2500])
+def test_columns_of_a_fortran_array(dtype, columns):
+    rng = np.random.default_rng(7)
+    for rows in 8 + 4096 // columns, 13 + 800_000 // columns:
+        x, index = random_bits(rng, (30, rows), dtype).T, spread(rng, 30, columns)
+        for side in "first", "last":
+            out = guarded(np.zeros((rows, columns), dtype), side)
+            ik.getitem(guarded(x, side), np.s_[:, guarded(index, side)], out=out)
+            assert_same(out, x[:, index])
+
+
 @pytest.mark.parametrize("width", [BYPASS_ROW_BYTES, 319, 70_001])
 def test_rows_written_past_the_cache(width):
     rng, count = np.random.default_rng(6), BYPASS_FROM // width + 2

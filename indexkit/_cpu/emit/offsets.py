@@ -71,11 +71,7 @@ def _widened(number: Number, index: Vector) -> Vector:
 
 def load_apart(number: Number, addresses: list[Word]) -> Vector:
     """One load for each lane. On many CPUs a gather instruction is no faster."""
-    parts = [_load(number, address, 1) for address in addresses]
-    while len(parts) > 1:
-        both = list(range(2 * parts[0].lanes))
-        parts = [a.pick(both, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-    return parts[0]
+    return Vector.join([_load(number, address, 1) for address in addresses])
 
 
 def _fold(

@@ -48,6 +48,14 @@ class Vector:
         low = builder.trunc(bits, ir.IntType(lanes))
         return cls(builder, builder.bitcast(low, ir.VectorType(I1, lanes)))
 
+    @staticmethod
+    def join(parts: list["Vector"]) -> "Vector":
+        """End to end. Their number is a power of two."""
+        while len(parts) > 1:
+            both = list(range(2 * parts[0].lanes))
+            parts = [a.pick(both, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
+
     def bits(self) -> Value:
         """Booleans, as the low bits of an int64."""
         return self.builder.zext(self.builder.bitcast(self.value, ir.IntType(self.lanes)), I64)

@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 from ..._numerics.number import Number
 from ..compiler import helper, stage
+from ..emit.intrinsics import words
 from ..emit.loops import Prefetched, index_loop, tile_loop
 from ..emit.rows import Row
+from ..emit.transposes import transposing_loop
 from ..emit.vectors import VECTOR_BYTES
 from .program import read_axis, read_program
 
@@ -47,6 +49,19 @@ def direct_rows(
     ) -> int:
         p, axis = read_program(program_at), read_axis(axis_at)
         return loop(x, v, at, n, p.index_step, axis.size, axis.wrap, p.distance)
+
+    return apply
+
+
+@stage
+def transposing_rows(itemsize: int, entries: int) -> Callable[..., int]:
+    """A strided read, by blocks that are turned in registers."""
+    loop = transposing_loop(itemsize, entries)
+
+    def apply(
+        x: int, v: int, tile: int, places: int, n: int, stretch: int, program_at: int, notes: int
+    ) -> int:
+        return loop(x, v + words(places)[0], tile, n, stretch, read_program(program_at).dense_step)
 
     return apply
 

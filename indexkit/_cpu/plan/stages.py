@@ -2,15 +2,16 @@
 
 from typing import NamedTuple
 
-from ..._lowering.ops import CHECK, LOCATE, SCATTER
+from ..._lowering.ops import CHECK, GATHER, LOCATE, SCATTER
 from ..._numerics.number import Number
 from ..emit.loops import Prefetched
 from ..emit.masks import GROUP
+from ..emit.transposes import SIDE
 from ..emit.vectors import VECTOR_BYTES as LINE
 from ..kernels.bypass import bypassing_rows
 from ..kernels.mask import sweeper
 from ..kernels.program import MAX_TILE
-from ..kernels.rows import FIRST_BYTES, direct_rows, rows, rows_ahead
+from ..kernels.rows import FIRST_BYTES, direct_rows, rows, rows_ahead, transposing_rows
 from .nest import Nest
 from .stretch import Stretch, size_of
 
@@ -56,6 +57,8 @@ def choose_stage(nest: Nest, shards: int) -> Stage:
         )
     if _bypasses(nest):
         return Stage(bypassing_rows().address, distance=_distance(stretch))
+    if shards == 1 and transposes(nest):
+        return Stage(transposing_rows(stretch.row_bytes, min(SIDE, nest.length)).address)
     specialise = nest.rows >= SPECIALISE_FROM and problem.op is not LOCATE
     row = stretch.compiled_row(specialise)
     prefetched, stage = _lookahead(nest, shards) if specialise else ("nothing", Stage(0))
@@ -76,6 +79,17 @@ def _sweeps(nest: Nest) -> bool:
     plain = not stretch.loop and not stretch.row.splat and problem.selected_stride in (0, size)
     narrow = size in (1, 2, 4, 8) or (size <= DIRECT_BYTES and nest.rows >= SPECIALISE_FROM)
     return adjacent and plain and narrow
+
+
+def transposes(nest: Nest) -> bool:
+    """Whether this reads, say, columns of a Fortran array, and no entry can be left out."""
+    problem, loop, size = nest.problem, nest.stretch.loop, nest.stretch.row_bytes
+    if problem.op is not GATHER or not loop or len(nest.entries) != 1 or nest.spread:
+        return False
+    every_entry = bool(problem.axes) and problem.bounds.mode != "drop"
+    crossed = loop.indexed == nest.entries[0].dense == size and size in (1, 2, 4, 8)
+    blocks = loop.extent >= SIDE and (nest.length >= SIDE or loop.dense == nest.length * size)
+    return every_entry and crossed and blocks and nest.rows >= SPECIALISE_FROM
 
 
 def _bypasses(nest: Nest) -> bool:

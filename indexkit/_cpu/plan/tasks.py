@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from ..._lowering.ops import CHECK, SCATTER
 from ..emit.masks import GROUP
+from ..emit.transposes import SIDE
 from ..emit.vectors import VECTOR_BYTES as LINE
 from ..threads import STEP_BYTES, threads_for
 from .nest import Nest, ceil_div
-from .stages import CACHED_BYTES, LONG_ROW_BYTES
+from .stages import CACHED_BYTES, LONG_ROW_BYTES, transposes
 from .stretch import size_of
 
 # Claims for each thread: enough to even out their speeds, and few enough that two threads seldom
@@ -79,6 +80,7 @@ def split(nest: Nest, tile: int, threads: int, clustered: bool) -> Tasks:
     if (
         stretch.loop
         and (count > 1 or nest.spread)
+        and not (transposes(nest) and count <= SIDE)
         and max(abs(steps.indexed), abs(steps.dense)) > 2 * stretch.row_bytes
     ):
         stretch_chunk = min(stretch_chunk, STRIDED_CHUNK)
@@ -142,7 +144,7 @@ def _independent_entries(nest: Nest) -> int:
     if problem.masked:
         return mask_chunk(nest.length)
     if not problem.op.writes_x or not problem.axes:
-        return 1
+        return SIDE if transposes(nest) else 1
     if problem.op is SCATTER and not any(loop.dense for loop in entries):
         return 1  # duplicates write the same bytes
     colliding = next((k for k, loop in enumerate(entries) if not loop.indexed), len(entries))
