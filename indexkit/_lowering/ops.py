@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -17,9 +17,24 @@ Order = Enum("Order", "MATTERS ROUNDS FREE")
 # What each operand gets of the result's gradient: all of it; that times the other factors; an
 # equal share if it is the extreme; or its share of the sum of exponentials.
 Gradient = Enum("Gradient", "SUM PRODUCT EXTREME SOFTMAX")
-# What a segment keeps beside its running result: nothing; the number of its edges; the edge that
-# gave the result; or the sum of each term's share of it.
-State = Enum("State", "NONE COUNT EDGE SHARES")
+
+
+class State(Enum):
+    """What a segment keeps as it takes its terms, and so what its result is."""
+
+    NONE = auto()  # the running result alone
+    COUNT = auto()  # that, to be divided by the number of terms
+    EDGE = auto()  # the edge whose term stays
+    SHARES = auto()  # the largest term, and the sum of each term's share of it
+    TERM = auto()  # the term that stays
+    TALLY = auto()  # the number of terms alone
+    TRUTH = auto()  # the running result of whether each term is non-zero
+    MOMENTS = auto()  # a centre, and the sums of the terms' distances from it and of their squares
+
+
+# A variance's centre is the first term. If cancellation then leaves less than 1 in this many parts
+# of the squares, that was an outlier, and they are summed again about the mean.
+MOST_CANCELLATION = 1024.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,8 +112,10 @@ class SegmentOp:
     step: Op
     gradient: Gradient | None
     state: State = State.NONE
-    # With `State.EDGE`: whether the running result stays when it meets a term.
+    # With `EDGE` and `TERM`: whether the term that is kept stays when it meets a later one.
     stays: Callable[[Scalar, Scalar], Scalar] | None = None
+    # With `MOMENTS`: whether the result is the square root.
+    root: bool = False
 
     def __repr__(self) -> str:
         return self.name
@@ -106,7 +123,7 @@ class SegmentOp:
     @property
     def in_double(self) -> bool:
         """Whether it works in double precision: a long sum stalls in single."""
-        return self.state in (State.COUNT, State.SHARES)
+        return self.state in (State.COUNT, State.SHARES, State.MOMENTS)
 
     def term_dtype(self, values: np.dtype, weights: np.dtype) -> np.dtype:
         dtype = promote(values, weights)

@@ -154,6 +154,38 @@ class Reduction(NamedTuple):
     pivots: Buffer | None = None
 
 
+class Picks(NamedTuple):
+    """Integers of any type along one axis, not yet checked, that each pick a row."""
+
+    array: Buffer
+    bounds: Bounds
+
+
+class Folding(NamedTuple):
+    """A whole segment reduction on the CPU, which reads each array as the user holds it.
+
+    Arrays have any strides and number type, and their first axis is that of the rows, the edges
+    or the segments. None is empty. An edge's *place* is its number, unless there are groups.
+    """
+
+    op: SegmentOp
+    compute: np.dtype
+    skipna: bool
+    ddof: float
+    values: Buffer
+    # Broadcast to the features.
+    weights: Buffer | None
+    # The row for each place, if that is not the place itself.
+    sources: Picks | None
+    # The segment for each place; or as contiguous int64, where each segment's places start and
+    # the last one's end; or groups, and then rows that no group owns are left as they are.
+    segments: Picks | Buffer | Groups
+    out: Buffer
+    # The result for a segment with no terms, in out's dtype, and whether it is not `op.start`.
+    empty: Buffer
+    fills: bool
+
+
 class Engine(Protocol):
     """A back end. Each is a module."""
 
@@ -168,3 +200,13 @@ class Engine(Protocol):
 
     def reduce(self, reduction: Reduction) -> None:
         """Run one step of a segment reduction or of its gradient."""
+
+
+class HostEngine(Engine, Protocol):
+    """The CPU's. It takes `fold` in place of the step `REDUCE`."""
+
+    def fold(self, folding: Folding) -> bool:
+        """False means that mode "raise" met a bad index."""
+
+    def offsets_of_sorted(self, ids: Buffer, size: int) -> Buffer | None:
+        """Where each id from 0 to `size` starts, as int64; or `None` if the ids ever decrease."""

@@ -21,6 +21,9 @@ from .edges import Edges, Rows, Runs, Segments, flattened
 from .terms import INT64, Terms, as_numbers
 from .views import axis_first, merge_axes, stretched
 
+# Only broadcasting gives more edges than this, and a walk over them would never end.
+_MOST_EDGES = 2**44
+
 
 class Call(NamedTuple):
     """Checked arguments, with one axis of edges, which comes first."""
@@ -108,6 +111,8 @@ def parse_call(
     features = before + given.shape[stop:]
     if segments.size * math.prod(features) >= 2**63:
         raise ValueError(f"the result is too large: {segments.size} segments of shape {features}")
+    if math.prod(shape) > _MOST_EDGES:
+        raise MemoryError(f"there are too many edges: shape {shape}")
     factors, weights_shape = None, tuple[int, ...]()
     if weights is not None:
         factors = on_device_of(given, as_numbers(weights, "weights"), "weights")

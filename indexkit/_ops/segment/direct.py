@@ -2,12 +2,10 @@
 
 import math
 
-import numpy as np
-
 from ..._arrays.buffer import Buffer, c_strides
 from ..._arrays.dtypes import same_bytes
 from ..._lowering.bounds import TRUSTED
-from ..._lowering.ops import State
+from ..._lowering.ops import SegmentOp, State
 from ..._lowering.problem import REDUCE, Groups
 from ..._lowering.values import assigned_value
 from ..index import Index, index_of
@@ -19,7 +17,7 @@ from .elementwise import BOOL, write_where
 from .terms import Recipe, Reducer, Terms
 
 # From this length a row fills its cache lines, and reading rows in grouped order is the faster.
-_WIDE_ROW_BYTES = 64
+WIDE_ROW_BYTES = 64
 # Filling a result this small costs less than finding its empty rows.
 _SMALL_RESULT_BYTES = 1 << 20
 
@@ -43,24 +41,26 @@ def reduce_directly(terms: Terms, edges: Edges, recipe: Recipe, out: Buffer, emp
 
 def can_scatter(terms: Terms, edges: Edges, recipe: Recipe, out: Buffer) -> bool:
     """Whether to apply the values in their own order. It gives the same bits as grouping."""
-    if edges.gather or terms.weights or not isinstance(edges.segments, Rows):
+    if edges.gather or terms.weights or recipe.skipna or not isinstance(edges.segments, Rows):
         return False
     if recipe.op.state is not State.NONE or not same_bytes(recipe.compute, out.dtype):
         return False
     prepared = edges.segments.index.memo is not None
-    return not prepared or math.prod(terms.features) * out.dtype.itemsize < _WIDE_ROW_BYTES
+    return not prepared or math.prod(terms.features) * out.dtype.itemsize < WIDE_ROW_BYTES
 
 
 def scatter(values: Buffer, ids: Index, recipe: Recipe, out: Buffer, empty: Buffer) -> None:
-    start = assigned_value(recipe.op.start(out.dtype), out.dtype)
-    write(Target(out), start)
+    fill(out, recipe.op.start(out.dtype))
     update(Target(out, ids), values, recipe.op.step, recipe.unordered)
-    if _bytes_of(empty) != _bytes_of(start):
+    if not is_start(empty, recipe.op):
         _fill_unnamed(out, ids, empty)
 
 
-def _bytes_of(scalar: Buffer) -> tuple[np.dtype, bytes]:
-    return scalar.dtype, scalar.library.download(scalar).tobytes()
+def is_start(empty: Buffer, op: SegmentOp) -> bool:
+    """Whether a running result that takes no term is right as it is."""
+    start = assigned_value(op.start(empty.dtype), empty.dtype)
+    found, wanted = [scalar.library.download(scalar).tobytes() for scalar in (empty, start)]
+    return found == wanted and start.dtype == empty.dtype
 
 
 def fill_ungrouped(out: Buffer, groups: Groups, value: Buffer) -> None:

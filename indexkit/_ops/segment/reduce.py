@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from ..._arrays.buffer import Buffer
+from ..._arrays.buffer import HOST, Buffer
 from ..move import write
 from ..target import Target
 from .direct import reduce_directly
 from .edges import Edges
 from .expanded import reduce_expanded, takes_heads_in_turn
+from .host import reduce_on_host
 from .terms import Recipe, Terms
 from .views import head_of
 
@@ -17,6 +18,8 @@ def reduce_segments(terms: Terms, edges: Edges, recipe: Recipe, out: Buffer, emp
     if 0 in out.shape or 0 in edges.segments.shape or 0 in terms.values.shape:
         edges.check(terms.values)
         write(Target(out), empty)
+    elif out.device == HOST:
+        reduce_on_host(terms, edges, recipe, out, empty)
     elif recipe.skipna or not takes_heads_in_turn(terms):
         reduce_expanded(terms, edges, recipe, out, empty)
     elif terms.heads:

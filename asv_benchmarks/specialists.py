@@ -1,0 +1,157 @@
+"""Race the segment calls against each one's specialists: `python -m asv_benchmarks.specialists`.
+
+A case gives indexkit's call, and its peers' by name. The first peer's result is the check.
+"""
+
+import argparse
+from functools import partial
+
+import numbagg
+import numpy as np
+import scipy.sparse
+import torch
+from numpy_groupies import aggregate_nb
+
+import indexkit as ik
+
+from .timing import fastest, print_header, print_row, print_summary, race
+
+UFUNCS = {"sum": np.add, "max": np.maximum}
+TORCH_NAMES = {"sum": "sum", "mean": "mean", "max": "amax"}
+
+
+def random():
+    return np.random.default_rng(0)
+
+
+def by_ids(op, count, size, ordered=False, missing=0.0, dtype=np.float64):
+    rng = random()
+    values, ids = rng.standard_normal(count, dtype), rng.integers(0, size, count)
+    if ordered:
+        ids.sort()
+    if missing:
+        values[rng.random(count) < missing] = np.nan
+    name, ddof = "nan" * bool(missing) + op, {"ddof": 1} if op == "var" else {}
+    peers = {
+        "numpy_groupies": lambda: aggregate_nb(ids, values, name, size=size, **ddof),
+        "numbagg": lambda: getattr(numbagg, f"group_nan{op}")(values, ids, num_labels=size),
+    }
+    if op == "sum" and not missing:
+        peers["np.bincount"] = lambda: np.bincount(ids, values, size)
+    if op in TORCH_NAMES and not missing:
+        source, index = torch.from_numpy(values), torch.from_numpy(ids)
+        peers["torch scatter_reduce_"] = lambda: source.new_zeros(size).scatter_reduce_(
+            0, index, source, TORCH_NAMES[op], include_self=False
+        )
+    return partial(ik.segment_reduce, values, ids, size, op, skipna=bool(missing), **ddof), peers
+
+
+def random_offsets(count, size):
+    cuts = np.sort(random().choice(count - 1, size - 1, replace=False)) + 1
+    return np.concatenate([[0], cuts, [count]])
+
+
+def by_offsets(op, count, size, *features, dtype=np.float64):
+    values, offsets = (
+        random().standard_normal((count, *features), dtype),
+        random_offsets(count, size),
+    )
+    source, bounds = torch.from_numpy(values), torch.from_numpy(offsets)
+    peers = {"torch.segment_reduce": lambda: torch.segment_reduce(source, op, offsets=bounds)}
+    if op in UFUNCS:
+        peers["reduceat"] = lambda: UFUNCS[op].reduceat(values, offsets[:-1])
+    if features:
+        rows = torch.arange(count)
+        peers["F.embedding_bag"] = lambda: torch.nn.functional.embedding_bag(
+            rows, source, bounds[:-1], mode=op
+        )
+    return partial(ik.segment_reduce, values, offsets=offsets, op=op), peers
+
+
+def climatology(cells, days, axis):
+    """Monthly means of float32, with missing values."""
+    rng = random()
+    values = rng.standard_normal((cells, days) if axis else (days, cells), np.float32)
+    values[rng.random(values.shape) < 0.05] = np.nan
+    months = np.arange(days) % 365 * 12 // 365
+    return partial(ik.segment_reduce, values, months, 12, "mean", axis=axis, skipna=True), {
+        "numpy_groupies": lambda: aggregate_nb(months, values, "nanmean", axis=axis),
+        "numbagg": lambda: numbagg.group_nanmean(values, months, axis=axis, num_labels=12),
+    }
+
+
+def last_axis(rows, count, size):
+    rng = random()
+    values, ids = rng.standard_normal((rows, count)), rng.integers(0, size, count)
+    source, index = torch.from_numpy(values), torch.from_numpy(ids).expand(rows, count)
+    return partial(ik.segment_reduce, values, ids, size, axis=-1), {
+        "numbagg": lambda: numbagg.group_nansum(values, ids, axis=-1, num_labels=size),
+        "torch scatter_add_": lambda: source.new_zeros(rows, size).scatter_add_(1, index, source),
+    }
+
+
+def graph_sum(nodes, edges, width, skewed=False):
+    """Weighted. Every contender is given the same CSR arrays."""
+    rng = random()
+    features = rng.standard_normal((nodes, width), np.float32)
+    sources = (rng.zipf(1.2, edges) if skewed else rng.integers(0, nodes, edges)) % nodes
+    weights, offsets = rng.random(edges, np.float32), random_offsets(edges, nodes)
+    table, rows, factors, bounds = map(torch.from_numpy, (features, sources, weights, offsets))
+    matrix = scipy.sparse.csr_array((weights, sources, offsets), (nodes, nodes))
+    tensor = torch.sparse_csr_tensor(bounds, rows, factors, matrix.shape, check_invariants=False)
+    return partial(ik.segment_reduce, features, offsets=offsets, gather=sources, weights=weights), {
+        "F.embedding_bag": lambda: torch.nn.functional.embedding_bag(
+            rows, table, bounds[:-1], mode="sum", per_sample_weights=factors
+        ),
+        "torch CSR": lambda: tensor @ table,
+        "SciPy CSR": lambda: matrix @ features,
+    }
+
+
+MILLION = 10**6
+CASES = {
+    "sum_few": partial(by_ids, "sum", 6 * MILLION, 12),
+    "sum_many": partial(by_ids, "sum", 6 * MILLION, 700_000),
+    "sum_sorted": partial(by_ids, "sum", 6 * MILLION, 60_000, ordered=True),
+    "max_sorted": partial(by_ids, "max", 6 * MILLION, 300_000, ordered=True),
+    "mean": partial(by_ids, "mean", 6 * MILLION, 1000),
+    "mean_many": partial(by_ids, "mean", 6 * MILLION, 300_000),
+    "argmax": partial(by_ids, "argmax", 3 * MILLION, 10_000),
+    "mean_skipna": partial(by_ids, "mean", 6 * MILLION, 1000, missing=0.1),
+    "sum_long_runs": partial(by_offsets, "sum", 6 * MILLION, 1000),
+    "max_long_runs": partial(by_offsets, "max", 6 * MILLION, 1000, dtype=np.float32),
+    "sum_short_runs": partial(by_offsets, "sum", 6 * MILLION, MILLION),
+    "mean_runs_of_rows": partial(by_offsets, "mean", 500_000, 20_000, 32, dtype=np.float32),
+    "sum_last_axis": partial(last_axis, 2000, 4000, 50),
+    "climatology_time_last": partial(climatology, 5000, 3650, 1),
+    "climatology_time_first": partial(climatology, 5000, 3650, 0),
+    "graph_16": partial(graph_sum, 20_000, MILLION, 16),
+    "graph_64": partial(graph_sum, 200_000, 2 * MILLION, 64),
+    "graph_200_skewed": partial(graph_sum, 50_000, MILLION, 200, skewed=True),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"by default all of: {', '.join(CASES)}")
+    parser.add_argument("--rounds", type=int, default=15)
+    args = parser.parse_args()
+    if unknown := [name for name in args.names if name not in CASES]:
+        parser.error(f"unknown case {unknown[0]}")
+    print_header("case", "indexkit, ms", "fastest peer", "its ms", "ratio")
+    ratios = {}
+    for name in args.names or CASES:
+        ours, peers = CASES[name]()
+        # The peers sum in other orders and precisions.
+        expected = np.asarray(next(iter(peers.values()))())
+        np.testing.assert_allclose(ours(), expected, rtol=1e-3, atol=1e-3, err_msg=name)
+        times = race({"ours": ours}, peers, args.rounds)
+        peer, best = fastest(times, peers)
+        ratios[name] = best / times["ours"]
+        cells = f"{times['ours'] * 1e3:.2f}", peer, f"{best * 1e3:.2f}", f"{ratios[name]:.2f}×"
+        print_row(name, *cells)
+    print_summary("Against the fastest specialist", ratios)
+
+
+if __name__ == "__main__":
+    main()

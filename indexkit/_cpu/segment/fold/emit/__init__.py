@@ -1,0 +1,1 @@
+"""The LLVM IR of the stages that are compiled for each op and type."""

@@ -1,0 +1,130 @@
+"""The three ways that terms reach their states: by runs, by several runs in step, and by ids."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from numba.core import cgutils
+
+from ....emit.intrinsics import STREAM_LEAD, emit_prefetch
+from ....emit.scalars import Variable, Word, when
+from ....emit.vectors import I64, VECTOR_BYTES
+from ..job import ABREAST, ABSORB, ABSORB_AGAIN, FINISH, RESET, TURN
+from .block import Block, Registers, integer, record_bytes
+
+# Edges from prefetching a state to using it: about a miss's time.
+_STATES_AHEAD = 32
+
+# It takes the states' address, two numbers, and whether this is the second walk.
+Absorb = Callable[[Block, Word, Word, Word, bool], None]
+
+
+@contextmanager
+def between(start: Word, stop: Word, step: int = 1) -> Iterator[Word]:
+    with cgutils.for_range_slice(start.builder, start.value, stop.value, I64(step)) as (k, _):
+        yield Word(start.builder, k)
+
+
+def walk_runs(block: Block, first: Word, end: Word) -> None:
+    """Reduce some groups, one by one, with their states in registers."""
+    variant, frame = block.variant, block.frame
+    columns = frame.column, frame.end_column, variant.pieces * variant.lanes
+    # The inner loop is the one that reads on in memory.
+    if variant.spaced:
+        with between(*columns) as column:
+            block.move_to(column)
+            with between(first, end) as group:
+                _reduce_run(block, group)
+    elif variant.lanes == 1:
+        with between(first, end) as group:
+            _reduce_run(block, group)
+    else:
+        with between(first, end) as group, between(*columns) as column:
+            block.move_to(column)
+            _reduce_run(block, group)
+
+
+def _reduce_run(block: Block, group: Word) -> None:
+    job, number = block.job, block.variant.segments
+    start, stop = [integer(job.starts, (group + k) * number.itemsize, number) for k in (0, 1)]
+    # Offsets are the user's, and another thread may have changed them.
+    start, stop = [
+        k.compare("<", job.places, signed=False).where(k, job.places) for k in (start, stop)
+    ]
+    states, length = Registers(block, block.initial()), stop - start
+
+    def absorb(again: bool) -> None:
+        with between(start, stop) as place:
+            block.prefetch(place)
+            with block.row_of(place) as row:
+                states.set(block.absorbed(states.get(), row, place, again))
+
+    absorb(False)
+    if block.fold.may_turn:
+        with when(block.unsettled(states.get(), length)):
+            states.set(block.turned(states.get(), length))
+            absorb(True)
+    own = integer(job.keys, group * number.itemsize, number) if block.variant.grouped else group
+    block.finish(states.get(), length, own)
+
+
+def act(block: Block, absorb: Absorb, action: Word, table: Word, first: Word, end: Word) -> Word:
+    """Do one thing with a table of states. `FINISH` tells whether any needs the second walk."""
+    record, fold = record_bytes(block.variant), block.fold
+    unsettled, some = Variable(action.like(0)), action.like(1)
+    with when(action.compare("==", RESET)), between(first, end) as key:
+        block.store(block.initial(), table + key * record)
+    # Unless the second walk has a step of its own, the first one's code serves.
+    absorbs = action.compare("==", ABSORB)
+    with when(absorbs if fold.always_turns else absorbs | action.compare("==", ABSORB_AGAIN)):
+        absorb(block, table, first, end, False)
+    with when(action.compare("==", FINISH)), between(first, end) as key:
+        at = table + key * record
+        states = Registers(block, block.load(at))
+        if fold.merges():
+            with between(some, block.frame.tables) as k:
+                states.set(block.merged(states.get(), block.load(at + k * block.frame.spacing)))
+        if fold.may_turn:
+            unsettled.set(unsettled | block.unsettled(states.get(), some))
+        block.finish(states.get(), some, key)
+    if fold.may_turn:
+        with when(action.compare("==", TURN)), between(first, end) as key:
+            at = table + key * record
+            block.store(block.turned(block.load(at), some), at)
+    if fold.always_turns:
+        with when(action.compare("==", ABSORB_AGAIN)):
+            absorb(block, table, first, end, True)
+    return unsettled
+
+
+def by_ids(prefetches: bool) -> Absorb:
+    """Take some places into the states that their ids pick."""
+
+    def absorb(block: Block, table: Word, first: Word, end: Word, again: bool) -> None:
+        job, number, record = block.job, block.variant.segments, record_bytes(block.variant)
+        with between(first, end) as place:
+            block.prefetch(place)
+            if prefetches:
+                later = (place + _STATES_AHEAD).at_most(job.places - 1)
+                state = table + integer(job.ids, later * job.id_stride, number) * record
+                for line in range(0, record, VECTOR_BYTES):
+                    emit_prefetch(block.builder, (state + line).value, write=True)
+            index = integer(job.ids, place * job.id_stride, number)
+            with block.picked(index, number, "id", job.size) as key, block.row_of(place) as row:
+                at = table + key * record
+                block.store(block.absorbed(block.load(at), row, place, again), at)
+
+    return absorb
+
+
+def in_step(block: Block, table: Word, places_at: Word, steps: Word, again: bool) -> None:
+    """Advance each of a few states by so many places, from its own."""
+    record = record_bytes(block.variant)
+    runs = [(table + k * record, places_at[k]) for k in range(ABREAST)]
+    registers = [Registers(block, block.load(at)) for at, _ in runs]
+    with between(steps.like(0), steps) as step:
+        for (_, start), states in zip(runs, registers, strict=True):
+            with block.row_of(start + step) as row:
+                emit_prefetch(block.builder, (row + 2 * STREAM_LEAD).value)
+                states.set(block.absorbed(states.get(), row, start + step))
+    for (at, _), states in zip(runs, registers, strict=True):
+        block.store(states.get(), at)
