@@ -5,7 +5,7 @@ from ._api import pickling as _pickling
 from ._api.at import at
 from ._api.core import accumulate, getitem, setitem
 from ._api.grad import accumulate_grad, getitem_grad, index_select_grad, setitem_grad
-from ._api.segment import coalesce, segment_reduce, segment_reduce_grad
+from ._api.segment import bincount, coalesce, segment_reduce, segment_reduce_grad, segment_softmax
 from ._api.shapes import plan, prepare
 from ._api.spellings import (
     gather_nd,
@@ -36,6 +36,7 @@ __all__ = [
     "accumulate_grad",
     "at",
     "aten",
+    "bincount",
     "coalesce",
     "gather_nd",
     "get_num_threads",
@@ -49,6 +50,7 @@ __all__ = [
     "scatter_nd",
     "segment_reduce",
     "segment_reduce_grad",
+    "segment_softmax",
     "set_num_threads",
     "setitem",
     "setitem_grad",

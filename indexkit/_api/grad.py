@@ -127,7 +127,7 @@ def accumulate_grad(
         As it was before the update.
     index, value
         As given to `accumulate`. The gradient of a broadcast value sums back to its shape.
-    op : {"add", "mul", "min", "max"}
+    op : {"add", "sub", "mul", "min", "max", "fmin", "fmax"}, or the ufunc
         "mul" divides by nothing, so it is right at zeros; complex factors are conjugated, as in
         torch. In "min" and "max" ties share equally, and `x`'s own element counts as one.
     mode, wrap_negative_indices

@@ -1,4 +1,4 @@
-"""`segment_reduce`, its gradient, and `coalesce`."""
+"""`segment_reduce`, its gradient, and its relatives."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
@@ -11,6 +11,7 @@ from .._lowering.bounds import Mode
 from .._lowering.ops import SEGMENT_OPS, SegmentName, differentiable, named
 from .._ops.segment import calls
 from .._ops.segment.arguments import parse_sparse
+from .._ops.segment.bincount import count_bins
 from .._ops.segment.coalesce import sum_duplicates
 from .._torch.tracking import goes_to_torch, is_watched, needs_grad, traceable, untraced
 from .typing import Array, takes_lists
@@ -56,8 +57,10 @@ def segment_reduce(
     num_segments : int, optional
         By default a Selection's size, ``len(offsets) - 1``, or the largest id + 1. In that last
         case a negative id never wraps: it raises, or with ``mode="drop"`` is dropped.
-    op : {"sum", "prod", "mean", "min", "max", "argmin", "argmax", "logsumexp"}
-        NaN propagates. The arg forms give the first edge that holds the extreme, or a NaN.
+    op : str or ufunc
+        "sum" (or "add"), "prod" (or "mul"), "mean", "var", "std", "min", "max", "argmin",
+        "argmax", "first", "last", "count", "any", "all" or "logsumexp". NaN propagates. The arg
+        forms give the first edge that holds the extreme, or a NaN.
     offsets : array_like, optional
         In place of ids, as CSR's ``indptr``: segment ``s`` has the edges
         ``offsets[s]:offsets[s + 1]``. They must not decrease, nor reach beyond the edges.
@@ -68,10 +71,11 @@ def segment_reduce(
         prepared for ``(rows,)`` or for the shape of `values`.
     weights : array_like, optional
         One number for each edge. Further axes match the first of the features, as ``(E, H)``
-        does ``(E, H, F)``. Weights scale the terms, so a mean is not ``np.average``.
+        does ``(E, H, F)``. Weights scale the terms, so a mean is not ``np.average``, and a
+        variance refuses them.
     fill_value : scalar, optional
-        The result for an empty segment. By default the op's identity: 0 for a mean, and -1 for
-        the arg forms.
+        The result for an empty segment. By default the op's identity; 0 for a mean, "first" and
+        "last"; NaN for a variance; and -1 for the arg forms.
     out : array, optional
         Where to put the result. It must have the result's shape and dtype.
     acc_dtype : dtype, optional
@@ -80,7 +84,7 @@ def segment_reduce(
         Leave NaN terms out. A segment with no other term is empty, and the default `fill_value`
         is then NaN for each op with a float result but a sum or a product.
     ddof : float
-        A variance is divided by the number of terms less this.
+        A variance is divided by the number of terms less this, and is NaN if none are left.
     deterministic : bool
         Whether edges must be taken in order. Otherwise any order may be taken where it is faster.
     mode, wrap_negative_indices
@@ -91,8 +95,8 @@ def segment_reduce(
     -------
     array
         Of `values`' kind and shape, but with `num_segments` entries along `axis`. Its dtype is
-        that of ``weights * values``; but int64 for the arg forms, and float64 for a mean or
-        logsumexp of integers.
+        that of ``weights * values``; but int64 for a count and the arg forms, bool for "any" and
+        "all", and float64 for a mean, variance or logsumexp of integers.
 
     Examples
     --------
@@ -202,6 +206,82 @@ def segment_reduce_grad(
         mode=mode,
         wrap=wrap,
     )
+
+
+@takes_lists
+@traceable
+def segment_softmax(
+    values: Array | Sequence[Any],
+    segment_ids: IndexLike = None,
+    num_segments: SupportsIndex | None = None,
+    *,
+    offsets: IndexLike = None,
+    axis: SupportsIndex = 0,
+    mode: Mode = "raise",
+    wrap_negative_indices: bool = True,
+) -> Array:
+    """The softmax of each segment's values, in their own places. It never overflows.
+
+    A dropped edge gets 0, and so does a segment of only ``-inf``. Autograd follows `values`.
+
+    Parameters
+    ----------
+    values : array_like
+        Real numbers, with one row for each edge.
+    segment_ids, num_segments, offsets, axis, mode, wrap_negative_indices
+        As in `segment_reduce`.
+
+    Returns
+    -------
+    array
+        Of `values`' shape, kind and dtype, but float64 for integers.
+
+    Examples
+    --------
+    >>> import indexkit as ik
+    >>> ik.segment_softmax([1000.0, 3.0, 1000.0], [0, 1, 0])
+    array([0.5, 1. , 0.5])
+    """
+    warn_if_dask("segment_softmax", values, segment_ids, offsets, stacklevel=4)
+    if goes_to_torch(values, segment_ids, offsets):
+        raise NotImplementedError("torch does not follow segment_softmax")
+    wrap = wrap_negative_indices
+    return calls.softmax(
+        values, segment_ids, num_segments, offsets=offsets, axis=axis, mode=mode, wrap=wrap
+    )
+
+
+@takes_lists
+@traceable
+def bincount(
+    x: Array | Sequence[Any], weights: ArrayLike = None, minlength: SupportsIndex = 0
+) -> Array:
+    """``np.bincount``, with its dtypes, its bits and its errors.
+
+    Parameters
+    ----------
+    x : array_like
+        Integers along one axis. A negative one raises `ValueError`.
+    weights : array_like, optional
+        A real number for each, to be summed in place of a count.
+    minlength : int
+        The least length of the result.
+
+    Returns
+    -------
+    array
+        Of `x`'s kind: int64 counts, or float64 sums, for each integer up to the largest.
+
+    Examples
+    --------
+    >>> import indexkit as ik
+    >>> ik.bincount([2, 0, 2], minlength=4)
+    array([1, 0, 2, 0])
+    """
+    warn_if_dask("bincount", x, weights, stacklevel=4)
+    if goes_to_torch(x, weights):
+        raise NotImplementedError("torch does not follow bincount")
+    return count_bins(x, weights, minlength)
 
 
 @untraced

@@ -241,8 +241,8 @@ def scatter_nd(
         Its last axis holds coordinates on the leading axes of `x`.
     value : array_like
         Broadcast to the shape that `gather_nd` would give.
-    op : {"set", "add", "mul", "min", "max"}
-        As `setitem`, or as `accumulate` with that op.
+    op : str or ufunc
+        "set" is as `setitem`. Any other is one of `accumulate`'s.
 
     Returns
     -------

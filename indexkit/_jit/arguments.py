@@ -1,11 +1,14 @@
 """What the overloads share."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.core.errors import TypingError
 from numba.extending import register_jitable
+
+from .._lowering.ops import SYNONYMS, AnyOp, named
 
 
 def constant_choice(argument: Any, name: str, choices: Collection[str]) -> str:
@@ -15,6 +18,17 @@ def constant_choice(argument: Any, name: str, choices: Collection[str]) -> str:
         listed = ", ".join(map(repr, choices))
         raise TypingError(f"inside @njit, {name} must be one of the constant strings {listed}")
     return value
+
+
+def constant_op(argument: Any, table: Mapping[str, AnyOp]) -> AnyOp:
+    """The row for a constant string, or for a ufunc."""
+    if isinstance(argument, types.Function) and isinstance(argument.typing_key, np.ufunc):
+        try:
+            return named(argument.typing_key, table)
+        except ValueError as error:
+            raise TypingError(str(error)) from None
+    names = [*table, *[name for name, own in SYNONYMS.items() if own in table]]
+    return named(constant_choice(argument, "op", names), table)
 
 
 def is_absent(argument: Any) -> bool:

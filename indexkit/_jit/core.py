@@ -15,7 +15,7 @@ from .._api.core import accumulate, getitem, setitem
 from .._arrays.dtypes import field_spans, promote
 from .._lowering.bounds import MODES
 from .._lowering.ops import GATHER, SCATTER, UPDATES, Op
-from .arguments import constant_choice, fill, is_absent
+from .arguments import constant_choice, constant_op, fill, is_absent
 from .bridge import Refusal, kernel
 from .refusals import REPORT_WORDS
 
@@ -84,7 +84,7 @@ def _accumulate(
         raise TypingError(
             "inside @njit, accumulate takes no `acc_dtype`; it supports all other arguments"
         )
-    write = _writer(x, index, value, UPDATES[constant_choice(op, "op", UPDATES)], mode)
+    write = _writer(x, index, value, constant_op(op, UPDATES), mode)
 
     def update(
         x,

@@ -1,22 +1,31 @@
 """The table of ops. Code asks a row what it needs to know, and never compares names."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Literal, TypeVar
 
 import numpy as np
 
 from .._arrays.dtypes import check_arithmetic, inexact, name_of, promote, widened
-from .._numerics import combine
+from .._numerics import combine, elementary
 from .._numerics.combine import Scalar
 
 # When the order of the updates to one element matters: always; only to the rounding of floats;
 # or never, as long as they are computed in x's own dtype.
 Order = Enum("Order", "MATTERS ROUNDS FREE")
-# What each operand gets of the result's gradient: all of it; that times the other factors; an
-# equal share if it is the extreme; or its share of the sum of exponentials.
-Gradient = Enum("Gradient", "SUM PRODUCT EXTREME SOFTMAX")
+
+
+class Gradient(Enum):
+    """What each operand gets of the result's gradient."""
+
+    SUM = auto()  # all of it
+    DIFFERENCE = auto()  # all of it, negated for each but the first
+    PRODUCT = auto()  # that times the other factors
+    EXTREME = auto()  # an equal share, if it is the extreme
+    SOFTMAX = auto()  # its share of the sum of exponentials
+    PICK = auto()  # all of it, if it is the one that was picked
+    SPREAD = auto()  # in proportion to its distance from the mean
 
 
 class State(Enum):
@@ -26,7 +35,7 @@ class State(Enum):
     COUNT = auto()  # that, to be divided by the number of terms
     EDGE = auto()  # the edge whose term stays
     SHARES = auto()  # the largest term, and the sum of each term's share of it
-    TERM = auto()  # the term that stays
+    TERM = auto()  # the term of the edge whose number is the running result
     TALLY = auto()  # the number of terms alone
     TRUTH = auto()  # the running result of whether each term is non-zero
     MOMENTS = auto()  # a centre, and the sums of the terms' distances from it and of their squares
@@ -57,6 +66,12 @@ class Op:
     writes_dense: bool = False
     # NumPy's function for the same step, whose `at` then serves small calls.
     ufunc: np.ufunc | None = None
+    # What applies a result that started from `identity` to x, where that is another op.
+    merged_by: "Op | None" = None
+
+    @property
+    def merge(self) -> "Op":
+        return self.merged_by or self
 
     @property
     def moves(self) -> bool:
@@ -83,6 +98,14 @@ def _smallest(dtype: np.dtype) -> float:
     return 0 if dtype.kind == "b" else int(np.iinfo(dtype).min) if dtype.kind in "iu" else -np.inf
 
 
+def _nan_or(identity: Callable[[np.dtype], float]) -> Callable[[np.dtype], float]:
+    return lambda dtype: identity(dtype) if dtype.kind in "biu" else np.nan
+
+
+def _all_ones(dtype: np.dtype) -> float:
+    return -1 if dtype.kind == "i" else _largest(dtype)
+
+
 # Users' cached `@njit` functions hold the names of these two, and of the ops that they can ask for.
 GATHER = Op("get", kinds="", writes_x=False, writes_dense=True)
 SCATTER = Op("set", kinds="", reads_x=False)
@@ -94,13 +117,55 @@ SWAP = Op("swap", writes_dense=True)
 FETCH_MUL = Op("fetch_mul", combine.multiply, writes_dense=True)
 DIVIDE = Op("div", combine.divide, kinds="f")
 EQUAL = Op("equal", combine.same)
+LESS = Op("less", combine.less, kinds="f")
+ROOT = Op("root", combine.root, kinds="f")
+SHARE = Op("share", elementary.softmax_share, kinds="f")
 
-UpdateName = Literal["add", "mul", "min", "max"]
+UpdateName = (
+    Literal["add", "sum", "sub", "mul", "prod", "min", "max", "fmin", "fmax", "and", "or", "xor"]
+    | np.ufunc
+)
 ADD = Op("add", combine.add, _zero, Order.ROUNDS, Gradient.SUM, ufunc=np.add)
 MUL = Op("mul", combine.multiply, _one, Order.ROUNDS, Gradient.PRODUCT, ufunc=np.multiply)
 MIN = Op("min", combine.minimum, _largest, Order.FREE, Gradient.EXTREME, "biuf", ufunc=np.minimum)
 MAX = Op("max", combine.maximum, _smallest, Order.FREE, Gradient.EXTREME, "biuf", ufunc=np.maximum)
-UPDATES = {op.name: op for op in (ADD, MUL, MIN, MAX)}
+SUB = Op(
+    "sub",
+    combine.subtract,
+    _zero,
+    Order.ROUNDS,
+    Gradient.DIFFERENCE,
+    "iufc",
+    ufunc=np.subtract,
+    merged_by=ADD,
+)
+UPDATES = {
+    op.name: op
+    for op in (
+        ADD,
+        MUL,
+        MIN,
+        MAX,
+        SUB,
+        replace(
+            MIN,
+            name="fmin",
+            combine=combine.least_number,
+            identity=_nan_or(_largest),
+            ufunc=np.fmin,
+        ),
+        replace(
+            MAX,
+            name="fmax",
+            combine=combine.greatest_number,
+            identity=_nan_or(_smallest),
+            ufunc=np.fmax,
+        ),
+        Op("and", combine.bitwise_and, _all_ones, Order.FREE, kinds="biu", ufunc=np.bitwise_and),
+        Op("or", combine.bitwise_or, _zero, Order.FREE, kinds="biu", ufunc=np.bitwise_or),
+        Op("xor", combine.bitwise_xor, _zero, Order.FREE, kinds="biu", ufunc=np.bitwise_xor),
+    )
+}
 WRITES = {SCATTER.name: SCATTER, **UPDATES}
 
 
@@ -112,10 +177,12 @@ class SegmentOp:
     step: Op
     gradient: Gradient | None
     state: State = State.NONE
-    # With `EDGE` and `TERM`: whether the term that is kept stays when it meets a later one.
+    # With `EDGE`: whether the term that is kept stays when it meets a later one.
     stays: Callable[[Scalar, Scalar], Scalar] | None = None
     # With `MOMENTS`: whether the result is the square root.
     root: bool = False
+    # The kinds of dtype that its terms may have, if they are not those of its step.
+    kinds: str = ""
 
     def __repr__(self) -> str:
         return self.name
@@ -127,7 +194,7 @@ class SegmentOp:
 
     def term_dtype(self, values: np.dtype, weights: np.dtype) -> np.dtype:
         dtype = promote(values, weights)
-        check_kind(self.name, self.step.kinds, dtype)
+        check_kind(self.name, self.kinds or self.step.kinds, dtype)
         return inexact(dtype) if self.in_double else dtype
 
     def compute_dtype(
@@ -142,11 +209,13 @@ class SegmentOp:
                     f"acc_dtype {name_of(acc)} cannot hold the terms' dtype {name_of(dtype)}"
                 )
             dtype = acc
-        check_kind(self.name, self.step.kinds, dtype)
+        check_kind(self.name, self.kinds or self.step.kinds, dtype)
         return promote(dtype, np.dtype(np.float64)) if self.in_double else widened(dtype)
 
     def result_dtype(self, terms: np.dtype) -> np.dtype:
-        return np.dtype(np.int64) if self.state is State.EDGE else terms
+        if self.state in (State.EDGE, State.TALLY):
+            return np.dtype(np.int64)
+        return np.dtype(bool) if self.state is State.TRUTH else terms
 
     def start(self, terms: np.dtype) -> float:
         """The running result before the first term. A sum starts from 0.0, as `np.zeros` does."""
@@ -157,14 +226,20 @@ class SegmentOp:
         """The result for a segment with no terms."""
         if self.state is State.EDGE:
             return -1
+        result = self.result_dtype(terms)
         has_neutral = self.state is State.NONE and self.step.order is Order.ROUNDS
-        if skipna and not has_neutral and terms.kind not in "biu":
+        if self.state is State.MOMENTS or (skipna and not has_neutral and result.kind not in "biu"):
             return np.nan
-        return self.start(terms)
+        return 0 if self.state is State.TERM else self.start(result)
 
 
-SegmentName = Literal["sum", "prod", "mean", "min", "max", "argmin", "argmax", "logsumexp"]
+SegmentName = (
+    Literal["sum", "add", "prod", "mul", "mean", "min", "max", "argmin", "argmax", "logsumexp"]
+    | Literal["count", "first", "last", "var", "std", "any", "all"]
+    | np.ufunc
+)
 SUM = SegmentOp("sum", ADD, Gradient.SUM)
+COUNT = SegmentOp("count", ADD, None, State.TALLY)
 SEGMENT_OPS = {
     op.name: op
     for op in (
@@ -176,8 +251,20 @@ SEGMENT_OPS = {
         SegmentOp("argmin", MIN, None, State.EDGE, combine.stays_least),
         SegmentOp("argmax", MAX, None, State.EDGE, combine.stays_greatest),
         SegmentOp("logsumexp", MAX, Gradient.SOFTMAX, State.SHARES),
+        COUNT,
+        SegmentOp("first", MIN, Gradient.PICK, State.TERM, kinds="biufc"),
+        SegmentOp("last", MAX, Gradient.PICK, State.TERM, kinds="biufc"),
+        SegmentOp("var", ADD, Gradient.SPREAD, State.MOMENTS, kinds="biuf"),
+        SegmentOp("std", ADD, Gradient.SPREAD, State.MOMENTS, root=True, kinds="biuf"),
+        SegmentOp("any", MAX, None, State.TRUTH, kinds="biufc"),
+        SegmentOp("all", MIN, None, State.TRUTH, kinds="biufc"),
     )
 }
+# For each op that has one, the reduction that does nothing but repeat it.
+REPEATS = {op.step: op for op in SEGMENT_OPS.values() if op.state is State.NONE}
+# The two tables' names for one op.
+SYNONYMS = {"add": "sum", "sum": "add", "mul": "prod", "prod": "mul"}
+_UFUNC_NAMES = {op.ufunc: op.name for op in UPDATES.values()}
 
 AnyOp = TypeVar("AnyOp", Op, SegmentOp)
 Need = TypeVar("Need", bound=Enum)
@@ -187,6 +274,11 @@ Way = TypeVar("Way")
 def named(name: object, table: Mapping[str, AnyOp]) -> AnyOp:
     if isinstance(name, str) and name in table:
         return table[name]
+    own = _UFUNC_NAMES.get(name) if isinstance(name, np.ufunc) else name
+    if isinstance(own, str):
+        for spelling in own, SYNONYMS.get(own):
+            if spelling in table:
+                return table[spelling]
     raise ValueError(f"op must be one of {', '.join(map(repr, table))}; got {name!r}")
 
 
@@ -204,5 +296,7 @@ def way_for(op: Op | SegmentOp, need: Need | None, ways: Mapping[Need, Way]) -> 
 def check_kind(name: str, kinds: str, dtype: np.dtype) -> None:
     kind = "f" if dtype.kind == "V" else dtype.kind  # bfloat16
     if kind not in kinds:
-        reason = "complex numbers have no order" if kind == "c" else f"the dtype is {dtype}"
-        raise TypeError(f"{reason}, so {name!r} is not supported")
+        reason = f"the dtype is {name_of(dtype)}"
+        if kind == "c" and "f" in kinds:
+            reason = "it needs real numbers, and complex numbers have no order"
+        raise TypeError(f"{name!r} is not supported: {reason}")

@@ -3,11 +3,15 @@
 The operands have one type, and the result is cast to it. Integers wrap around.
 """
 
-from .primitives import Scalar, select
+from .primitives import Scalar, select, sqrt
 
 
 def add(x: Scalar, v: Scalar) -> Scalar:
     return x + v
+
+
+def subtract(x: Scalar, v: Scalar) -> Scalar:
+    return x - v
 
 
 def multiply(x: Scalar, v: Scalar) -> Scalar:
@@ -24,6 +28,34 @@ def minimum(x: Scalar, v: Scalar) -> Scalar:
 
 def maximum(x: Scalar, v: Scalar) -> Scalar:
     return select((v < x) | (x != x), x, v)
+
+
+def least_number(x: Scalar, v: Scalar) -> Scalar:
+    return select((x < v) | (v != v), x, v)
+
+
+def greatest_number(x: Scalar, v: Scalar) -> Scalar:
+    return select((v < x) | (v != v), x, v)
+
+
+def bitwise_and(x: Scalar, v: Scalar) -> Scalar:
+    return x & v
+
+
+def bitwise_or(x: Scalar, v: Scalar) -> Scalar:
+    return x | v
+
+
+def bitwise_xor(x: Scalar, v: Scalar) -> Scalar:
+    return x ^ v
+
+
+def root(x: Scalar, v: Scalar) -> Scalar:
+    return sqrt(x)
+
+
+def less(x: Scalar, v: Scalar) -> Scalar:
+    return x < v
 
 
 def same(x: Scalar, v: Scalar) -> Scalar:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike
 from .._arrays.dtypes import as_dtype, check_arithmetic
 from .._arrays.libraries import describe_array
@@ -44,7 +46,9 @@ def put(
     if not op.combine:
         write(target, assigned_value(value, dtype), not ordered)
     else:
-        compute_dtype(op, dtype, dtype)  # refuses an x that holds no numbers
+        check_arithmetic(dtype, "x")
+        if type(value) in (int, float) and ("f" not in op.kinds or dtype.kind not in op.kinds):
+            value = _in_own_kind(value, dtype)
         if acc_dtype is None:
             update(target, operand_value(value, dtype), op, not ordered)
         else:
@@ -54,6 +58,11 @@ def put(
             update_wide(target, operand_value(value, wide), op, wide, not ordered)
     destination.library.mark_written(x, destination)
     return x
+
+
+def _in_own_kind(number: float, dtype: np.dtype) -> ArrayLike:
+    """For an op that lacks some kinds, 1.0 must not pass for an integer, nor 1 for a bool."""
+    return np.asarray(number) if type(number) is float or dtype.kind == "b" else number
 
 
 def _writable(array: AnyArray, role: str) -> Buffer:

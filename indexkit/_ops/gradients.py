@@ -59,6 +59,10 @@ def update_grad(
     source = checked(grad, index, value.shape, op)
     if op.gradient is Gradient.SUM:
         return copy_of(grad), summed_to(read(source), value.shape, grad.dtype)
+    if op.gradient is Gradient.DIFFERENCE:
+        negated = fill(grad.empty(value.shape), 0)
+        update(Target(negated), summed_to(read(source), value.shape, grad.dtype), op)
+        return copy_of(grad), negated
     if x.dtype.kind != "c":
         value = _complex_part(value, 0)  # each step drops the rest
     ways = {Gradient.PRODUCT: _product_grad, Gradient.EXTREME: _extreme_grad}

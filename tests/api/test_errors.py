@@ -86,7 +86,7 @@ def test_arithmetic_needs_numbers(dtype):
         ik.accumulate(np.zeros(2, dtype), [0], np.zeros(1, dtype))
 
 
-@pytest.mark.parametrize("op", ["set", "sum", "div", "convert", np.add, None, ["add"]], ids=repr)
+@pytest.mark.parametrize("op", ["set", "mean", "div", "convert", np.hypot, None, ["add"]], ids=repr)
 def test_unknown_op(op):
     with pytest.raises(ValueError, match="'add', 'mul', 'min', 'max'"):
         ik.accumulate(counting(3), [0], 1, op)

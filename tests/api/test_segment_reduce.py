@@ -231,7 +231,7 @@ def test_a_bad_index_is_named(library, op, features):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"op": "add"}, ValueError, "op must be one of 'sum'"),
+        ({"op": "sub"}, ValueError, "op must be one of 'sum'"),
         ({"mode": "fill"}, ValueError, "mode must be"),
         ({"num_segments": -1}, ValueError, "num_segments"),
         ({"num_segments": 2**63}, ValueError, "num_segments"),

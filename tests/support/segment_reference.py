@@ -6,6 +6,8 @@ import indexkit as ik
 
 OPS = ["sum", "prod", "mean", "min", "max", "argmin", "argmax", "logsumexp"]
 DIFFERENTIABLE = [op for op in OPS if not op.startswith("arg")]
+# A GPU's kernels know only those above, and make these out of them. The last two take no weights.
+DERIVED = ["count", "any", "all", "first", "last", "var", "std"]
 IN_DOUBLE = ["mean", "logsumexp"]
 PADDED = {"mode": "drop", "wrap_negative_indices": False}
 

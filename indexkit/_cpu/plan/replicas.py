@@ -92,7 +92,7 @@ def run_on_replicas(
     untouched = int(replicas.view(f"i{dtype.itemsize}")[0, 0])
     if not launch(address_of(replicas)):
         return False
-    merge = merger(problem.op, Number.of(dtype)).call
+    merge = merger(problem.op.merge, Number.of(dtype)).call
     for part in replicas:
         merge(address, address_of(part), replica.size // dtype.itemsize, untouched)
     return True

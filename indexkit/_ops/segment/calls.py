@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from ..._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints
 from ..._arrays.dtypes import as_dtype, name_of
 from ..._arrays.libraries import describe_array
-from ..._lowering.ops import SegmentOp
+from ..._lowering.ops import SegmentOp, State
 from ..._lowering.values import assigned_value
 from ..move import write
 from ..target import Target
@@ -16,6 +16,7 @@ from .arguments import Call, parse_axis, parse_call, parse_ddof
 from .edges import Rows, Runs
 from .grad import segment_gradients
 from .reduce import reduce_segments
+from .softmax import softmax_dtype, write_softmax
 from .terms import Recipe, as_numbers, new_like
 from .views import axis_first, reshaped
 
@@ -99,6 +100,23 @@ def gradients(
     )
 
 
+def softmax(
+    values: ArrayLike,
+    segment_ids: IndexLike,
+    num_segments: SupportsIndex | None,
+    *,
+    offsets: IndexLike = None,
+    axis: SupportsIndex = 0,
+    mode: str = "raise",
+    wrap: bool = True,
+) -> AnyArray:
+    call = parse_call(values, segment_ids, num_segments, offsets, axis, mode=mode, wrap=wrap)
+    given = call.terms.values
+    result = new_like(given, call.values_shape, softmax_dtype(given.dtype))
+    write_softmax(given, call.edges, _edges_first(result, given.shape, call.axis))
+    return result.owner
+
+
 def _recipe(
     call: Call,
     op: SegmentOp,
@@ -107,6 +125,10 @@ def _recipe(
     ddof: float,
     unordered: bool = False,
 ) -> Recipe:
+    if call.terms.weights and op.state is State.MOMENTS:
+        raise ValueError(
+            f"{op.name!r} takes no weights: they would scale the terms, not weigh them"
+        )
     compute = call.terms.compute(op, None if acc_dtype is None else as_dtype(acc_dtype))
     may_be_nan = any(array.dtype.kind not in "biu" for array in call.terms if array)
     return Recipe(op, compute, bool(skipna) and may_be_nan, parse_ddof(ddof), unordered)
@@ -116,10 +138,16 @@ def as_given(array: Buffer, shape: Ints, axis: int) -> AnyArray:
     """A new array that has the edges' axis first, in the shape of the argument it belongs to."""
     if not axis and array.shape == shape:
         return array.owner
-    result, features = array.empty(shape), array.shape[1:]
-    merged = reshaped(result, (*features[:axis], array.shape[0], *features[axis:]))
-    write(Target(axis_first(merged, axis)), array)
+    result = array.empty(shape)
+    write(Target(_edges_first(result, array.shape, axis)), array)
     return result.owner
+
+
+def _edges_first(contiguous: Buffer, shape: Ints, axis: int) -> Buffer:
+    """A view of this shape, whose first axis is the edges' axes from `axis` on."""
+    return axis_first(
+        reshaped(contiguous, (*shape[1 : axis + 1], shape[0], *shape[axis + 1 :])), axis
+    )
 
 
 def _destination(out: AnyArray, call: Call, dtype: np.dtype) -> Buffer:

@@ -43,6 +43,12 @@ class Rows(NamedTuple):
         bounds = DROP_MARKED if self.drops else TRUSTED
         return Rows(index_of(positions, bounds, {} if memo is None else memo), self.size)
 
+    def ids(self, start: int, stop: int) -> "Rows":
+        """Those of some of the edges."""
+        return Rows(
+            index_of(part_of(self.index.arrays[0], start, stop), self.index.bounds), self.size
+        )
+
     @property
     def positions(self) -> Buffer:
         """Of checked rows, in one dimension."""

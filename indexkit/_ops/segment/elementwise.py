@@ -5,11 +5,11 @@ import numpy as np
 from ..._arrays.buffer import Buffer
 from ..._frontend.subscripts import Mask
 from ..._lowering.bounds import TRUSTED
-from ..._lowering.ops import EQUAL, MUL, Op
+from ..._lowering.ops import EQUAL, LESS, MUL, Op
 from ..._lowering.values import assigned_value
 from ..index import Index
 from ..move import copy_of, write
-from ..target import Target
+from ..target import Target, count_mask
 from ..update import update
 
 BOOL = np.dtype(bool)
@@ -43,6 +43,20 @@ def complex_part(x: Buffer, part: int) -> Buffer:
 def equal_to(x: Buffer, value: float) -> Buffer:
     """A new mask. NaN equals NaN."""
     return copy_of(apply(copy_of(x), EQUAL, value), BOOL)
+
+
+def below(x: Buffer, limit: Buffer | float) -> Buffer:
+    """A new mask."""
+    return copy_of(apply(copy_of(x), LESS, limit), BOOL)
+
+
+def any_of(mask: Buffer) -> bool:
+    return bool(count_mask(mask, mask).selected)
+
+
+def round_into(out: Buffer, wide: Buffer) -> Buffer:
+    write(Target(out), wide if out.dtype.kind == "c" else complex_part(wide, 0), in_kernel=True)
+    return out
 
 
 def _as_buffer(operand: Buffer | float, x: Buffer) -> Buffer:

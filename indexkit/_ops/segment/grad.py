@@ -4,16 +4,38 @@ import numpy as np
 
 from ..._arrays.buffer import Buffer
 from ..._arrays.dtypes import inexact, name_of, promote, widened
-from ..._lowering.ops import ADD, MUL, SEGMENT_OPS, Gradient, SegmentOp, State, way_for
+from ..._lowering.bounds import DROP_MARKED
+from ..._lowering.ops import (
+    ADD,
+    DIVIDE,
+    MAX,
+    MUL,
+    SEGMENT_OPS,
+    SUB,
+    Gradient,
+    SegmentOp,
+    State,
+    way_for,
+)
 from ..._lowering.problem import SCALE, VALUES_GRAD, WEIGHTS_GRAD
 from ..._lowering.values import assigned_value
+from ..index import index_of
 from ..move import copy_of, fill, read_into, write
 from ..target import Target
 from ..update import update
 from .direct import fill_ungrouped
 from .edges import Edges
-from .elementwise import apply, complex_part, conjugate, equal_to, write_where
-from .expanded import every_term, gathered, takes_heads_in_turn, without_nans
+from .elementwise import apply, complex_part, conjugate, equal_to, round_into, write_where
+from .expanded import (
+    at_edges,
+    counts_of,
+    every_term,
+    gathered,
+    moments_of,
+    needs_expanding,
+    picked_edges,
+    without_nans,
+)
 from .terms import Recipe, Reducer, Terms, dense, new_like
 from .views import head_of, reshaped, stretched
 
@@ -46,7 +68,7 @@ def segment_gradients(
             fill(grad_values, 0)
     else:
         grad = dense(grad, recipe.compute, values, "grad")
-        if recipe.skipna or not takes_heads_in_turn(terms):
+        if needs_expanding(terms, recipe):
             _through_terms(grad, terms, edges, recipe, grad_values, grad_weights)
         elif terms.heads:
             _by_head(grad, terms, edges, recipe, grad_values, grad_weights)
@@ -73,7 +95,7 @@ def _in_kernels(
     if grad_values and op.gradient is Gradient.SUM and not terms.weights and not edges.gather:
         rounded = scales
         if scales.dtype != grad_values.dtype:
-            rounded = _round_into(scales.empty(scales.shape, grad_values.dtype), scales)
+            rounded = round_into(scales.empty(scales.shape, grad_values.dtype), scales)
         read_into(Target(rounded, edges.segments.index), grad_values)
         return
     grouped, slope = edges.by_row(values), way_for(op, op.gradient, _SLOPES)
@@ -113,11 +135,12 @@ def _through_terms(
     """Find the gradient for every term, and take that back to its factors."""
     (values, weights), compute = terms, recipe.compute
     every, plain = every_term(terms, edges, compute), edges.of_terms(values)
-    slopes = every.empty(every.shape)
+    shape = every.shape
     if recipe.skipna:
         every, plain = without_nans(every, plain)
         grad = reshaped(grad, (plain.segments.size,))
-    _in_kernels(grad, Terms(every, None), plain, recipe, reshaped(slopes, every.shape), None)
+    way = {Gradient.PICK: _of_picked, Gradient.SPREAD: _of_spread}.get(recipe.op.gradient, _of_any)
+    slopes = reshaped(way(grad, every, plain, recipe._replace(skipna=False)), shape)
 
     def times(factor: Buffer) -> Buffer:
         """A term that has no part in the result gives nothing, even to an infinite factor."""
@@ -133,7 +156,30 @@ def _through_terms(
             sums = fill(parts.empty(values.shape), 0)
             update(Target(sums, edges.gather.index), parts, ADD)
             parts = sums
-        _round_into(grad_values, parts)
+        round_into(grad_values, parts)
+
+
+def _of_any(grad: Buffer, every: Buffer, edges: Edges, recipe: Recipe) -> Buffer:
+    slopes = every.empty(every.shape)
+    _in_kernels(grad, Terms(every, None), edges, recipe, slopes, None)
+    return slopes
+
+
+def _of_picked(grad: Buffer, every: Buffer, edges: Edges, recipe: Recipe) -> Buffer:
+    slopes = fill(every.empty(every.shape), 0)
+    write(Target(slopes, index_of(picked_edges(edges, recipe.op, every), DROP_MARKED)), grad)
+    return slopes
+
+
+def _of_spread(grad: Buffer, every: Buffer, edges: Edges, recipe: Recipe) -> Buffer:
+    """Zero where there are too few terms, and at the corner where a standard deviation is 0."""
+    distances, shift, result, freedom, _ = moments_of(every, edges, recipe)
+    divisors = apply(copy_of(freedom), MUL, result if recipe.op.root else 0.5)
+    scales = write_where(apply(copy_of(grad), DIVIDE, divisors), equal_to(divisors, 0), 0)
+    write_where(scales, equal_to(apply(freedom, MAX, 0), 0), 0)
+    scales = at_edges(scales, edges)
+    slopes = apply(apply(distances, SUB, at_edges(shift, edges)), MUL, scales)
+    return write_where(slopes, equal_to(scales, 0), 0)
 
 
 def _scales(
@@ -143,8 +189,13 @@ def _scales(
     linear = op.gradient is Gradient.SUM
     if linear and op.state is State.NONE:
         return grad, None
-    scales = grad.empty(grad.shape)
-    pivots = None if linear else grad.empty(grad.shape)
+    if linear:
+        scales = copy_of(grad)
+        counts = stretched(counts_of(edges.of_terms(grad), grad), grad.shape)
+        for part in range(1 + (grad.dtype.kind == "c")):
+            apply(complex_part(scales, part), DIVIDE, counts)
+        return scales, None
+    scales, pivots = grad.empty(grad.shape), grad.empty(grad.shape)
     grouped = edges.by_segment(grad)
     if grouped.groups.length:
         reducer.run(SCALE, op, grouped, scales, grad, pivots)
@@ -163,9 +214,4 @@ def _narrowed(sums: Buffer, weights: Buffer, natural: np.dtype) -> Buffer:
     if dtype == sums.dtype:
         return sums
     own = weights.dtype if name_of(weights.dtype) == "bfloat16" else dtype
-    return _round_into(sums.empty(sums.shape, own), sums)
-
-
-def _round_into(out: Buffer, wide: Buffer) -> Buffer:
-    write(Target(out), wide if out.dtype.kind == "c" else complex_part(wide, 0), in_kernel=True)
-    return out
+    return round_into(sums.empty(sums.shape, own), sums)

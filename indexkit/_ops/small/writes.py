@@ -81,7 +81,7 @@ def update(
         if (plain := plain_index(x, index, mode, wrap, True)) is None:
             return False
         index, selected, rank, _ = plain
-        if type(value) is not ndarray and (value := _operand(value, dtype)) is None:
+        if type(value) is not ndarray and (value := _operand(value, dtype, op)) is None:
             return False
         at, as_it_is, in_own_dtype, ties_differ = _way(op, dtype, value.dtype)
         if not as_it_is:
@@ -109,12 +109,12 @@ def update(
     return True
 
 
-def _operand(value: ArrayLike, dtype: np.dtype) -> ndarray | None:
+def _operand(value: ArrayLike, dtype: np.dtype, op: Op) -> ndarray | None:
     kind = type(value)
     if kind in _NUMBERS:
         if dtype is _NUMBERS[kind] or (kind is int and 0 <= value < 128 and dtype.kind != "b"):
             return asarray(value, dtype)
-        exact = exact_scalar(value, dtype)
+        exact = exact_scalar(value, dtype) if kind is not float or "f" in op.kinds else None
         return asarray(value) if exact is None else exact
     return asarray(value) if kind in _SEQUENCES or isinstance(value, np.generic) else None
 

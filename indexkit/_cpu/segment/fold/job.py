@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from ...._lowering.bounds import MODES
 from ...._lowering.ops import SegmentOp
 from ...._numerics.number import Number
 
-RAISE, WRAP, CLIP = map(MODES.index, ("raise", "wrap", "clip"))
+MODES = "raise", "wrap", "clip", "drop"
+RAISE, WRAP, CLIP, DROP = range(len(MODES))
 # What a stage that keeps its states in memory is asked to do.
 RESET, ABSORB, FINISH, TURN, ABSORB_AGAIN = range(5)
 # Runs that advance in step. Each sum waits three or four cycles for its last addition.

@@ -9,7 +9,6 @@ import numpy as np
 
 from ...._arrays import numpy as host
 from ...._arrays.buffer import Buffer
-from ...._lowering.bounds import MODES
 from ...._lowering.problem import Folding, Groups, Picks
 from ...._numerics.number import INT64, Number
 from ...._settings import get_num_threads
@@ -18,7 +17,7 @@ from ...emit.vectors import VECTOR_BYTES
 from ...threads import STEP_BYTES, share, threads_for
 from .emit.block import edges_ahead, fields_of, record_bytes
 from .emit.folds import fold_for
-from .job import ABREAST, Job, Variant
+from .job import ABREAST, MODES, Job, Variant
 from .kernels import Tasks, abreast_stage, run_driver, run_stage, table_driver, table_stage
 
 # Spaced columns are loaded one by one, and each is a stream that takes a way of the L1 cache.

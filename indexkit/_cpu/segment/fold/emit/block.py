@@ -11,7 +11,7 @@ from ....._lowering.ops import MUL
 from ....._numerics.number import INT64, Number
 from ....emit import numbers
 from ....emit.intrinsics import emit_prefetch
-from ....emit.numbers import Parts
+from ....emit.lanes import Parts
 from ....emit.scalars import Variable, Word, when
 from ....emit.vectors import I64, VECTOR_BYTES, Vector
 from ...emit.math import choose, joined

@@ -1,12 +1,11 @@
 """For each kind of state: how it starts, takes a term, and gives a result. Lanes are columns."""
 
 import numpy as np
-from llvmlite import ir
 
 from ....._lowering.ops import MOST_CANCELLATION, Order, State, way_for
 from ....._numerics.number import BOOL, INT64, Number
 from ....emit import numbers
-from ....emit.numbers import Lanes, Parts
+from ....emit.lanes import Lanes, Parts, register
 from ....emit.scalars import Word
 from ....emit.vectors import F64, Builder, Vector
 from ...emit.math import choose, log_of_large, share
@@ -111,9 +110,12 @@ class Term(Fold):
         return 0, -1
 
     def step(self, kept: Kept, term: Parts, edge: Vector) -> Kept:
-        assert self.op.stays
-        (stays,) = self.op.stays(Lanes(kept[0], self.number), Lanes(term, self.number)).parts
-        return pick(stays & kept[1][0].compare("!=", -1), kept, (term, (edge,)))
+        return pick(
+            self.stays(kept, term, edge) & kept[1][0].compare("!=", -1), kept, (term, (edge,))
+        )
+
+    def stays(self, kept: Kept, term: Parts, edge: Vector) -> Vector:
+        return numbers.combine(self.op.step, kept[1], (edge,), INT64)[0].compare("!=", edge)
 
     def merges(self) -> bool:
         return True
@@ -127,6 +129,10 @@ class Term(Fold):
 
 
 class Edge(Term):
+    def stays(self, kept: Kept, term: Parts, edge: Vector) -> Vector:
+        assert self.op.stays
+        return self.op.stays(Lanes(kept[0], self.number), Lanes(term, self.number)).parts[0]
+
     def result(self, kept: Kept, count: Vector, ddof: Word) -> tuple[Parts, Number]:
         return kept[1], INT64
 
@@ -215,5 +221,5 @@ def pick(condition: Vector, true: Kept, false: Kept) -> Kept:
 
 
 def constant(builder: Builder, value: float, number: Number, lanes: int) -> Parts:
-    zero = Vector(builder, ir.Constant(ir.VectorType(numbers.register(number), lanes), None))
-    return (zero.like(value), zero)[: number.parts]
+    zero = Vector.splat(builder, register(number)(0), lanes)
+    return (zero.like(value), zero.like(0))[: number.parts]
