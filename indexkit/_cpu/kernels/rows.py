@@ -69,4 +69,6 @@ def transposing_rows(itemsize: int, entries: int) -> Callable[..., int]:
 @helper
 def rows_ahead(row_bytes: int) -> int:
     """How many such rows to prefetch ahead. Calls inside `@njit` ask this at run time."""
-    return LINES_AHEAD // ((row_bytes + VECTOR_BYTES - 1) // VECTOR_BYTES) or 1
+    lines = (row_bytes + VECTOR_BYTES - 1) // VECTOR_BYTES
+    # Wide rows run faster with half as many lines in flight.
+    return LINES_AHEAD // (2 * lines - 1) or 1
