@@ -55,6 +55,7 @@ IN_PLACE = {
     "mask and array": lambda x, v: ik.accumulate(x, S[ROWS > 0, [1]], v[0, :2]),
     "accumulate": lambda x, v: ik.accumulate(x, S[:, ROWS], v),
     "max": lambda x, v: ik.accumulate(x, ROWS.tolist(), v, "max"),
+    "xor": lambda x, v: ik.accumulate(x, ROWS, v, np.bitwise_xor),
     "a row as value": lambda x, v: ik.accumulate(x, (CELLS, CELLS.T), v[0]),
     "acc_dtype": lambda x, v: ik.accumulate(x, ROWS, v, acc_dtype="i8"),
     "wrap": lambda x, v: ik.setitem(x, WILD, v, mode="wrap"),
@@ -127,9 +128,10 @@ def test_a_copy_is_written_through_the_hook_and_comes_back_plain(name):
 @pytest.mark.parametrize("name", IN_PLACE)
 def test_astropy(name):
     units = pytest.importorskip("astropy.units")
-    write = IN_PLACE[name]
-    if name == "acc_dtype":
-        write = lambda x, v: ik.accumulate(x, ROWS, v, acc_dtype="f8")  # noqa: E731
+    write = {
+        "acc_dtype": lambda x, v: ik.accumulate(x, ROWS, v, acc_dtype="f8"),
+        "xor": lambda x, v: ik.accumulate(x, ROWS, v, "sub"),
+    }.get(name, IN_PLACE[name])
     x = X.astype("f4") * units.m
     want = written(write, X.astype("f4"), VALUE.astype("f4") * 1000)
     assert_same(written(write, x, VALUE.astype("f4") * units.km), want)

@@ -36,6 +36,9 @@ CALLS = {
     "assign": lambda x: ik.setitem(x, INDEX, ROWS),
     "replicas": lambda x: ik.accumulate(x[:50], FEW, ROWS, "max"),
     "segments": lambda x: ik.segment_reduce(x, INDEX, N, gather=FEW),
+    "variance": lambda x: ik.segment_reduce(x, FEW, 50, "var"),
+    "sorted means": lambda x: ik.segment_reduce(x, np.arange(N) // 7, op="mean"),
+    "bincount": lambda x: ik.bincount(FEW, x[:, 0]),
     "gradient": lambda x: ik.setitem_grad(x, INDEX, ROWS.shape)[1],
     "prepare": lambda x: ik.getitem(x, ik.prepare(x.shape, INDEX)),
     "small add": lambda x: ik.accumulate(x, FEW[:9], 1.0),
@@ -141,6 +144,9 @@ ENDLESS = {
     "rows": lambda x: ik.accumulate(x.reshape(-1, 2**11), endless((2**13, 2**15)), x[:1] + 1),
     "long rows": lambda x: ik.accumulate(x.reshape(2, -1), np.arange(10**6) % 2, 1.0),
     "columns": lambda x: ik.accumulate(x.reshape(-1, 4), S[:, np.arange(10**6) % 4], 1.0),
+    "segment table": lambda x: ik.segment_reduce(
+        np.broadcast_to(x[0], 2**36), np.broadcast_to(np.int8(-1), 2**36), 2, "var"
+    ),
     "segments": lambda x: ik.segment_reduce(
         x.reshape(4, -1), np.arange(10**6) % 3, 3, gather=np.arange(10**6) % 4
     ),
@@ -250,7 +256,7 @@ def test_a_read_gives_only_elements_of_x_while_its_index_changes(name):
             check_only_ones_are_read(lambda: ik.getitem(x, index))
 
 
-# Each takes ones, ids and a mask of one length. Its result should hold small whole numbers.
+# Each takes ones, ids and a mask of one length. Its result holds small counts, or an empty maximum.
 RACED = {
     "read": lambda x, i, m: ik.getitem(x, i),
     "read pairs": lambda x, i, m: ik.getitem(x[:, None], (i, [0])),
@@ -268,6 +274,11 @@ RACED = {
     "sum": lambda x, i, m: ik.segment_reduce(x, i, len(x)),
     "gathered sum": lambda x, i, m: ik.segment_reduce(x, i, len(x), gather=i),
     "offsets": lambda x, i, m: ik.segment_reduce(x, op="max", offsets=i, fill_value=0),
+    "variance": lambda x, i, m: ik.segment_reduce(x, i, len(x), "var", fill_value=0),
+    "wide maximum": lambda x, i, m: ik.segment_reduce(
+        np.ones((len(x), 9)), i, len(x), "max", fill_value=0
+    ),
+    "softmax": lambda x, i, m: ik.segment_softmax(x, i, len(x)),
     "sum's gradient": lambda x, i, m: ik.segment_reduce_grad(x, x, i)[0],
     "coalesce": lambda x, i, m: ik.coalesce(i, x, len(x))[1],
     "masked_select": lambda x, i, m: aten.masked_select(np.stack([x, x]), m),
@@ -304,7 +315,7 @@ def test_an_index_that_turns_wild_reaches_no_other_memory(monkeypatch, name, siz
         try:
             for _ in range(20 + 400_000 // size):
                 with contextlib.suppress(IndexError, RuntimeError, ValueError):
-                    assert np.isin(RACED[name](x, ids, mask), range(4)).all()
+                    assert np.isin(RACED[name](x, ids, mask), [-np.inf, *range(4)]).all()
         finally:
             done.set()
             thread.join()
