@@ -15,7 +15,7 @@ from .._ops.target import Target
 from .._torch.tracking import goes_to_torch, is_compiling, traceable
 from .copies import copied, working_copy
 from .core import accumulate, getitem, setitem
-from .small import NO_FILL, routes
+from .small import DEFAULT_ZERO, Serve, routes
 from .typing import Array
 
 
@@ -83,8 +83,8 @@ class Indexed(Generic[Array]):
     ) -> Array:
         """``x[index]``; see `getitem`. Only with ``copy=False`` may it be a view."""
         x, index = self._x, self._index
-        if not is_compiling() and out is None and fill_value is NO_FILL:
-            small = read if type(x) is ndarray else routes[type(x)].read
+        if not is_compiling() and out is None and fill_value is DEFAULT_ZERO:
+            small: Serve = read if type(x) is ndarray else routes[type(x)].read
             if (result := small(x, index, mode, wrap_negative_indices)) is not None:
                 is_copy = (type(index) is ndarray and index.ndim) or not _may_be_view(index)
                 return result if is_copy or not copy else copied(result)

@@ -12,7 +12,7 @@ from .._ops import calls, hooks
 from .._ops.small.reads import read
 from .._ops.small.writes import assign, update
 from .._torch.tracking import TRACER, goes_to_torch, is_compiling, traceable
-from .small import NO_FILL, routes
+from .small import DEFAULT_ZERO, Serve, routes
 from .typing import Array
 
 
@@ -61,8 +61,8 @@ def getitem(
     array([ 1, -1])
     """
     # A fill value of the user's must be checked, even if nothing is dropped.
-    if (TRACER not in modules or not is_compiling()) and out is None and fill_value is NO_FILL:
-        small = read if type(x) is ndarray else routes[type(x)].read
+    if (TRACER not in modules or not is_compiling()) and out is None and fill_value is DEFAULT_ZERO:
+        small: Serve = read if type(x) is ndarray else routes[type(x)].read
         if (result := small(x, index, mode, wrap_negative_indices)) is not None:
             return result
         if small is read:
@@ -107,7 +107,7 @@ def setitem(
     array([0, 7, 0, 6])
     """
     if TRACER not in modules or not is_compiling():
-        small = assign if type(x) is ndarray else routes[type(x)].assign
+        small: Serve = assign if type(x) is ndarray else routes[type(x)].assign
         if small(x, index, value, mode, wrap_negative_indices):
             return x
     return _put(x, index, value, SCATTER, deterministic, None, mode, wrap_negative_indices)
@@ -162,7 +162,7 @@ def accumulate(
     """
     row, wrap = named(op, UPDATES), wrap_negative_indices
     if (TRACER not in modules or not is_compiling()) and acc_dtype is None:
-        small = update if type(x) is ndarray else routes[type(x)].update
+        small: Serve = update if type(x) is ndarray else routes[type(x)].update
         if small(x, index, value, row, mode, wrap):
             return x
     return _put(x, index, value, row, deterministic, acc_dtype, mode, wrap)

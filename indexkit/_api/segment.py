@@ -1,7 +1,7 @@
 """`segment_reduce`, its gradient, and its relatives."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, cast
 
 from numpy.typing import DTypeLike
 
@@ -13,7 +13,9 @@ from .._ops.segment import calls
 from .._ops.segment.arguments import parse_sparse
 from .._ops.segment.bincount import count_bins
 from .._ops.segment.coalesce import sum_duplicates
+from .._ops.small import segments as small
 from .._torch.tracking import goes_to_torch, is_watched, needs_grad, traceable, untraced
+from .small import DEFAULT_ZERO
 from .typing import Array, takes_lists
 
 _DIFFERENTIABLE = differentiable(SEGMENT_OPS)
@@ -111,8 +113,12 @@ def segment_reduce(
     array([[ 2., 20.],
            [ 3., 30.]])
     """
-    warn_if_dask("segment_reduce", values, segment_ids, offsets, gather, weights, stacklevel=4)
     row, wrap = named(op, SEGMENT_OPS), wrap_negative_indices
+    if axis is ddof is DEFAULT_ZERO and fill_value is out is acc_dtype is None and skipna is False:
+        edges = segment_ids, num_segments, row, offsets, gather, weights, mode, wrap
+        if (result := small.reduce(values, *edges)) is not None:
+            return cast(Array, result)
+    warn_if_dask("segment_reduce", values, segment_ids, offsets, gather, weights, stacklevel=4)
     run: Callable[..., Any] = calls.reduce
     arrays = values, weights, fill_value, segment_ids, offsets, gather, out
     if goes_to_torch(*arrays) and (row.gradient or is_watched(*arrays)):

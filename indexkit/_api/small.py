@@ -10,21 +10,22 @@ from .._ops.small import reads, spellings, writes
 
 # The ranks of an index that a spelling takes.
 ANY_RANK, AT_MOST_1D, ONLY_1D = range(65), range(2), range(1, 2)
-# The default `fill_value`. Any other object, even an equal one, takes the general path.
-NO_FILL = 0
+# The default of several arguments. Any other object, even an equal one, takes the general path.
+DEFAULT_ZERO = 0
+
+# Gives a result or true; or else, having changed nothing, `None` or false.
+Serve = Callable[..., Any]
 
 
 class Route(NamedTuple):
-    """Each gives a result or true; or else, having changed nothing, `None` or false."""
-
-    read: Callable[..., Any]
-    assign: Callable[..., bool]
-    update: Callable[..., bool]
-    copy: Callable[..., Any]
-    take: Callable[..., Any]
-    put: Callable[..., bool]
-    gather: Callable[..., Any]
-    scatter: Callable[..., bool]
+    read: Serve
+    assign: Serve
+    update: Serve
+    copy: Serve
+    take: Serve
+    put: Serve
+    gather: Serve
+    scatter: Serve
 
 
 def _decline(*arguments: Any) -> Any:

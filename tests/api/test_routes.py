@@ -1,5 +1,6 @@
 """A small call does the same through NumPy as through the kernels."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -14,7 +15,7 @@ from indexkit._lowering.ops import UPDATES
 from ..support import strategies as some
 from ..support.arrays import NUMBERS, counting, random_bits, random_numbers, read_only
 from ..support.libraries import NumPy
-from ..support.oracle import OPS, check_write, write
+from ..support.oracle import MODES, OPS, check_write, write
 from ..support.processes import run
 from ..support.routes import ROUTES, no_kernels, taking
 from .test_differential import COMBINED, MOVED, draw_call, draw_value
@@ -246,6 +247,32 @@ def test_spellings(seed, kind):
         compare(call, lambda arguments=arguments: list(map(copied, arguments)))
 
 
+@pytest.mark.parametrize("op", ["sum", "prod", "mean", "min", "max"])
+@pytest.mark.parametrize(
+    "dtype", ["f4", *[pytest.param(d, marks=pytest.mark.slow) for d in ("f8", "f2", "i2", "?")]]
+)
+def test_segments(op, dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        values = random_numbers(rng, [(12,), (12, 3)][rng.integers(2)], dtype)
+        stray = rng.random() < 0.3
+        options = {
+            "op": op,
+            "mode": rng.choice(MODES).item(),
+            "wrap_negative_indices": rng.random() < 0.7,
+        }
+        if rng.random() < 0.4:
+            options["weights"] = random_numbers(rng, (12,), dtype)
+        if rng.random() < 0.4:
+            options["gather"] = rng.integers(-2 * stray, 12 + stray, 12)
+        if rng.random() < 0.3:
+            options["offsets"] = np.sort(rng.integers(0, 13 + stray, 5))
+        else:
+            options["segment_ids"] = rng.integers(-2 * stray, 5 + stray, 12)
+            options["num_segments"] = [5, 5, None][rng.integers(3)]
+        compare(functools.partial(ik.segment_reduce, **options), lambda values=values: [values])
+
+
 def test_the_gaps_of_a_record_are_left_alone(route):
     x = np.ones(3, "i4,i4,i4")
     ik.setitem(x[["f0", "f2"]], [0, 2], np.zeros(2, x.dtype)[["f0", "f2"]])
@@ -258,7 +285,7 @@ def test_the_callers_error_state_does_not_reach_an_update(route):
 
 
 SMALL_SCRIPT = """
-    import sys
+    import contextlib, sys
     import numpy as np
     import indexkit as ik
 
@@ -266,6 +293,14 @@ SMALL_SCRIPT = """
     ik.setitem(x, index, ik.getitem(x, np.s_[index, ::-1]) + 1)
     ik.setitem(x, x > 5, 0)
     ik.accumulate(x, ([0, 0], [1, 1]), 2, "max")
+    rows, ones = ik.prepare((50,), index, mode="drop"), np.ones(100)
+    ik.accumulate(ones[:50].copy(), rows, 1)
+    ik.getitem(x, [0, 77], mode="drop", fill_value=3, out=np.empty((2, 3)))
+    ik.at(x)[x > 0].mul(2), ik.take(x, [[1], [999]], mode="wrap"), ik.gather_nd(x, [[1, 2]])
+    ik.getitem_grad(ones, index, (50,)), ik.aten.index_add(x, 0, index, x[index], alpha=2)
+    ik.segment_reduce(x, rows, 50, "mean", gather=index, weights=ones)
+    with contextlib.suppress(IndexError):
+        ik.setitem(x, [50], 1)
     print(x.sum(), "numba" in sys.modules)
 """
 

@@ -191,7 +191,7 @@ def _mask_cost(x: ndarray, mask: ndarray) -> float:
 def _too_dense(mask: ndarray, budget: int) -> bool:
     most = budget // GENERAL_ENTRY
     return mask.size > most and (
-        mask.size > budget * MASK_BYTES_PER_NS or count_nonzero(mask) > most
+        mask.size > budget * MASK_BYTES_PER_NS or int(count_nonzero(mask)) > most
     )
 
 

@@ -96,6 +96,18 @@ def _reduce(
     return result.astype(dtype, copy=False)
 
 
+def bincount(x: ArrayLike, weights: ArrayLike, minlength: Any) -> ndarray | None:
+    if not (limits.enabled and type(x) is ndarray and type(minlength) is int):
+        return None
+    if x.dtype.kind != "i" or not 0 < x.size * UPDATE <= BUDGET:
+        return None
+    try:
+        # NumPy finds the range of x first, and then trusts it.
+        return np.bincount(x.copy(), None if weights is None else _array(weights), minlength)
+    except REFUSALS:
+        return None
+
+
 def _array(given: ArrayLike) -> ndarray:
     if type(given) is ndarray:
         return given
