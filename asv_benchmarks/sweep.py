@@ -1,4 +1,4 @@
-"""Every size from 10 to 10**8, small calls and first calls: `python -m asv_benchmarks.sweep`."""
+"""Every size from 10 to 10**8, and first calls: `python -m asv_benchmarks.sweep`."""
 
 import argparse
 import statistics
@@ -8,7 +8,6 @@ import numpy as np
 from .benchmarks import datasets
 from .benchmarks.common import converted, our_call
 from .benchmarks.suites import FirstCall
-from .benchmarks.workloads import small_calls
 from .peers import array_api_calls, torch_calls
 from .timing import print_header, print_row, race_in_loops
 
@@ -46,11 +45,7 @@ def save_plot(sizes, times, path):
     figure.savefig(path, dpi=100)
 
 
-def print_overheads():
-    times = race_in_loops(small_calls(), rounds=31)
-    print_header("100 elements", "µs", "in units of np.add.at")
-    for name, seconds in times.items():
-        print_row(name, f"{seconds * 1e6:.1f}", f"{seconds / times['np.add.at']:.1f}")
+def print_first_calls():
     first = FirstCall()
     cold = statistics.median(first.track_empty_cache() for _ in range(5))
     print(f"\nImport, first gather and first accumulate: {cold:.2f} s")
@@ -63,7 +58,7 @@ def main():
     parser.add_argument("--largest", type=int, default=8, help="the last size, as a power of ten")
     parser.add_argument("--plot", metavar="PNG")
     args = parser.parse_args()
-    print_overheads()
+    print_first_calls()
     sizes = [round(10 ** (half / 2)) for half in range(2, 2 * args.largest + 1)]
     times = {operation: [] for operation in OPERATIONS}
     print_header("elements", *[f"{name}: µs (× NumPy, × torch)" for name in OPERATIONS])

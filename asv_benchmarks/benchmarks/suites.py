@@ -75,7 +75,7 @@ class SmallCalls:
 
 _FIRST_CALLS = """
 import numpy as np, indexkit as ik
-x, i = np.zeros(1000, "f4"), np.arange(100)
+x, i = np.zeros(100_000, "f4"), np.arange(100_000)
 ik.accumulate(x, i, ik.getitem(x, i))
 """
 _TRIVIAL = """

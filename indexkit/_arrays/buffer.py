@@ -1,5 +1,6 @@
 """Strided memory, whichever library owns it."""
 
+from functools import lru_cache
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -110,6 +111,7 @@ class Buffer:
         return self.address + first < high and low < self.address + last
 
 
+@lru_cache(maxsize=1024)  # each write asks for that of every operand
 def byte_span(shape: Ints, strides: Ints, itemsize: int) -> tuple[int, int]:
     """The offsets of an array's first byte and of the byte after its last."""
     low, high = 0, itemsize

@@ -90,11 +90,14 @@ def copy(x: Tensor) -> Tensor | None:
 
 def take(x: Tensor, axis: Any, index: IndexLike, ranks: range, mode: str) -> Tensor | None:
     try:
-        if mode != "raise" or not (_is_readable(x) and _has_memory(index) and index.ndim == 1):
+        if mode != "raise" or not (_is_readable(x) and type(index) is Tensor and index.ndim == 1):
             return None
         if axis is None:
             x, axis = x if x.ndim == 1 else x.view(-1), 0
-        if type(axis) is not int or not _is_short(index, x.numel() // x.shape[axis]):
+        # Torch itself refuses an index of another dtype or device.
+        if type(axis) is not int or index.data_ptr() <= index.storage_offset() * _WIDEST_ITEM:
+            return None
+        if not 0 < x.numel() // x.shape[axis] * index.numel() <= TORCH_SERIAL:
             return None
         result = x.index_select(axis, index)
         return _finished(result) if result.requires_grad else result
@@ -273,6 +276,7 @@ def _may_write(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, whole: 
         and not x.is_inference()
         and index.is_cpu
         and index.is_contiguous()
+        and not address % _INDEX_BYTES
         and address > index.storage_offset() * _WIDEST_ITEM
         and not start - entries * _INDEX_BYTES < address < start + length
     ):

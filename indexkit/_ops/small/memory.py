@@ -14,7 +14,7 @@ from ..index import Index
 # A view of this takes a tenth of the time of one through `__array_interface__`. It starts at 1,
 # since NumPy takes a null pointer for no buffer.
 _ADDRESS_SPACE = memoryview((ctypes.c_char * (sys.maxsize - 1)).from_address(1))
-_WORD = np.dtype(np.uint64)
+_WORDS = ndarray(sys.maxsize // 8 - 1, np.uint64, _ADDRESS_SPACE, 7)
 
 
 def window(address: int, shape: Ints, strides: Ints | None, dtype: np.dtype) -> ndarray:
@@ -27,8 +27,9 @@ def window_on(buffer: Buffer) -> ndarray:
 
 
 def words(address: int, count: int) -> ndarray:
-    """Unsigned, so that the largest is negative if any is."""
-    return ndarray(count, _WORD, _ADDRESS_SPACE, address - 1)
+    """Aligned 64-bit integers. Unsigned, so that the largest is a negative one if any is."""
+    start = address // 8 - 1
+    return _WORDS[start : start + count]
 
 
 def items_of(index: Index) -> IndexLike:

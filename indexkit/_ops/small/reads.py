@@ -5,7 +5,15 @@ from numpy import ndarray
 from ..._arrays.buffer import IndexLike
 from . import limits
 from .index import BOOL, INTP, plain_index
-from .limits import BUDGET, BYTES_PER_NS, ENTRY, MAX_AXES, SHORT_MASK, SHORT_MASK_BYTES
+from .limits import (
+    BUDGET,
+    BYTES_PER_NS,
+    ENTRY,
+    MAX_AXES,
+    SHORT_MASK,
+    SHORT_MASK_BYTES,
+    SURELY_SMALL,
+)
 
 
 def read(x: ndarray, index: IndexLike, mode: str = "raise", wrap: bool = True) -> ndarray | None:
@@ -16,24 +24,28 @@ def read(x: ndarray, index: IndexLike, mode: str = "raise", wrap: bool = True) -
     if not limits.enabled or x.dtype.hasobject or not (size := x.nbytes):
         return None
     try:
-        # NumPy checks a lone array's entries as it reads them, so that needs no copy.
-        if type(index) is ndarray and index.dtype is INTP and mode == "raise" and wrap is True:
-            rank = index.ndim
-            if 0 < rank <= MAX_AXES - x.ndim:
+        kind = type(index) if mode == "raise" and wrap is True else None
+        if kind is ndarray:
+            # NumPy checks a lone array's entries as it reads them, so that needs no copy.
+            if index.dtype is INTP and 0 < (rank := index.ndim) <= MAX_AXES - x.ndim:
                 if index.size * (ENTRY + size // len(x) / BYTES_PER_NS) > BUDGET:
                     return None
-                if x.ndim > 1 and (flags := x.flags).c_contiguous and flags.aligned:
-                    return x.take(index, 0)
                 if rank == 1 == x.ndim:
                     return x[index]
-        elif type(index) is ndarray and index.dtype is BOOL and mode == "raise" and wrap is True:
+                if (flags := x.flags).c_contiguous and flags.aligned:
+                    return x.take(index, 0)
             # NumPy checks the shape of any mask but an empty one.
-            if 0 < index.size <= SHORT_MASK and size <= SHORT_MASK_BYTES and 0 < x.ndim < MAX_AXES:
-                if index.ndim == x.ndim:
+            elif index.dtype is BOOL and 0 < index.size <= SHORT_MASK and size <= SHORT_MASK_BYTES:
+                if 0 < index.ndim == x.ndim:
                     return x[index.copy()]
-                if index.shape == x.shape[:1] and (flags := x.flags).c_contiguous and flags.aligned:
+                if index.shape == (len(x),) and (flags := x.flags).c_contiguous and flags.aligned:
                     return x.compress(index.copy(), 0)
-        elif type(index) is slice and mode == "raise" and wrap is True:
+        elif kind is tuple and len(index) == 2 == x.ndim:
+            i, j = index
+            points = type(i) is ndarray is type(j) and i.dtype is INTP is j.dtype
+            if points and i.ndim == 1 == j.ndim and i.size + j.size <= SURELY_SMALL:
+                return x[i.copy(), j.copy()]
+        elif kind is slice:
             return x[index]
         if (plain := plain_index(x, index, mode, wrap, False)) is None:
             return None
