@@ -23,6 +23,10 @@ from .test_differential import COMBINED, MOVED, draw_call, draw_value
 S, A = np.s_, np.array
 
 
+def slow(*cases):
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
 def seen(result):
     """All that a caller can tell of a result, but for which NaN it holds."""
     if isinstance(result, tuple | list):
@@ -85,7 +89,7 @@ def test_reads(data, prepared):
     compare(call, lambda: (x, index))
 
 
-@pytest.mark.parametrize("op", ["set", *OPS])
+@pytest.mark.parametrize("op", ["set", "add", *slow("mul", "min", "max")])
 @given(data=st.data(), prepared=some.rarely(4))
 def test_writes(op, data, prepared):
     bounds = draw_bounds(data)
@@ -238,9 +242,7 @@ def with_tensors(call, follow):
 
 
 @pytest.mark.parametrize("kind", ["numpy", "tensors", "autograd"])
-@pytest.mark.parametrize(
-    "seed", [*range(3), *[pytest.param(n, marks=pytest.mark.slow) for n in range(3, 40)]]
-)
+@pytest.mark.parametrize("seed", [*range(3), *slow(*range(3, 40))])
 def test_spellings(seed, kind):
     for call, *arguments in spelled_calls(np.random.default_rng(seed)):
         call = call if kind == "numpy" else with_tensors(call, kind == "autograd")
@@ -248,9 +250,7 @@ def test_spellings(seed, kind):
 
 
 @pytest.mark.parametrize("op", ["sum", "prod", "mean", "min", "max"])
-@pytest.mark.parametrize(
-    "dtype", ["f4", *[pytest.param(d, marks=pytest.mark.slow) for d in ("f8", "f2", "i2", "?")]]
-)
+@pytest.mark.parametrize("dtype", ["f4", *slow("f8", "f2", "i2", "?")])
 def test_segments(op, dtype):
     rng = np.random.default_rng(0)
     for _ in range(40):
