@@ -32,8 +32,8 @@ class _UpdateOptions(_SetOptions, total=False):
 class at(Generic[Array]):
     """Read or update ``at(x)[index]`` and get a new array, as with JAX's ``x.at[index]``.
 
-    The methods are ``get()``, ``set(value)``, ``add(value)``, ``mul(value)``, ``min(value)`` and
-    ``max(value)``. They take the keyword arguments of `getitem`, `setitem` and `accumulate`, and
+    The methods are ``get()``, and ``set``, ``add``, ``sub``, ``mul``, ``min`` and ``max`` of a
+    value. They take the keyword arguments of `getitem`, `setitem` and `accumulate`, and
     ``copy=False``: then an update writes to `x` and returns it, and `get` may return a view.
 
     Parameters
@@ -99,6 +99,12 @@ class Indexed(Generic[Array]):
     ) -> Array:
         """Add the value, once for each duplicate; see `accumulate`."""
         return self._write(accumulate, copy, value, "add", **options)
+
+    def sub(
+        self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
+    ) -> Array:
+        """Subtract the value, once for each duplicate; see `accumulate`."""
+        return self._write(accumulate, copy, value, "sub", **options)
 
     def mul(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]

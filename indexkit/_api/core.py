@@ -134,8 +134,9 @@ def accumulate(
         Anything that NumPy accepts between brackets, or a `Selection`.
     value : array_like
         Broadcast to the selection. Each step is computed in the promoted dtype and cast back.
-    op : {"add", "mul", "min", "max"}
-        NaN propagates through min and max.
+    op : str or ufunc
+        "add" (or "sum"), "sub", "mul" (or "prod"), "min", "max", "fmin", "fmax", "and", "or" or
+        "xor"; or the matching ufunc. NaN propagates through min and max, but not fmin and fmax.
     deterministic : bool
         Whether updates to one element must apply in the C order of the index. Otherwise any
         order may be taken where it is faster.

@@ -4,6 +4,7 @@ Torch's own operators serve those where they give our bits, since they bring the
 They work in order on one thread at these sizes, but check no index before they write.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -128,25 +129,19 @@ def put(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op) -> boo
     try:
         if not (_may_write(x, axis, index, value, True) and index.ndim == 1):
             return False
-        if type(value) not in _KINDS:
-            if op is not SCATTER:
-                return False
-            x.index_fill_(axis, index, value)
-        elif value.ndim != x.ndim:  # torch checks the rest of its shape
-            return False
-        elif op is ADD:
-            x.index_add_(axis, index, value)
-        elif op is SCATTER:
-            x.index_copy_(
-                axis, index, _without_losers(value, axis, index) if value.requires_grad else value
-            )
-        else:
-            return False
     except _REFUSALS:
         return False
-    if x.requires_grad:
-        _finished(x)
-    return True
+    if type(value) not in _KINDS:
+        return op is SCATTER and _apply(Tensor.index_fill_, x, axis, index, value)
+    if op is ADD:  # torch checks the rest of the value's shape
+        return value.ndim == x.ndim and _apply(Tensor.index_add_, x, axis, index, value)
+    if op is not SCATTER or value.ndim != x.ndim:
+        return False
+    if value.requires_grad:
+        if value.shape[axis] != len(index):
+            return False
+        value = _without_losers(value, axis, index)
+    return _apply(Tensor.index_copy_, x, axis, index, value)
 
 
 def scatter(
@@ -155,16 +150,24 @@ def scatter(
     try:
         if not (_may_write(x, axis, index, value, False) and _is_along(x, axis, index, broadcasts)):
             return False
-        is_array = type(value) in _KINDS
-        if is_array and value.shape != index.shape:
-            return False
-        if op is ADD and is_array:
-            x.scatter_add_(axis, index, value)
-        elif op is SCATTER and not (is_array and value.requires_grad):
-            x.scatter_(axis, index, value)
-        else:
-            return False
     except _REFUSALS:
+        return False
+    is_array = type(value) in _KINDS
+    if is_array and value.shape != index.shape:
+        return False
+    if op is ADD:
+        return is_array and _apply(Tensor.scatter_add_, x, axis, index, value)
+    has_losers = is_array and value.requires_grad
+    return op is SCATTER and not has_losers and _apply(Tensor.scatter_, x, axis, index, value)
+
+
+def _apply(write: Callable[..., Tensor], x: Tensor, axis: int, index: Tensor, value: Any) -> bool:
+    try:
+        write(x, axis, index, value)
+    except _REFUSALS as error:
+        # Torch's own errors have no frame. A signal handler's has, and comes after the write.
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise
         return False
     if x.requires_grad:
         _finished(x)
@@ -285,6 +288,7 @@ def _may_write(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, whole: 
         source = value.data_ptr()
         fits = (
             value.dtype is dtype
+            and value.is_cpu
             and value.is_contiguous()
             and source > value.storage_offset() * _WIDEST_ITEM
             and not start - value.nbytes < source < start + length

@@ -163,10 +163,12 @@ def test_where_numpy_differs(corner, op):
     compare(lambda x, index, _: ik.getitem(x, index), CORNERS[corner])
 
 
-@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_a_tie_between_zeros(dtype):
     zeros = A([0.0, -0.0], dtype)
-    for op in [name for name, row in UPDATES.items() if row.order.name == "FREE"]:
+    for op in [
+        name for name, row in UPDATES.items() if row.order.name == "FREE" and "f" in row.kinds
+    ]:
         compare(ik.accumulate, lambda op=op: (zeros.copy(), [0, 1], -zeros, op))
 
 
@@ -192,6 +194,7 @@ def spelled_calls(rng):
         (lambda x, i: ik.at(x)[i].get(), x, rows.tolist()),
         (lambda x: ik.at(x)[1:].get(), x),
         (lambda x, i, v: ik.at(x)[i].add(v), x, rows, for_rows),
+        (lambda x, i, v: ik.at(x)[i].sub(v), x, rows, for_rows),
         (ik.take, x, line),
         (ik.take, x, line, axis, None, "clip"),
         (ik.index_select, x, line, axis),
@@ -273,6 +276,27 @@ def test_segments(op, dtype):
         compare(functools.partial(ik.segment_reduce, **options), lambda values=values: [values])
 
 
+@pytest.mark.parametrize("op", sorted(UPDATES.keys() - OPS))
+def test_each_other_op_has_the_route(op):
+    rng, dtype = np.random.default_rng(0), "f4" if "f" in UPDATES[op].kinds else "i4"
+    x, value = random_numbers(rng, (9,), dtype), random_numbers(rng, (200,), dtype)
+    index = rng.integers(-9, 9, 200)
+    compare(ik.accumulate, lambda: (x.copy(), index, value, op))
+    with no_kernels():
+        ik.accumulate(x, index, 3, op)
+
+
+def test_at_subtracts(route):
+    assert ik.at(A([5, 5]))[[0, 0]].sub(2).tolist() == [1, 5]
+
+
+@pytest.mark.parametrize("ids", [[2, 0, 2], [2, -1, 2], [[2], [0], [2]]], ids=str)
+def test_bincount(ids):
+    for weights in None, A([0.1, 0.2, 0.3], "f4"), [1, 2, 3], A([1.0]), A([1j, 0, 0]):
+        for minlength in 0, 5, -1:
+            compare(ik.bincount, lambda w=weights, n=minlength: (A(ids), w, n))
+
+
 def test_the_gaps_of_a_record_are_left_alone(route):
     x = np.ones(3, "i4,i4,i4")
     ik.setitem(x[["f0", "f2"]], [0, 2], np.zeros(2, x.dtype)[["f0", "f2"]])
@@ -299,6 +323,7 @@ SMALL_SCRIPT = """
     ik.at(x)[x > 0].mul(2), ik.take(x, [[1], [999]], mode="wrap"), ik.gather_nd(x, [[1, 2]])
     ik.getitem_grad(ones, index, (50,)), ik.aten.index_add(x, 0, index, x[index], alpha=2)
     ik.segment_reduce(x, rows, 50, "mean", gather=index, weights=ones)
+    ik.segment_reduce(ones, index), ik.bincount(index, ones)
     with contextlib.suppress(IndexError):
         ik.setitem(x, [50], 1)
     print(x.sum(), "numba" in sys.modules)

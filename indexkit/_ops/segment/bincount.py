@@ -14,6 +14,7 @@ from ..._lowering.ops import COUNT, SUM
 from ..._lowering.values import assigned_value
 from ..index import index_of
 from ..move import copy_of
+from ..small import segments as small
 from ..target import on_device_of
 from .arguments import largest
 from .edges import Edges, Rows
@@ -24,6 +25,8 @@ _DOUBLE = np.dtype(np.float64)
 
 
 def count_bins(x: ArrayLike, weights: ArrayLike, minlength: SupportsIndex) -> AnyArray:
+    if (result := small.bincount(x, weights, minlength)) is not None:
+        return result
     ids = describe(x)
     if ids is None:
         # Reading a list takes longer than counting it, and NumPy has rules of its own for one.
