@@ -1,5 +1,7 @@
 """`getitem`, `setitem` and `accumulate`."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from sys import modules
 from typing import Any
 
@@ -169,6 +171,16 @@ def accumulate(
     return _put(x, index, value, row, deterministic, acc_dtype, mode, wrap)
 
 
+@lru_cache(maxsize=64)
+def _replay_for(x: type, index: type) -> Callable[..., Any] | None:
+    tensor = getattr(modules.get("torch"), "Tensor", ())
+    if not (issubclass(x, tensor) and issubclass(index, tensor)):
+        return None
+    from .._torch.replay import get
+
+    return get
+
+
 # The public calls try the small route inline, since one more frame or look-up would show in it.
 
 
@@ -180,6 +192,13 @@ def _get(
         from .._torch import reads
 
         return reads.get(x, index, out, fill_value, mode, wrap)
+    if (
+        out is None
+        and type(mode) is str
+        and (replay := _replay_for(type(x), type(index)))
+        and x.is_cuda
+    ):
+        return replay(x, index, fill_value, mode, wrap)
     return calls.get(x, index, out, fill_value, mode, wrap)
 
 

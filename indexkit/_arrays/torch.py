@@ -166,11 +166,11 @@ def download(buffer: Buffer) -> np.ndarray:
 
 
 def stream(buffer: Buffer) -> int:
-    return _stream_finder()(_device(buffer.device).index) or driver.LEGACY_STREAM
+    return stream_finder()(_device(buffer.device).index) or driver.LEGACY_STREAM
 
 
 @cache
-def _stream_finder() -> Callable[[int], int]:
+def stream_finder() -> Callable[[int], int]:
     # `torch.cuda.current_stream` builds an object, and takes as long as a launch.
     with private_api("torch", "find the current stream"):
         return torch._C._cuda_getCurrentRawStream

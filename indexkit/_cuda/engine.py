@@ -1,9 +1,11 @@
 """The CUDA `Engine`."""
 
 import ctypes
+from collections.abc import Callable
 
 import numpy as np
 
+from .._arrays import driver
 from .._arrays.buffer import HOST, Buffer
 from .._lowering.ops import LOCATE
 from .._lowering.problem import Groups, Operands, Problem, Tally
@@ -43,6 +45,26 @@ def run(problem: Problem, operands: Operands) -> bool:
     # An element that takes several words has to be read from device memory.
     uploaded = x.library.upload(np.frombuffer(element, np.uint8), x)
     return run(problem, operands._replace(dense=uploaded))
+
+
+def bind(problem: Problem, x: Buffer, index: int) -> Callable[[int, int, int], bool]:
+    """A read by one index array, as a function of the addresses of x, the result and the index.
+
+    It serves arrays as aligned as these, on x's present stream, and a fully aligned result.
+    """
+    queue = Queue(Buffer(0, (), (), x.dtype, x.device, None, x.library))  # this holds no array
+    context, capability = queue.card.context, queue.card.capability
+    _, launch = schedule(problem, x.address & _LOW_BITS, 0, index & 7, False, capability)
+    unused = Operands(queue.like, 0, queue.like, [], None, None)
+
+    def replay(x: int, dense: int, index: int) -> bool:
+        pushed = driver.enter(context)
+        try:
+            return launch(queue, x, (dense,), (index,), unused)
+        finally:
+            driver.leave(pushed)
+
+    return replay
 
 
 def count(problem: Problem, operands: Operands) -> Tally:

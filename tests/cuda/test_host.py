@@ -7,7 +7,7 @@ import sys
 import threading
 import weakref
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -347,3 +347,49 @@ def test_a_failed_link_names_the_toolkit(card):
 
     with pytest.raises(RuntimeError, match=r"nvJitLink is older than NVVM \(installed: "):
         jit.assemble(".version 99.9\n.target sm_90\n.address_size 64\n", (9, 0))
+
+
+@pytest.fixture
+def torch_on_card(card, monkeypatch):
+    """Torch, whose host tensors claim to be on the first card."""
+    torch = pytest.importorskip("torch")
+    from indexkit._arrays import torch as tensors
+    from indexkit._torch import replay
+
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+    monkeypatch.setattr(torch.Tensor, "get_device", lambda tensor: 0, raising=False)
+    monkeypatch.setattr(tensors, "_device", lambda name: torch.device("cpu", 0))
+    monkeypatch.setattr(tensors, "stream_finder", lambda: card.cupy.streams.get)
+    monkeypatch.setattr(replay, "_known", {})
+    return torch
+
+
+@pytest.mark.parametrize("mode", ["raise", "clip"])
+def test_a_repeated_gather_makes_the_same_launch_without_planning(card, torch_on_card, mode):
+    from indexkit._ops import calls
+
+    def gather(x, index, stream=0x70):
+        card.cupy.streams[0] = stream
+        card.calls.clear()
+        with patch.object(calls, "get", wraps=calls.get) as general:
+            result = ik.getitem(x, index, mode=mode)
+        (launch,) = card.launches
+        assert launch.words[:3] == (x.data_ptr(), result.data_ptr(), index.data_ptr())
+        assert (launch.stream, result.shape, result.dtype) == (stream, (5, 4), x.dtype)
+        return general.called, launch.handle, launch.words[4:], card.steps
+
+    flat, index = torch_on_card.zeros(41), torch_on_card.zeros(5, dtype=int)
+    x = flat[:36].view(9, 4)
+    planned, *first = gather(x, index)
+    assert planned and gather(x.clone(), index.clone()) == (False, *first)
+    for other in flat[1:37].view(9, 4), x.T.contiguous().T, x.double(), x[:8]:
+        assert gather(other, index)[0]
+    assert gather(x, index.int())[0] and gather(x, index, 0x80)[0]
+    if mode == "raise":
+        card.reply, index[2] = 1, 9
+        with pytest.raises(IndexError, match="index 9"):
+            ik.getitem(x, index)
+    held = weakref.ref(x)
+    del x
+    gc.collect()
+    assert held() is None
