@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 import numba
 import numpy as np
-from cuda.core import Linker, LinkerOptions, ObjectCode
+from cuda.bindings import nvjitlink, nvrtc
+from cuda.core import ObjectCode
 from numba import cuda
 from numba.cuda import types
 
@@ -99,40 +100,52 @@ def compile_ptx(kernel: Kernel, capability: Capability) -> str:
             launch_bounds=(BLOCK, _RESIDENT_BLOCKS),
         )
     # Only the linker can be told not to fuse a multiply with an add.
-    options = _options(capability, link_time_optimization=True, ptx=True, fma=False)
-    ptx = _link(ObjectCode.from_ltoir(bytes(code)), options, "ptx")
+    with _linked(code, nvjitlink.InputType.LTOIR, capability, "-lto", "-ptx", "-fma=0") as linker:
+        ptx = bytearray(nvjitlink.get_linked_ptx_size(linker))
+        nvjitlink.get_linked_ptx(linker, ptx)
     return ptx.rstrip(b"\0").decode()
 
 
 def assemble(ptx: str, capability: Capability) -> bytes:
     """With the toolkit's assembler: the driver's refuses PTX from a toolkit newer than itself."""
-    return _link(ObjectCode.from_ptx(ptx.encode()), _options(capability), "cubin")
+    with _linked(ptx.encode(), nvjitlink.InputType.PTX, capability) as linker:
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+    return bytes(cubin)
 
 
-def _link(code: Any, options: Any, output: str) -> bytes:
+@contextlib.contextmanager
+def _linked(code: bytes, kind: int, capability: Capability, *flags: str) -> Iterator[int]:
+    """Not through `cuda.core.Linker`, whose spelling of `-fma` toolkit 12.8 refuses."""
+    options = ["-arch=sm_{}{}".format(*capability), *flags]
+    linker = nvjitlink.create(len(options), options)
     try:
-        return bytes(Linker(code, options=options).link(output).code)
-    except Exception as error:  # each of cuda.core's back ends has a class of its own
-        installed = sorted(
-            f"{package.name} {package.version}"
-            for package in importlib.metadata.distributions()
-            if re.match("nvidia.(cuda.nvcc|nvvm|nvjitlink)", package.name)
-        )
-        raise RuntimeError(
-            "indexkit could not link a kernel. That happens when nvJitLink is older than NVVM "
-            f"(installed: {', '.join(installed) or 'none by pip'}). Install the cu12 or cu13 "
-            "extra in one command with torch, CuPy or JAX, so that they share a toolkit"
-        ) from error
+        nvjitlink.add_data(linker, kind, bytes(code), len(code), "kernel")
+        nvjitlink.complete(linker)
+        yield linker
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        raise RuntimeError(_link_failure(log.rstrip(b"\0").decode(errors="replace"))) from error
+    finally:
+        nvjitlink.destroy(linker)
 
 
-def _options(capability: Capability, **others: bool) -> Any:
-    return LinkerOptions(arch="sm_{}{}".format(*capability), **others)
+def _link_failure(log: str) -> str:
+    installed = sorted(
+        f"{package.name} {package.version}"
+        for package in importlib.metadata.distributions()
+        if re.match("nvidia.(cuda.nvcc|nvvm|nvjitlink)", package.name)
+    )
+    return (
+        "indexkit could not link a kernel. The usual cause is that nvJitLink is older than NVVM "
+        f"(installed: {', '.join(installed) or 'none by pip'}). Install the cu12 or cu13 extra in "
+        f"one command with torch, CuPy or JAX, so that they share a toolkit.\n{log}"
+    )
 
 
 @functools.cache
 def toolchain() -> tuple[Any, ...]:
-    from cuda.bindings import nvrtc
-
     compiler = importlib.import_module("numba_cuda").__version__
     return numba.__version__, compiler, nvrtc.nvrtcVersion()[1:]
 

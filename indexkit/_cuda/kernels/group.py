@@ -52,12 +52,14 @@ def run_at(runs: Runs, number: int) -> tuple[int, int, int]:
 def _find_heads(keys: Pointer, count: int) -> int:
     """A bit for each of this thread's items, set if it begins a run."""
     start, length = tile_bounds(count, _ITEMS)
-    heads = 0
+    here, before = cuda.local.array(_ITEMS, int64), cuda.local.array(_ITEMS, int64)
     for item in range(_ITEMS):
         own = tile_position(item, _ITEMS)
-        position = start + min(own, length - 1)
-        is_head = (keys[position] != keys[max(position - 1, 0)]) | (position == 0)
-        heads |= (is_head & (own < length)) << item
+        here[item] = keys[start + own] if own < length else -1
+        before[item] = keys[start + own - 1] if (own < length) & (start + own > 0) else -1
+    heads = 0
+    for item in range(_ITEMS):
+        heads |= (here[item] != before[item]) << item
     return heads
 
 
