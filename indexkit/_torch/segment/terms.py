@@ -94,7 +94,9 @@ class Terms:
         slopes = self._reduce_grad(ones, marked.detach(), None, True, False, *self._rule, *edges)[0]
         ways = {
             Gradient.SOFTMAX: self._softmax,
+            Gradient.SPREAD: self._spread,
             Gradient.SUM: None,
+            Gradient.PICK: None,
             Gradient.EXTREME: None,
         }
         # The other ops' slopes are constant wherever they have a derivative.
@@ -105,6 +107,20 @@ class Terms:
         totals = self._at_edges(self._reduced(marked, self._rule))
         smooth = totals.isfinite() & self._live
         return (terms - totals).where(smooth, 0).exp().where(smooth, slopes)
+
+    def _spread(self, terms: torch.Tensor, marked: torch.Tensor, slopes: torch.Tensor) -> Any:
+        op, skipna, ddof = self._rule
+        marked = marked.double()
+        mean, count, spread = [
+            self._at_edges(self._reduced(marked, (name, skipna, ddof)))
+            for name in ("mean", "count", op)
+        ]
+        # Where there is no derivative, the kernels' convention stands.
+        root, freedom = SEGMENT_OPS[op].root, count.double() - ddof
+        smooth = self._live & (freedom > 0) & (spread > 0 if root else spread >= 0)
+        divisor = freedom * (spread.where(smooth, 1) if root else 0.5)
+        found = (terms - mean).where(smooth, 0) / divisor.where(smooth, 1)
+        return found.to(slopes.dtype).where(smooth, slopes)
 
     def _reduced(self, terms: torch.Tensor, rule: tuple[str, bool, float]) -> torch.Tensor:
         edges = Edges(0, self._ids, None, "drop", False)
