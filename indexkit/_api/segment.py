@@ -249,16 +249,17 @@ def segment_softmax(
     array([0.5, 1. , 0.5])
     """
     warn_if_dask("segment_softmax", values, segment_ids, offsets, stacklevel=4)
+    run: Callable[..., Any] = calls.softmax
     if goes_to_torch(values, segment_ids, offsets):
-        raise NotImplementedError("torch does not follow segment_softmax")
+        from .._torch.segment.softmax import tracked_softmax
+
+        run = tracked_softmax
     wrap = wrap_negative_indices
-    return calls.softmax(
-        values, segment_ids, num_segments, offsets=offsets, axis=axis, mode=mode, wrap=wrap
-    )
+    return run(values, segment_ids, num_segments, offsets=offsets, axis=axis, mode=mode, wrap=wrap)
 
 
 @takes_lists
-@traceable
+@untraced
 def bincount(
     x: Array | Sequence[Any], weights: ArrayLike = None, minlength: SupportsIndex = 0
 ) -> Array:
@@ -285,8 +286,8 @@ def bincount(
     array([1, 0, 2, 0])
     """
     warn_if_dask("bincount", x, weights, stacklevel=4)
-    if goes_to_torch(x, weights):
-        raise NotImplementedError("torch does not follow bincount")
+    if needs_grad(weights):
+        raise NotImplementedError("autograd does not follow bincount; use segment_reduce")
     return count_bins(x, weights, minlength)
 
 

@@ -39,6 +39,7 @@ def writes(x, v, i):
         ik.at(x)[i, 1:].add(v[0, 0]),
         ik.at(x)[i - 2].max(v, mode="clip", wrap_negative_indices=False),
         ik.at(x)[i, 0].add(0.1, acc_dtype=np.float64),
+        ik.at(x)[i].sub(v),
     )
 
 
@@ -49,7 +50,7 @@ def products(x, v, i):
 def in_place(x, v, i):
     y = x * v.sum() * i.sum()
     ik.accumulate(y[:, 1:], i, v[:, :2])
-    return (ik.setitem(ik.accumulate(y, i, v, "min"), (0, [1]), 2.0),)
+    return (ik.setitem(ik.accumulate(y, i, v, np.fmin), (0, [1]), 2.0),)
 
 
 def masks(x, v, i):
@@ -102,6 +103,18 @@ def segments(x, v, i):
         ik.segment_reduce(v.T, i, x.shape[0], "max", axis=1, fill_value=0.5),
         ik.segment_reduce(v, offsets=offsets, op="logsumexp"),
         ik.segment_reduce(v, i % 2, 2, "argmin"),
+        ik.segment_reduce_grad(x, v, i, "mean")[0],
+    )
+
+
+def statistics(x, v, i):
+    halves = torch.ones_like(i).cumsum(0) % 2
+    return (
+        ik.segment_softmax(v, i, x.shape[0]),
+        ik.segment_softmax(v.T, halves - 1, 1, axis=1, mode="drop", wrap_negative_indices=False),
+        ik.segment_reduce(v, halves, 2, "std", ddof=1),
+        ik.segment_reduce(v, i, x.shape[0], "last"),
+        ik.segment_reduce(v, i, x.shape[0], "count"),
     )
 
 
@@ -123,6 +136,7 @@ CALLS = [
     torch_names,
     prepared,
     segments,
+    statistics,
     embeddings,
 ]
 

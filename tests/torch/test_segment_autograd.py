@@ -121,7 +121,7 @@ def arguments_of(name):
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is")  # by forward mode itself
-@pytest.mark.parametrize("op", DIFFERENTIABLE)
+@pytest.mark.parametrize("op", [*DIFFERENTIABLE, "first", "last", "var", "std"])
 @pytest.mark.parametrize(
     "name",
     [
@@ -143,15 +143,37 @@ def test_every_argument_is_followed(name, op):
     if "skipna" in options:
         missing[2] = missing[0, 1] = torch.nan
 
-    def call(values, weights):
+    def call(values, weights=None):
         values = values + missing
         return ik.segment_reduce(values, op=op, weights=weights, fill_value=2, **options)
+
+    if op in ("var", "std"):
+        del inputs[1]
 
     assert torch.autograd.gradcheck(call, inputs, fast_mode=True, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(call, inputs, fast_mode=True, check_fwd_over_rev=True)
     plain = torch.autograd.grad(call(*inputs).sum(), inputs)
     again = torch.autograd.grad(call(*inputs).sum(), inputs, create_graph=True)
     torch.testing.assert_close(again, plain)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is")
+@pytest.mark.parametrize("name", ["offsets", "label image"])
+def test_softmax(name):
+    shape, _, options = arguments_of(name)
+    values = torch.linspace(-2, 2, np.prod(shape), dtype=torch.float64).view(shape).requires_grad_()
+
+    def call(values):
+        return ik.segment_softmax(values, **options)
+
+    assert torch.autograd.gradcheck(call, [values], check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(call, [values], check_fwd_over_rev=True)
+
+
+def test_an_edge_with_no_share_gets_no_gradient():
+    values = torch.tensor([0, 0, -np.inf, -np.inf], requires_grad=True)
+    ik.segment_softmax(values, [0, 0, 0, 1]).backward(torch.tensor([1, 0, np.inf, np.inf]))
+    assert values.grad.tolist() == [0.25, -0.25, 0, 0]
 
 
 def test_arg_forms_are_not_tracked():
@@ -162,6 +184,8 @@ def test_a_gradient_is_never_dropped_silently():
     values, weights = leaves(6)
     with pytest.raises(TypeError, match="values must be a torch tensor"):
         ik.segment_reduce(np.ones(6), IDS, 3, weights=weights)
+    with pytest.raises(NotImplementedError, match="bincount"):
+        ik.bincount(torch.zeros(6, dtype=torch.int64), weights)
     with pytest.raises(ValueError, match="fill_value"):
         ik.segment_reduce(values, IDS, 3, fill_value=weights[0])
 

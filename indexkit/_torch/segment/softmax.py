@@ -1,0 +1,75 @@
+"""`segment_softmax`, as an operator."""
+
+from typing import Any
+
+import torch
+
+from ..._arrays.buffer import IndexLike
+from ..._arrays.torch import numpy_dtype, torch_dtype
+from ..._lowering.ops import SUM
+from ..._ops.segment import calls
+from ..._ops.segment.softmax import softmax_dtype
+from ..operators import BatchAxes, Operator, has_batch
+from .edges import SEGMENTS_SCHEMA, Edges, parse_edges
+from .reduce import gradients, reduce
+
+
+def tracked_softmax(
+    values: torch.Tensor,
+    segment_ids: IndexLike,
+    num_segments: Any,
+    *,
+    offsets: IndexLike,
+    axis: Any,
+    mode: str,
+    wrap: bool,
+) -> torch.Tensor:
+    """`calls.softmax`, on torch's route."""
+    size, edges = parse_edges(values, segment_ids, num_segments, offsets, axis, None, mode, wrap)
+    return softmax(values, size, *edges[:5])
+
+
+class _Softmax(Operator):
+    schema = f"segment_softmax(Tensor values, SymInt? num_segments, {SEGMENTS_SCHEMA}) -> Tensor"
+
+    @staticmethod
+    def kernel(values: torch.Tensor, size: int | None, *edges: Any) -> torch.Tensor:
+        return calls.softmax(values, num_segments=size, **Edges(*edges).keywords(values, size))
+
+    @staticmethod
+    def fake(values: torch.Tensor, *others: Any) -> torch.Tensor:
+        dtype = torch_dtype(softmax_dtype(numpy_dtype(values.dtype)))
+        return values.new_empty(values.shape, dtype=dtype)
+
+    @staticmethod
+    def keep(result: torch.Tensor, values: torch.Tensor, *others: Any) -> Any:
+        return result, *others
+
+    @staticmethod
+    def backward(grad: torch.Tensor, wanted: Any, shares: torch.Tensor, *others: Any) -> Any:
+        return (_times_jacobian(grad, shares, *others),)
+
+    @staticmethod
+    def tangent(result: torch.Tensor, tangents: Any, values: torch.Tensor, *others: Any) -> Any:
+        return _times_jacobian(tangents[0], result, *others)
+
+    def batched(self, size: int, axes: BatchAxes, *args: Any) -> Any:
+        if has_batch(*axes[1:]):
+            return None
+        return self(args[0].movedim(axes[0], -1), *args[1:]), args[0].ndim - 1
+
+
+def _times_jacobian(
+    vector: torch.Tensor, shares: torch.Tensor, size: int | None, *edges: Any
+) -> torch.Tensor:
+    """The Jacobian is symmetric, so this serves both modes."""
+    rule = SUM.name, False, 0.0, *Edges(*edges)
+    wide = shares.to(torch.promote_types(shares.dtype, torch.float32))
+    # An edge with no share has no part in its segment, whatever arrives for it.
+    parts = wide * vector.where(wide != 0, 0)
+    totals = reduce(parts, None, None, size, None, True, *rule)
+    at_edges = gradients(totals, (True, False), parts.detach(), None, *rule)[0]
+    return (parts - wide * at_edges).to(shares.dtype)
+
+
+softmax = _Softmax()
