@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from ..support.processes import run
+
 torch = pytest.importorskip("torch")
 
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
@@ -65,3 +67,21 @@ def test_the_schemas_are_those_that_programs_were_stored_with():
     """An operator may gain arguments at its end, with defaults. Nothing else may change."""
     stored = (STORED / "schemas.txt").read_text("utf-8").splitlines()
     assert list(schemas().values()) == stored
+
+
+@pytest.mark.slow
+def test_a_stored_program_runs_in_a_new_process():
+    """Never export this file again: it stands for those that users have."""
+    output = run(f"""
+        import torch
+        import indexkit.nn
+
+        program = torch.export.load({str(STORED / "program.pt2")!r})
+        args, want = program.example_inputs[0], torch.load({str(STORED / "results.pt")!r})
+        leaves = [tensor.requires_grad_() for tensor in args[:2]]
+        result = program.module()(*args)
+        torch.testing.assert_close([result, *torch.autograd.grad(result.sum(), leaves)], want)
+        targets = {{str(node.target) for node in program.graph.nodes}}
+        print(sum(target.startswith("indexkit.") for target in targets))
+    """)
+    assert int(output) == len(schemas()) - 1  # all but `write_`, which no export holds
