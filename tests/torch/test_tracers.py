@@ -1,11 +1,16 @@
 """Every kind of call is captured whole by torch's tracers, and replays on other data."""
 
 import logging
+import re
+import runpy
+import sys
 
 import numpy as np
 import pytest
 
 import indexkit as ik
+
+from ..support.processes import ROOT
 
 torch = pytest.importorskip("torch")
 
@@ -156,3 +161,15 @@ def test_a_graph_may_break_where_a_shape_depends_on_values():
     compiled = torch.compile(flat(masks), backend="aot_eager")
     args = arguments(requires_grad=True)
     assert_close(with_gradients(compiled, *args), with_gradients(flat(masks), *args))
+
+
+@pytest.mark.slow
+def test_the_attention_example_learns_as_plain_torch_does(monkeypatch, capsys):
+    options = ["--nodes=200", "--edges=2000", "--steps=15", "--backend=aot_eager"]
+    monkeypatch.setattr(sys, "argv", ["example", *options])
+    runpy.run_path(str(ROOT / "examples" / "graph_attention.py"), run_name="__main__")
+    found = re.findall(r"loss (\S+) -> (\S+) .* (\S+) MB", capsys.readouterr().out)
+    ours, theirs = np.array(found, float)
+    assert ours[1] < ours[0] / 2
+    assert ours[:2] == pytest.approx(theirs[:2], abs=0.01)
+    assert 0 < ours[2] < theirs[2]  # with no compiler to fuse them, torch holds every message
