@@ -120,6 +120,7 @@ EQUAL = Op("equal", combine.same)
 LESS = Op("less", combine.less, kinds="f")
 ROOT = Op("root", combine.root, kinds="f")
 SHARE = Op("share", elementary.softmax_share, kinds="f")
+PLUS_LOG = Op("plus_log", elementary.plus_log, kinds="f")
 
 UpdateName = (
     Literal["add", "sum", "sub", "mul", "prod", "min", "max", "fmin", "fmax", "and", "or", "xor"]

@@ -89,6 +89,14 @@ def softmax_share(term: Scalar, pivot: Scalar) -> Scalar:
     return _double_share(cast(term, np.float64), cast(pivot, np.float64))
 
 
+_double_log = log_of_large(FLOAT64)
+
+
+def plus_log(pivot: Scalar, shares: Scalar) -> Scalar:
+    """The last step of a logsumexp, which works in double precision, as the `combine` of an op."""
+    return cast(pivot, np.float64) + _double_log(cast(shares, np.float64))
+
+
 def quotient(number: Number) -> ScalarFunction:
     return _complex_quotient if number.kind == "c" else divide
 

@@ -1,0 +1,209 @@
+"""Cut the entries of an index into *batches*, and plan their way to the cells."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+
+from .._arrays.buffer import Ints
+from .._frontend.subscripts import Along, Shape
+from .._lowering.bounds import DROP_MARKED
+from .._lowering.problem import Bounds
+from ._chunks import (
+    Chunks,
+    common,
+    configured_elements,
+    in_c_order,
+    is_unknown,
+    largest,
+    starts_of,
+    stretches,
+)
+from ._graph import Graph
+from ._grid import Grid
+from ._indexing import Indexing
+from ._operands import Aligned, Operand, shape_of
+from ._routes import Load, Routes
+
+# A batch of an index in memory selects about as much as a chunk of x holds. Chunks may be tiny
+# beside the selection, so it is also at least this share of that, and at least so many elements.
+_MOST_BATCHES, _FEWEST_ELEMENTS = 64, 1024
+# Taken for the length of a chunk where that is unknown. Only the shape of the graph depends on it.
+_UNKNOWN_LENGTH = 1 << 20
+
+
+class Column(NamedTuple):
+    """Integers for one axis of x; or for none, if they only say whether a 0-d mask is true."""
+
+    array: Operand | Along
+    axis: int | None
+
+
+class Batches:
+    """Chunks of the broadcast index. They follow those of the lazy columns and value."""
+
+    def __init__(
+        self,
+        indexing: Indexing,
+        columns: Sequence[Column],
+        shape: Shape,
+        value: Operand | None = None,
+        ordered: bool = False,
+    ) -> None:
+        self._indexing, self._columns = indexing, columns
+        chunks = _entry_chunks(indexing, columns, shape, value)
+        self.chunks = in_c_order(chunks) if ordered else chunks
+        self.blocks: list[Ints] = list(np.ndindex(*map(len, self.chunks)))
+        self._starts = [starts_of(sizes) for sizes in self.chunks]
+        self._aligned = [Aligned(self._array(column.array), self.chunks) for column in columns]
+        self.identity = indexing.identity, self.chunks, [a.array.name for a in self._aligned]
+
+        grid = indexing.grid
+        self._even_load = cache(self._counted_load)
+        loads = [self._load(block) for block in self.blocks]
+        # The entries that count as one chunk's worth. A vast cell says nothing of what fits.
+        self.limit = max(min(grid.capacity, _UNKNOWN_LENGTH), *[int(load.most) for load in loads])
+        self.routes = Routes(loads, grid.packing.cells, self.limit)
+
+    def addresses(self, graph: Graph) -> list[TaskRef]:
+        """For each batch, an array of its shape."""
+        indexing = self._indexing
+        specs = tuple(
+            _Spec(shape_of(aligned.array), axis, self._bounds(array))
+            for aligned, (array, axis) in zip(self._aligned, self._columns, strict=True)
+        )
+        return [
+            graph.add(
+                _address,
+                indexing.grid,
+                self._shape(block),
+                specs,
+                *[aligned.chunk(graph, block) for aligned in self._aligned],
+            )
+            for block in self.blocks
+        ]
+
+    def _bounds(self, array: Operand | Along) -> Bounds:
+        return self._indexing.bounds if isinstance(array, da.Array) else DROP_MARKED
+
+    def _array(self, array: Operand | Along) -> Operand:
+        if not isinstance(array, Along):
+            return array
+        sizes = self.chunks[-1 - array.trailing]
+        counting = np.arange(1) if array.extent == 1 else da.arange(array.extent, chunks=(sizes,))
+        return counting[(..., *[None] * array.trailing)]
+
+    def _shape(self, block: Ints) -> Shape:
+        lengths = [sizes[k] for sizes, k in zip(self.chunks, block, strict=True)]
+        return tuple(None if math.isnan(n) else n for n in lengths)
+
+    def _load(self, block: Ints) -> Load:
+        entries = math.prod([_UNKNOWN_LENGTH if n is None else n for n in self._shape(block)])
+        if not entries:
+            # One parcel keeps the batch in the graph, since a 0-d index must still be checked.
+            return Load(np.zeros(1, int), np.zeros(1), None)
+        if (offsets := self._indexing.offsets) is not None:
+            grid, (k,) = self._indexing.grid, block
+            ends = offsets[np.append(grid.starts[0], grid.sizes[0])]
+            counts = np.diff(ends.clip(self._starts[0][k], self._starts[0][k + 1]))
+            return Load(np.flatnonzero(counts), counts[counts > 0], None)
+        arrays = [array for array, axis in self._columns if axis is not None]
+        if all(isinstance(array, da.Array) for array in arrays):
+            return self._even_load(entries, ())
+        return self._counted_load(entries, block)
+
+    def _counted_load(self, entries: int, block: Ints) -> Load:
+        """Count what is in memory, and spread the entries evenly along the other axes."""
+        grid = self._indexing.grid
+        spreads: list[tuple[np.ndarray, np.ndarray]] = []
+        # Columns that vary along different axes, as in `np.ix_`, are counted apart.
+        groups: list[tuple[set[int], np.ndarray]] = []
+        arrays = [array for array, axis in self._columns if axis is not None]
+        for k, array in enumerate(arrays):
+            if isinstance(array, da.Array):
+                count = grid.counts[k]
+                spreads.append((np.arange(count) * grid.strides[k], np.full(count, 1 / count)))
+                continue
+            numbers = grid.chunk_numbers(k, self._part(array, block)).astype(np.int64)
+            cells = np.where(numbers < 0, -grid.packing.cells, numbers * grid.strides[k])
+            varying = {axis for axis, n in enumerate(cells.shape, -cells.ndim) if n != 1}
+            related = [group for group in groups if group[0] & varying]
+            groups = [group for group in groups if not group[0] & varying]
+            for axes, other in related:
+                varying, cells = varying | axes, cells + other
+            groups.append((varying, cells))
+        bound = float(entries) if spreads else None
+        for _, cells in groups:
+            reached, counts = np.unique(cells, return_counts=True)
+            spreads.append((reached[reached >= 0], counts[reached >= 0] / cells.size))
+        cells, counts = np.zeros(1, int), np.full(1, float(entries))
+        for reached, shares in spreads:
+            cells, counts = np.add.outer(cells, reached).ravel(), np.outer(counts, shares).ravel()
+        return Load(cells, counts, bound)
+
+    def _part(self, array: np.ndarray | Along, block: Ints) -> np.ndarray:
+        """A batch's part of a column that is in memory."""
+        region = [
+            slice(0, 1) if n == 1 else slice(*self._starts[axis][block[axis] : block[axis] + 2])
+            for axis, n in enumerate(array.shape, -len(array.shape))
+        ]
+        if isinstance(array, Along):
+            return np.arange(region[0].start, region[0].stop).reshape(-1, *array.shape[1:])
+        return array[(*region, ...)]
+
+
+def _entry_chunks(
+    indexing: Indexing, columns: Sequence[Column], shape: Shape, value: Operand | None
+) -> Chunks:
+    after = len(indexing.kept_chunks) - indexing.resolved.fancy_position
+    lazy = [array.chunks for array, _ in columns if isinstance(array, da.Array)]
+    if isinstance(value, da.Array):
+        lazy.append(value.chunks[: max(0, value.ndim - after)])
+    chosen = {}
+    for axis in range(-len(shape), 0):
+        choices = [own[axis] for own in lazy if len(own) >= -axis and sum(own[axis]) != 1]
+        if choices:
+            chosen[axis] = common(choices)
+    free = {axis: n for axis, n in enumerate(shape, -len(shape)) if axis not in chosen}
+    row = largest(indexing.kept_chunks)
+    selected = row * math.prod([1 if n is None else n for n in shape])
+    roomy = configured_elements(indexing.x.dtype.itemsize)
+    share = min(selected // _MOST_BATCHES, roomy)
+    elements = max(min(largest(indexing.x.chunks), roomy), share, _FEWEST_ELEMENTS)
+    entries = elements // row // largest(list(chosen.values()))
+    if any(map(is_unknown, chosen.values())):
+        entries = elements // row
+    chosen |= zip(free, stretches([n or 0 for n in free.values()], entries), strict=True)
+    return tuple(chosen[axis] for axis in range(-len(shape), 0))
+
+
+class _Spec(NamedTuple):
+    shape: Shape
+    axis: int | None
+    bounds: Bounds
+
+
+def _address(grid: Grid, shape: Shape, specs: Sequence[_Spec], *chunks: np.ndarray) -> np.ndarray:
+    arrays = [np.asarray(chunk) for chunk in chunks]
+    lengths = list(shape)
+    for spec, array in zip(specs, arrays, strict=True):
+        for axis, n in enumerate(spec.shape, -array.ndim):
+            if n is None and lengths[axis] is None:
+                lengths[axis] = array.shape[axis]
+        check_lengths(spec.shape, array.shape, lengths)
+    columns = [(a, s.bounds) for a, s in zip(arrays, specs, strict=True) if s.axis is not None]
+    return grid.addresses(columns, tuple(n or 0 for n in lengths))
+
+
+def check_lengths(declared: Shape, actual: Ints, wanted: Sequence[int | None]) -> None:
+    """Like Dask, we take arrays with as many chunks of unknown size to be cut alike."""
+    for axis, n in enumerate(declared, -len(declared)):
+        if n is None and actual[axis] != wanted[axis]:
+            raise ValueError(
+                f"chunks of unknown size turned out to differ: {actual[axis]} against "
+                f"{wanted[axis]}; call `compute_chunk_sizes()` on the operands first"
+            )

@@ -1,0 +1,134 @@
+"""Arguments that may be lazy or in memory, and how each is cut to match the others."""
+
+from collections.abc import Callable
+from typing import TypeGuard
+
+import dask.array as da
+import numpy as np
+from dask.array.utils import meta_from_array
+from dask.base import is_dask_collection, tokenize
+from dask.task_spec import TaskRef
+
+from .._arrays import numpy as host
+from .._arrays.buffer import HOST, ArrayLike, Buffer, Ints
+from .._arrays.libraries import describe
+from .._frontend.subscripts import Shape
+from ._chunks import Chunks, common, is_unknown
+from ._graph import Graph
+
+Operand = da.Array | np.ndarray
+
+
+def lazy_or_none(argument: object, role: str) -> da.Array | None:
+    """A Dask array for whatever is lazy: a Dask collection, or a chunked store such as zarr's."""
+    if _lists_lazy(argument):
+        return da.stack([as_lazy(as_operand(part, role)) for part in argument])
+    if is_dask_collection(argument) and not hasattr(type(argument), "shape"):
+        raise TypeError(f"{role} must be an array, not a {type(argument).__name__}")
+    if not (is_dask_collection(argument) or getattr(argument, "chunks", None)):
+        return None
+    array = da.asarray(argument)
+    kind = type(meta_from_array(array))
+    if issubclass(kind, np.ma.MaskedArray) or not issubclass(kind, np.ndarray | np.generic):
+        raise TypeError(f"the chunks of {role} must be NumPy arrays, not {kind.__name__}")
+    return array
+
+
+def _lists_lazy(argument: object) -> TypeGuard[list | tuple]:
+    if not isinstance(argument, list | tuple):
+        return False
+    kinds = set(map(type, argument))
+    return da.Array in kinds or (bool(kinds & {list, tuple}) and any(map(_lists_lazy, argument)))
+
+
+def refuse_lazy(**arguments: object) -> None:
+    """For what shapes the graph. To convert it to a number would compute it."""
+    for role, argument in arguments.items():
+        if is_dask_collection(argument) or _lists_lazy(argument):
+            raise TypeError(f"{role} must be in memory; call its `compute()` first")
+
+
+def as_operand(argument: ArrayLike, role: str) -> Operand:
+    if (array := lazy_or_none(argument, role)) is not None:
+        return array
+    buffer = describe(argument)
+    return np.asarray(argument) if buffer is None else on_host(buffer, role)
+
+
+def on_host(buffer: Buffer, role: str) -> np.ndarray:
+    if buffer.device != HOST:
+        raise TypeError(f"{role} is on {buffer.device}, but `indexkit.dask` runs on the CPU")
+    return buffer.owner if buffer.dtype.hasobject else host.download(buffer)
+
+
+def compact(array: np.ndarray) -> np.ndarray:
+    """The array with each broadcast axis cut to length one."""
+    return array[(*[slice(None if step else 1) for step in array.strides], ...)]
+
+
+def shape_of(array: Operand) -> Shape:
+    return tuple(None if np.isnan(n) else int(n) for n in array.shape)
+
+
+def known_shape_of(array: Operand, role: str) -> Ints:
+    if None in shape_of(array):
+        raise TypeError(f"{role} has unknown chunk sizes; call its `compute_chunk_sizes()` first")
+    return tuple(map(int, array.shape))
+
+
+def chunked(array: Operand, chunks: Chunks) -> da.Array:
+    """A Dask array with just these chunks. One in memory is copied, since it may yet change."""
+    if isinstance(array, da.Array):
+        pairs = list(zip(array.chunks, chunks, strict=True))
+        if any(is_unknown(own) != is_unknown(sizes) for own, sizes in pairs):
+            known_shape_of(array, "an operand")
+        changes = {a: new for a, (own, new) in enumerate(pairs) if not is_unknown(own)}
+        if all(array.chunks[axis] == sizes for axis, sizes in changes.items()):
+            return array
+        if array.size != 0:
+            return array.rechunk(changes)
+        array = np.empty(array.shape, array.dtype)  # Dask does not rechunk every empty array
+    array = np.asarray(array, order="C")  # Dask's token leaves the strides out
+    return da.from_array(array, chunks, name=f"operand-{tokenize(array, array.dtype, chunks)}")
+
+
+def as_lazy(array: Operand) -> da.Array:
+    """An array in memory becomes one chunk."""
+    return array if isinstance(array, da.Array) else chunked(array, tuple(zip(array.shape)))
+
+
+class Aligned:
+    """An operand that broadcasts against chunks: it has one chunk where it has one element."""
+
+    def __init__(self, array: Operand, chunks: Chunks) -> None:
+        padded = ((1,),) * array.ndim + chunks
+        pairs = zip(array.shape, padded[len(chunks) :], strict=True)
+        self.array = chunked(array, tuple((1,) if n == 1 else sizes for n, sizes in pairs))
+
+    def chunk(self, graph: Graph, block: Ints) -> TaskRef:
+        padded = (0,) * self.array.ndim + block
+        pairs = zip(self.array.numblocks, padded[len(block) :], strict=True)
+        return graph.chunk(self.array, tuple(k if count > 1 else 0 for count, k in pairs))
+
+
+def elementwise(
+    function: Callable[..., ArrayLike], dtype: np.dtype, *operands: Operand
+) -> da.Array:
+    """A function of operands that broadcast together. Like a kernel, it warns of no overflow."""
+    lazy = [array for array in operands if isinstance(array, da.Array)]
+    chunks = []
+    for axis in range(-max(array.ndim for array in operands), 0):
+        extents = [a.shape[axis] for a in operands if a.ndim >= -axis and a.shape[axis] != 1]
+        choices = [a.chunks[axis] for a in lazy if a.ndim >= -axis and a.shape[axis] != 1]
+        chunks.append(common(choices or [(extents[0] if extents else 1,)]))
+    aligned = [Aligned(array, tuple(chunks)) for array in operands]
+    graph = Graph(function.__name__.strip("_"), function, dtype, [a.array.name for a in aligned])
+    for block in np.ndindex(*map(len, chunks)):
+        parts = [operand.chunk(graph, block) for operand in aligned]
+        graph.put(block, graph.add(_evaluate, function, dtype, *parts))
+    return graph.array(tuple(chunks), dtype)
+
+
+def _evaluate(function: Callable[..., ArrayLike], dtype: np.dtype, *parts: object) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.asarray(function(*parts), dtype)

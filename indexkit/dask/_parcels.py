@@ -1,0 +1,70 @@
+"""What dealers do with entries, inside tasks."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._api.core import getitem, setitem
+from .._arrays import numpy as host
+from .._arrays.buffer import HOST
+from .._lowering.problem import Groups
+from .._ops.engines import engine_for
+from ._grid import Packing
+from ._routes import Digit
+
+# Which entries: their numbers, ascending, or all of them.
+Choice = np.ndarray | slice
+
+# Among k * sqrt(n) entries out of n, about k**2 pairs are equal if each entry has two duplicates.
+_SAMPLE = 4
+# Addresses up to this many times their number are marked in a table, which is faster than sorting.
+_DENSE = 4
+
+
+def concatenated(arrays: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis)
+
+
+def partition(addresses: np.ndarray, packing: Packing, digit: Digit) -> dict[int, Choice]:
+    """The entries that have each value of the digit."""
+    if not len(addresses):
+        return {}
+    if packing.cells == 1:
+        return {0: slice(None)}
+    values = addresses >> packing.bits
+    if digit.stride > 1 or digit.ways < packing.cells:
+        table = np.arange(packing.cells, dtype=np.int32) // digit.stride % digit.ways
+        values = getitem(table, values)
+    if values.min() == values.max():
+        return {int(values[0]): slice(None)}
+    groups = _group(values, digit.ways)
+    starts, order = groups.starts.owner, groups.order.owner
+    keys = groups.keys.owner[: groups.length].tolist()
+    return {key: order[starts[g] : starts[g + 1]] for g, key in enumerate(keys)}
+
+
+def repeats_often(addresses: np.ndarray) -> bool:
+    """Whether combining duplicates would repay its cost. A retry gets the same answer."""
+    n = len(addresses)
+    size = min(n, _SAMPLE * math.isqrt(n))
+    sample = addresses[np.random.default_rng(0).choice(n, size, replace=False, shuffle=False)]
+    return size - len(np.unique(sample)) > min(_SAMPLE**2, size // _SAMPLE)
+
+
+def distinct(addresses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct addresses, and each entry's place among them."""
+    span = int(addresses.max()) + 1
+    if span > _DENSE * len(addresses):
+        groups = _group(addresses, span, ranks=True)
+        assert groups.ranks is not None
+        return groups.keys.owner[: groups.length].copy(), groups.ranks.owner
+    found = np.flatnonzero(setitem(np.zeros(span, bool), addresses, True)).astype(addresses.dtype)
+    if len(found) == span:
+        return found, addresses
+    places = setitem(np.empty(span, found.dtype), found, np.arange(len(found), dtype=found.dtype))
+    return found, getitem(places, addresses)
+
+
+def _group(keys: np.ndarray, size: int, ranks: bool = False) -> Groups:
+    return engine_for(HOST).group(host.describe(np.require(keys, None, ["C", "A"])), size, ranks)

@@ -1,0 +1,209 @@
+"""Each segment op, out of lazy accumulations and reads, with the arithmetic of the kernels."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import dask.array as da
+import numpy as np
+
+from .._arrays import numpy as host
+from .._arrays.buffer import Ints, c_strides
+from .._lowering.ops import ADD, MIN, MOST_CANCELLATION, PLUS_LOG, SHARE, Op, SegmentOp, State
+from .._lowering.problem import Bounds
+from .._ops.target import Target
+from .._ops.update import update
+from ._calls import converted, written
+from ._chunks import configured_elements, cut, largest
+from ._indexing import Indexing
+from ._lengths import columns_of
+from ._operands import Operand, chunked, elementwise, known_shape_of
+from ._reads import read_entries
+
+BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+
+
+class Segments:
+    """Terms whose leading axes are those of the ids, and the segment that each belongs to."""
+
+    def __init__(
+        self,
+        terms: da.Array,
+        ids: Operand,
+        size: int,
+        bounds: Bounds,
+        ordered: bool = True,
+        skipna: bool = False,
+        ddof: float = 0,
+        offsets: np.ndarray | None = None,
+    ) -> None:
+        self.terms, self.ddof = terms, ddof
+        self._ids, self._bounds, self._ordered = ids, bounds, ordered
+        self._offsets = offsets
+        self._features = terms.chunks[ids.ndim :]
+        self._rows = cut(size, max(1, configured_elements(8) // largest(self._features)))
+        self._skipped = elementwise(np.isnan, BOOL, terms) if skipna else None
+
+    def reduced(self, values: Operand, op: Op, start: complex | None = None) -> da.Array:
+        """Apply an op to one value for each term that is not skipped."""
+        neutral = _identity(op, values.dtype)
+        if self._skipped is not None:
+            values = elementwise(np.where, values.dtype, self._skipped, neutral, values)
+        # Where the values are the same for a whole row, so is the result.
+        extents = values.shape[self._ids.ndim :]
+        features = [(1,) if n == 1 else own for n, own in zip(extents, self._features, strict=True)]
+        chunks = self._rows, *features
+        table = _full(chunks, neutral if start is None else np.array(start, values.dtype))
+        return written(self._indexing(table), values, op, self._ordered)
+
+    def at_edges(self, table: da.Array) -> da.Array:
+        indexing = self._indexing(table)
+        return read_entries(indexing, columns_of(indexing)[0])
+
+    def _indexing(self, table: da.Array) -> Indexing:
+        indexing = Indexing(table, self._ids, *self._bounds)
+        indexing.offsets = self._offsets
+        return indexing
+
+    @cached_property
+    def counts(self) -> da.Array:
+        return self.reduced(np.ones((1,) * self.terms.ndim, INT64), ADD)
+
+    @cached_property
+    def numbers(self) -> da.Array:
+        """Of the edges, in C order."""
+        rank, shape = self._ids.ndim, known_shape_of(self.terms, "values")
+        parts = []
+        for axis, stride in enumerate(c_strides(shape[:rank], 1)):
+            counting = chunked(da.arange(shape[axis], dtype=INT64), (self.terms.chunks[axis],))
+            parts.append((counting * stride)[(..., *[None] * (len(shape) - 1 - axis))])
+        return elementwise(_total, INT64, *parts)
+
+    @property
+    def zeros(self) -> da.Array:
+        return _full((self._rows, *self._features), np.zeros((), INT64))
+
+
+def _full(chunks: tuple[Ints, ...], value: np.ndarray) -> da.Array:
+    return da.full(tuple(map(sum, chunks)), value[()], dtype=value.dtype, chunks=chunks)
+
+
+def _identity(op: Op, dtype: np.dtype) -> np.ndarray:
+    assert op.identity
+    value = op.identity(dtype)
+    return np.array(complex(value, -0.0) if dtype.kind == "c" else value, dtype)
+
+
+def _total(*parts: np.ndarray) -> np.ndarray:
+    return sum(parts[1:], parts[0])
+
+
+def _plain(segments: Segments, op: SegmentOp) -> da.Array:
+    return segments.reduced(segments.terms, op.step, op.start(segments.terms.dtype))
+
+
+def _mean(segments: Segments, op: SegmentOp) -> da.Array:
+    return elementwise(_divide, segments.terms.dtype, _plain(segments, op), segments.counts)
+
+
+def _divide(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    result = np.empty_like(sums)
+    result.real = sums.real / counts
+    if sums.dtype.kind == "c":
+        result.imag = sums.imag / counts
+    return result
+
+
+def _tally(segments: Segments, op: SegmentOp) -> da.Array:
+    return elementwise(np.add, INT64, segments.zeros, segments.counts)
+
+
+def _truth(segments: Segments, op: SegmentOp) -> da.Array:
+    return segments.reduced(converted(segments.terms, BOOL), op.step)
+
+
+def _edge(segments: Segments, op: SegmentOp) -> da.Array:
+    extremes = segments.at_edges(_plain(segments, op))
+    hits = elementwise(_number_if_extreme, INT64, segments.terms, extremes, segments.numbers)
+    return segments.reduced(hits, MIN)
+
+
+def _number_if_extreme(terms: np.ndarray, extremes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    return np.where((terms == extremes) | np.isnan(terms), numbers, _identity(MIN, INT64))
+
+
+def _term(segments: Segments, op: SegmentOp) -> da.Array:
+    return _picked(segments, op.step)
+
+
+def _picked(segments: Segments, step: Op) -> da.Array:
+    """The term of the first edge or of the last. Adding the identity to it changes no bit."""
+    terms, numbers = segments.terms, segments.numbers
+    chosen = segments.at_edges(segments.reduced(numbers, step))
+    return segments.reduced(elementwise(_only_chosen, terms.dtype, terms, numbers, chosen), ADD)
+
+
+def _only_chosen(terms: np.ndarray, numbers: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    return np.where(numbers == chosen, terms, _identity(ADD, terms.dtype))
+
+
+def _log_of_sum(segments: Segments, op: SegmentOp) -> da.Array:
+    dtype, pivots = segments.terms.dtype, _plain(segments, op)
+    shares = elementwise(_share, dtype, segments.terms, segments.at_edges(pivots))
+    return elementwise(_plus_log, dtype, pivots, segments.reduced(shares, ADD, 0))
+
+
+def _share(terms: np.ndarray, pivots: np.ndarray) -> np.ndarray:
+    return _combined(terms, SHARE, pivots)
+
+
+def _plus_log(pivots: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    return _combined(pivots, PLUS_LOG, shares)
+
+
+def _combined(x: np.ndarray, op: Op, y: np.ndarray) -> np.ndarray:
+    result = np.array(x)
+    update(Target(host.describe(result)), host.describe(y), op)
+    return result
+
+
+def _spread(segments: Segments, op: SegmentOp) -> da.Array:
+    terms, counts, dtype = segments.terms, segments.counts, segments.terms.dtype
+
+    def moments(centres: da.Array) -> tuple[da.Array, da.Array]:
+        distances = elementwise(np.subtract, dtype, terms, segments.at_edges(centres))
+        squares = elementwise(np.square, dtype, distances)
+        return segments.reduced(distances, ADD, 0), segments.reduced(squares, ADD, 0)
+
+    firsts = _picked(segments, MIN)
+    centres = elementwise(_better_centre, dtype, firsts, *moments(firsts), counts)
+    variance = elementwise(_variance, dtype, *moments(centres), counts, np.array(segments.ddof))
+    return elementwise(np.sqrt, dtype, variance) if op.root else variance
+
+
+def _better_centre(
+    centres: np.ndarray, sums: np.ndarray, squares: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    shift = sums / counts
+    unsettled = (squares - sums * shift) * MOST_CANCELLATION < squares
+    return np.where(unsettled, centres + shift, centres)
+
+
+def _variance(
+    sums: np.ndarray, squares: np.ndarray, counts: np.ndarray, ddof: np.ndarray
+) -> np.ndarray:
+    excess = squares - sums * (sums / counts)
+    return np.where(counts > ddof, np.where(excess < 0, 0, excess) / (counts - ddof), math.nan)
+
+
+# Each gives the result of every segment that has a term, before it is rounded.
+WAYS: dict[State, Callable[[Segments, SegmentOp], da.Array]] = {
+    State.NONE: _plain,
+    State.COUNT: _mean,
+    State.TALLY: _tally,
+    State.TRUTH: _truth,
+    State.EDGE: _edge,
+    State.TERM: _term,
+    State.SHARES: _log_of_sum,
+    State.MOMENTS: _spread,
+}
