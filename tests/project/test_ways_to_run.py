@@ -84,6 +84,45 @@ print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
 @posix_only
+def test_a_fork_while_another_thread_compiles_the_users_first_function():
+    code = """
+        import os, signal, threading, numba, numpy as np, indexkit as ik
+        from numba.core import event
+
+        class Watcher(event.Listener):
+            def on_start(self, _):
+                begun.set()
+            def on_end(self, _):
+                pass
+
+        begun = threading.Event()
+        event.register("numba:compile", Watcher())
+        threading.Thread(target=numba.njit(lambda: 1)).start()
+        begun.wait()
+        if not (child := os.fork()):
+            signal.alarm(300)
+            os._exit(int(ik.getitem(np.ones(3), np.zeros(10, int)).sum()))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert run(code) == "10"
+
+
+@posix_only
+def test_a_signal_handler_written_in_c_outlives_the_first_call():
+    code = """
+        import faulthandler, signal, sys, numpy as np, indexkit as ik
+        faulthandler.register(signal.SIGINT, sys.stdout, chain=True)
+        ik.getitem(np.ones(3), np.zeros(10, int))
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    output = run(code)
+    assert "most recent call first" in output and output.endswith("interrupted")
+
+
+@posix_only
 def test_interrupts_throughout_the_first_call_leave_the_process_usable(tmp_path):
     code = f"""
 import signal, numpy as np, indexkit as ik{CALLS}
