@@ -37,7 +37,7 @@ def seen(result):
     if result.dtype.kind in "fc":
         contents[np.isnan(contents)] = np.nan
     flags = result.flags
-    layout = flags.c_contiguous, flags.writeable
+    layout = flags.c_contiguous, flags.writeable, flags.owndata
     return type(result), result.shape, result.dtype, layout, contents.tobytes()
 
 
@@ -142,6 +142,7 @@ CORNERS = {
     "huge integer": lambda: (counting(3), 2**64 - 1, 1),
     "empty mask of another shape": lambda: (counting(3), np.zeros(0, bool), 1),
     "bad index, nothing selected": lambda: (counting(3, 2), S[[9], 0:0], 1),
+    "new axis before an array": lambda: (counting(3), S[None, [0, 1]], 1),
     "bad index last": lambda: (counting(3), [0, 1, 3], 1),
     "bad shape": lambda: (counting(3), [0, 1], [1, 2, 3]),
     "one element from an array": lambda: (counting(3, 2), S[1, 1], counting(1)),

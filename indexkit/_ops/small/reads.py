@@ -57,9 +57,10 @@ def read(x: ndarray, index: IndexLike, mode: str = "raise", wrap: bool = True) -
         result = x[index]
         if type(result) is not ndarray:
             return x[(*index, ...)].copy()
-        if result.flags.c_contiguous or not (rank or ndarray in map(type, index)):
+        if not (rank or ndarray in map(type, index)):
             return result  # a view stays as it is
-        return result.copy()
+        # NumPy's copy may be a transposed view of another, which could not be resized.
+        return result if result.base is None and result.flags.c_contiguous else result.copy()
     except limits.REFUSALS:
         return None
 
