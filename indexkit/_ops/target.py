@@ -179,10 +179,10 @@ class Target:
 
 
 def on_device_of(x: Buffer, operand: Buffer, role: str) -> Buffer:
-    """Upload a host operand for a device `x`, and refuse any other mix of devices."""
+    """Copy a host or managed operand to where `x` is, and refuse any other mix of devices."""
     if operand.device == x.device:
         return operand
-    if operand.device != HOST:
+    if operand.device != HOST and not isinstance(operand.owner, np.ndarray):
         raise ValueError(f"the array is on {x.device}, but {role} is on {operand.device}")
     compact = operand.compact()
     return expanded(x.library.upload(compact.library.download(compact), x), operand.shape)

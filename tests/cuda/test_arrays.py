@@ -103,6 +103,13 @@ def test_a_managed_array_is_on_the_card(cuda):
     assert describe(x.copy()).device == describe(x + 1).device == "cpu"
 
 
+def test_a_managed_array_may_index_and_fill_one_on_the_host(cuda):
+    managed = cuda.managed_array(2, np.int64)
+    managed[...] = 2, 0
+    assert ik.getitem(counting(3), managed).tolist() == counting(3)[[2, 0]].tolist()
+    assert ik.setitem(np.ones(3), managed, managed).tolist() == [0, 1, 2]
+
+
 @pytest.mark.parametrize("op", ["min", "max"])
 def test_float_extremes_keep_the_cpu_s_zeros_and_nans(library, op):
     nans = (np.arange(1, 301, dtype="u4") | 0x7FC00000).view("f4")
