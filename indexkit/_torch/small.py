@@ -100,7 +100,7 @@ def take(x: Tensor, axis: Any, index: IndexLike, ranks: range, mode: str) -> Ten
             return None
         if not 0 < x.numel() // x.shape[axis] * index.numel() <= TORCH_SERIAL:
             return None
-        result = x.index_select(axis, index)
+        result = x.index_select(axis, _steady(index, axis, x) if axis else index)
         return _finished(result) if result.requires_grad else result
     except _REFUSALS:
         return None
@@ -133,6 +133,8 @@ def put(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op) -> boo
         return False
     if type(value) not in _KINDS:
         return op is SCATTER and _apply(Tensor.index_fill_, x, axis, index, value)
+    if axis and value.requires_grad:
+        index = _steady(index, axis, x)
     if op is ADD:  # torch checks the rest of the value's shape
         return value.ndim == x.ndim and _apply(Tensor.index_add_, x, axis, index, value)
     if op is not SCATTER or value.ndim != x.ndim:
@@ -200,6 +202,14 @@ def update(
     if written:
         torch.autograd.graph.increment_version(x)
     return written
+
+
+def _steady(index: Tensor, axis: int, x: Tensor) -> Tensor:
+    """An index for `index_select`, which also gives the gradient of a written value.
+
+    On a later axis that checks all entries and then rereads them, so a change would crash it.
+    """
+    return index.clone() if axis % x.ndim else index
 
 
 def _finished(result: Tensor) -> Tensor:

@@ -321,6 +321,23 @@ def test_an_index_that_turns_wild_reaches_no_other_memory(monkeypatch, name, siz
             thread.join()
 
 
+def test_torch_rereads_only_a_private_index(monkeypatch):
+    torch = pytest.importorskip("torch")
+    index, select = np.array([2, 0]), torch.Tensor.index_select
+    x, value = torch.arange(3.0)[None], torch.ones(1, 2, requires_grad=True)
+
+    def change_and_select(*arguments):
+        index[:] = 1
+        return select(*arguments)
+
+    monkeypatch.setattr(torch.Tensor, "index_select", change_and_select)
+    with taking("numpy"):
+        total = aten.index_add(x, 1, torch.from_numpy(index), value)
+        assert ik.take(x, torch.from_numpy(index), 1).tolist() == [[2, 0]]
+    total.backward(x)
+    assert index.tolist() == [1, 1] and value.grad.tolist() == [[2, 0]]
+
+
 def test_a_read_in_several_passes_sees_one_index(monkeypatch):
     x, index = np.asfortranarray(RNG.random((N // 8, 37))), (INDEX % (N // 8))[::-3]
     want, launch = x[index], engine._launch
