@@ -90,6 +90,30 @@ def last_axis(rows, count, size):
     }
 
 
+def softmax(count, size, *heads):
+    """The peer is PyTorch Geometric's spelling."""
+    rng = random()
+    values, ids = rng.standard_normal((count, *heads), np.float32), rng.integers(0, size, count)
+    source, index = torch.from_numpy(values), torch.from_numpy(ids)
+    spread = index.view(-1, *[1] * len(heads)).expand_as(source)
+
+    def with_torch():
+        table = source.new_zeros(size, *heads)
+        table.scatter_reduce_(0, spread, source, "amax", include_self=False)
+        shares = (source - table.index_select(0, index)).exp_()
+        return shares.div_(table.zero_().scatter_add_(0, spread, shares).index_select(0, index))
+
+    return partial(ik.segment_softmax, values, ids, size), {"torch": with_torch}
+
+
+def bincount(count, size):
+    ids = random().integers(0, size, count)
+    return partial(ik.bincount, ids), {
+        "np.bincount": partial(np.bincount, ids),
+        "torch.bincount": torch.from_numpy(ids).bincount,
+    }
+
+
 def graph_sum(nodes, edges, width, skewed=False):
     """Weighted. Every contender is given the same CSR arrays."""
     rng = random()
@@ -116,6 +140,7 @@ CASES = {
     "max_sorted": partial(by_ids, "max", 6 * MILLION, 300_000, ordered=True),
     "mean": partial(by_ids, "mean", 6 * MILLION, 1000),
     "mean_many": partial(by_ids, "mean", 6 * MILLION, 300_000),
+    "var": partial(by_ids, "var", 6 * MILLION, 1000),
     "argmax": partial(by_ids, "argmax", 3 * MILLION, 10_000),
     "mean_skipna": partial(by_ids, "mean", 6 * MILLION, 1000, missing=0.1),
     "sum_long_runs": partial(by_offsets, "sum", 6 * MILLION, 1000),
@@ -125,6 +150,9 @@ CASES = {
     "sum_last_axis": partial(last_axis, 2000, 4000, 50),
     "climatology_time_last": partial(climatology, 5000, 3650, 1),
     "climatology_time_first": partial(climatology, 5000, 3650, 0),
+    "softmax": partial(softmax, 2 * MILLION, 100_000),
+    "softmax_heads": partial(softmax, MILLION, 50_000, 4),
+    "bincount": partial(bincount, 6 * MILLION, 1000),
     "graph_16": partial(graph_sum, 20_000, MILLION, 16),
     "graph_64": partial(graph_sum, 200_000, 2 * MILLION, 64),
     "graph_200_skewed": partial(graph_sum, 50_000, MILLION, 200, skewed=True),
