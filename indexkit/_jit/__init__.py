@@ -19,7 +19,7 @@ def register() -> None:
         from numba.core.registry import cpu_target
 
     from . import core  # noqa: F401
-    from .segment import overload  # noqa: F401
+    from .segment import overload, relatives  # noqa: F401
 
     # The compile that is under way has already looked for overloads.
     cpu_target.typing_context.refresh()

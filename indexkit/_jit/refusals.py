@@ -17,7 +17,9 @@ REPORT_WORDS = 4
     WEIGHT_COUNT,
     NO_MEMORY,
     CHANGED_MASK,
-) = range(1, 11)
+    BAD_OFFSET,
+    WEIGHT_SHAPE,
+) = range(1, 13)
 
 _ERRORS = {
     CHANGED_INDEX: (IndexError, INDEX_CHANGED),
@@ -37,6 +39,11 @@ _ERRORS = {
     ),
     SOURCE_COUNT: (ValueError, "gather, or else values, has {} entries, but segment_ids has {}"),
     WEIGHT_COUNT: (ValueError, "weights has {} entries, but segment_ids has {}"),
+    WEIGHT_SHAPE: (ValueError, "axis {} of weights has extent {}, but that of the terms has {}"),
+    BAD_OFFSET: (
+        ValueError,
+        "offsets[{}] is {}, but offsets must not decrease, and must lie within the {} edges",
+    ),
     NO_MEMORY: (MemoryError, "unable to allocate scratch memory"),
 }
 

@@ -6,7 +6,7 @@ from numba.core.errors import TypingError
 import indexkit as ik
 
 from ..support.processes import finish, start
-from ..support.segment_reference import OPS, PADDED, assert_matches, graph, reference
+from ..support.segment_reference import DERIVED, OPS, PADDED, assert_matches, graph, reference
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -110,7 +110,7 @@ def test_bad_arguments_raise():
         (lambda v, i, text: ik.segment_reduce(v, i.reshape(1, 2), 2), "as segment_ids"),
         (lambda v, i, text: ik.segment_reduce(v, i, 2.0), "as num_segments"),
         (lambda v, i, text: ik.segment_reduce(v, i, 2, text), "constant strings"),
-        (lambda v, i, text: ik.segment_reduce(v, i, 2, "add"), "op must be one of the constant"),
+        (lambda v, i, text: ik.segment_reduce(v, i, 2, "sub"), "op must be one of the constant"),
         (lambda v, i, text: ik.segment_reduce(v, i, 2, weights=2.0), "as weights"),
         (lambda v, i, text: ik.segment_reduce(v * 1j, i, 2, "max"), "no order"),
     ],
@@ -118,3 +118,53 @@ def test_bad_arguments_raise():
 def test_anything_else_is_a_typing_error(call, message):
     with pytest.raises(TypingError, match=message):
         njit(call)(np.ones(2), np.arange(2), "sum")
+
+
+@pytest.mark.parametrize(
+    "op", [pytest.param(op, marks=pytest.mark.slow) for op in DERIVED[:-1]] + ["std"]
+)
+def test_offsets_an_axis_and_skipna(op):
+    @njit
+    def compiled(values, offsets):
+        return ik.segment_reduce(values, offsets=offsets, op=op, axis=-1, skipna=True, ddof=1)
+
+    values, offsets = graph(1, 3, 1, (12,))[0], np.int32([1, 1, 5, 6, 11])
+    values[0, 1:4] = np.nan
+    expected = ik.segment_reduce(values, offsets=offsets, op=op, axis=-1, skipna=True, ddof=1)
+    np.testing.assert_array_equal(compiled(values, offsets), expected, strict=True)
+    for bad in [0, 3, 2], [0, 13], [-1, 2], []:
+        with pytest.raises(ValueError, match="offsets"):
+            compiled(values, np.int32(bad))
+
+
+@pytest.mark.slow
+def test_an_inferred_size_heads_out_and_acc_dtype():
+    def call(values, ids, weights, out):
+        return ik.segment_reduce(
+            values, ids, op=np.add, weights=weights, out=out, acc_dtype=np.float64
+        )
+
+    compiled, (values, ids, _, _) = njit(call), graph(30, 30, 4, (2, 5))
+    weights, out = values[:, :, 0], np.zeros((4, 2, 5), np.float32)
+    compiled(values, ids, weights, out)
+    assert_matches(out, call(values, ids, weights, None))
+    with pytest.raises(IndexError, match="index -1"):
+        compiled(values, np.where(ids == 0, -1, ids), weights, out)
+    with pytest.raises(ValueError, match="axis 1 of weights"):
+        compiled(values, ids, values[:, 0, ::2], out)
+
+
+@pytest.mark.slow
+def test_softmax_and_bincount():
+    def call(values, ids, offsets):
+        return (
+            ik.segment_softmax(values, ids - 1, axis=1, mode="drop"),
+            ik.segment_softmax(values[0], offsets=offsets),
+            ik.bincount(ids),
+            ik.bincount(ids, values[1], 9),
+        )
+
+    values, ids, _, _ = graph(12, 2, 4, (12,))
+    arguments = values, ids, np.array([1, 1, 5, 11])
+    for actual, expected in zip(njit(call)(*arguments), call(*arguments), strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)

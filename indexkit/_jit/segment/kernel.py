@@ -1,28 +1,29 @@
-"""The kernel behind `segment_reduce` in `@njit`: it groups the edges, and runs the CPU's stage.
+"""The kernel behind `segment_reduce` in `@njit`: it plans one of the CPU's folds at run time.
 
-Its operands are the result, already filled; the values; `wrap_negative_indices`; the segment ids;
-`gather`; and the weights. A 0-d operand stands for an absent one.
+A request is an op's name, and optionally: "ids", "unsigned_ids" (which never wrap) or "offsets";
+the dtype to compute in; and 1 to skip NaN, or 0. Its operands are the result, already filled; the
+values; `wrap_negative_indices`; the ids or offsets; `gather`; the weights; and after a long
+request `ddof`. A 0-d array stands for an absent one.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from ..._cpu.compiler import helper, stage
-from ..._cpu.emit.intrinsics import WORD, below, call, load_byte, on_stack, reader, split, words
-from ..._cpu.emit.rows import Row, applier
-from ..._cpu.kernels.group_deal import COUNT, DEAL, SUM_COUNTS, Grouping, dealer
-from ..._cpu.segment.emit.block import Job, Variant
-from ..._cpu.segment.kernels import segment_stage
-from ..._cpu.segment.plan import widest_block
+from ..._cpu.emit.intrinsics import WORD, call, load_byte, on_stack, pointer_to, reader, words
+from ..._cpu.segment.fold.emit.block import record_bytes
+from ..._cpu.segment.fold.job import DROP, MODES, RAISE, Job, Variant
+from ..._cpu.segment.fold.kernels import Tasks, run_driver, run_stage, table_driver, table_stage
+from ..._cpu.segment.fold.plan import counting, with_block
 from ..._cpu.threads import run_alone
-from ..._lowering.ops import CONVERT, SEGMENT_OPS, named
-from ..._lowering.problem import REDUCE
-from ..._numerics.number import Number
+from ..._lowering.ops import SEGMENT_OPS, named
+from ..._numerics.number import INT64, Number
 from ..operands import (
     ADDRESS,
     ITEMSIZE,
     RANK,
-    UNSIGNED,
     Kind,
     allocate,
     bad_index_finder,
@@ -32,78 +33,76 @@ from ..operands import (
     size_of,
     stride_of,
 )
-from ..refusals import CHANGED_INDEX, NO_MEMORY, SOURCE_COUNT, WEIGHT_COUNT, refuse
+from ..refusals import (
+    BAD_OFFSET,
+    CHANGED_INDEX,
+    NO_MEMORY,
+    SOURCE_COUNT,
+    WEIGHT_COUNT,
+    WEIGHT_SHAPE,
+    refuse,
+)
 
-_OUT, _VALUES, _WRAPS, _IDS, _GATHER, _WEIGHTS = range(6)
-# The width is known only at run time, so a few block sizes must serve them all.
-_NARROW_LANES, _MIDDLE_LANES = 4, 16
-# Scratch for each edge: five int64s, and a weight, which may be a complex128.
-_EDGE_WORDS = 7
-_INT64 = Number("int64")
+_OUT, _VALUES, _WRAPS, _IDS, _GATHER, _WEIGHTS, _DDOF = range(7)
+# The width is known only at run time, so the blocks for these few must serve every one.
+_WIDTHS = 1, 2, 4, 16, 64
+# Rows from the one in use to the one that is prefetched.
+_ROWS_AHEAD = 16
+_as_bytes = pointer_to("uint8")
 
 
 class Setup(NamedTuple):
+    """For each of `_WIDTHS` there follow: it, a stage's address, its block and its record."""
+
     kernel: int
-    wraps: int
-    clips: int
-    drops: int
-    widest_lanes: int
+    by_offsets: int
+    has_ddof: int
+    id_mode: int
+    ids_wrap: int
+    source_mode: int
     # Addresses of kernels.
     find: int
-    deal: int
-    convert: int
-    single: int
-    narrow: int
-    middle: int
-    widest: int
-    scattered: int
+    drive: int
+    blocks: int
 
 
-_read_setup = reader(Setup)
+_read_setup, _SETUP_BYTES = reader(Setup), len(Setup._fields) * WORD
 
 
-def setup(request: str, mode: str, out: Kind, values: Kind, *others: Kind) -> Setup:
-    op, (weights, weighted) = named(request, SEGMENT_OPS), others[-1]
-    compute = Number.of(op.compute_dtype(values[0], weights if weighted else values[0]))
-    stored, widest = Number.of(values[0]), widest_block(op, compute)
-
-    def block(lanes: int, scattered: bool = False) -> int:
-        if lanes > 1 and values[1] == 1:
-            return 0
-        types = stored, compute, Number.of(out[0]), _INT64, _INT64
-        return segment_stage(Variant(REDUCE, op, *types, bool(weighted), scattered, lanes)).address
-
-    return Setup(
+def setup(request: str, mode: str, out: Kind, values: Kind, *others: Kind) -> tuple[int, ...]:
+    (name, *options), (_, ids, gather, weights) = request.split(), others[:4]
+    op, factors = named(name, SEGMENT_OPS), weights[0] if weights[1] else values[0]
+    segments, compute, skips = options or ("ids", op.compute_dtype(values[0], factors).name, "0")
+    by_offsets, wraps = segments == "offsets", segments == "ids"
+    variant = Variant(
+        op=op,
+        skipna=skips == "1" and any(kind.kind in "fc" for kind in (values[0], factors)),
+        counted=False,
+        values=Number.of(values[0]),
+        weights=Number.of(factors) if weights[1] else None,
+        compute=Number.of(np.dtype(compute)),
+        out=Number.of(out[0]),
+        sources=Number.of(gather[0]) if gather[1] else None,
+        segments=INT64 if by_offsets else Number.of(ids[0]),
+    )
+    variant = counting(variant, not by_offsets or mode == "drop", fills=True)
+    widths, blocks = _WIDTHS if values[1] > max(1, weights[1]) else _WIDTHS[:1], []
+    for width in widths:
+        own = with_block(variant, width)
+        walk = run_stage(own) if by_offsets else table_stage(own, True)
+        blocks += [width, walk.address, own.pieces * own.lanes, record_bytes(own)]
+    found = Setup(
         kernel=_reducer().address,
-        wraps=mode == "wrap",
-        clips=mode == "clip",
-        drops=mode == "drop",
-        widest_lanes=widest,
+        by_offsets=by_offsets,
+        has_ddof=bool(options),
+        id_mode=MODES.index(mode) if wraps or mode == "drop" else RAISE,
+        ids_wrap=wraps,
+        source_mode=MODES.index(mode),
         find=bad_index_finder().address,
-        deal=dealer("int64", "int64", True).address,
-        convert=_converter(Number.of(weights), compute).address if weighted else 0,
-        single=block(1),
-        narrow=block(_NARROW_LANES),
-        middle=block(_MIDDLE_LANES),
-        widest=block(widest),
-        scattered=block(_NARROW_LANES, True),
+        drive=(run_driver(False) if by_offsets else table_driver()).address,
+        blocks=len(widths),
     )
-
-
-@stage
-def _converter(source: Number, target: Number) -> Callable[..., int]:
-    convert_one, itemsize = (
-        applier(Row(CONVERT, target, source, target, 1, False)),
-        target.itemsize,
-    )
-
-    def convert(operand: int, to: int) -> int:
-        at, step = words(operand)[ADDRESS], stride_of(operand, 0)
-        for k in range(extent_of(operand, 0)):
-            convert_one(to + k * itemsize, at + k * step, 0)
-        return 0
-
-    return convert
+    return *found, *blocks
 
 
 @stage
@@ -112,109 +111,136 @@ def _reducer() -> Callable[..., int]:
         s, operands = _read_setup(setup_at), words(operands_at)
         out, values, ids = operands[_OUT], operands[_VALUES], operands[_IDS]
         gather, weights = operands[_GATHER], operands[_WEIGHTS]
-        count, gathers = extent_of(ids, 0), words(gather)[RANK]
-        sources = extent_of(gather if gathers else values, 0)
-        if sources != count:
-            return refuse(report, SOURCE_COUNT, sources, count, 0)
-        if s.convert and extent_of(weights, 0) != count:
-            return refuse(report, WEIGHT_COUNT, extent_of(weights, 0), count, 0)
-        # An empty result may have any extents, and needs no counters or columns.
-        size, rows, used = extent_of(out, 0), extent_of(values, 0), size_of(out, 0) > 0
-        others = 1 + (size + size_of(out, 1) if used else 0)
-        memory = allocate(count + others // _EDGE_WORDS + 1, _EDGE_WORDS * WORD)
-        if not memory:
-            return refuse(report, NO_MEMORY, 0, 0, 0)
+        gathers, size, rows = words(gather)[RANK], extent_of(out, 0), extent_of(values, 0)
+        count = extent_of(gather, 0) if gathers else rows
+        if not s.by_offsets and extent_of(ids, 0) != count:
+            return refuse(report, SOURCE_COUNT, count, extent_of(ids, 0), 0)
+        for axis in range(words(weights)[RANK]):
+            extent = extent_of(weights, axis)
+            if not axis and extent != count:
+                return refuse(report, WEIGHT_COUNT, extent, count, 0)
+            if axis and extent != 1 and extent != extent_of(values, axis):
+                return refuse(report, WEIGHT_SHAPE, axis, extent, extent_of(values, axis))
+        reached = 0
+        for k in range(size + 1 if s.by_offsets else 0):
+            offset = integer_at(ids, k * stride_of(ids, 0))
+            if offset < reached or offset > count:
+                return refuse(report, BAD_OFFSET, k, offset, count)
+            reached = offset
 
-        keys, rows_read = words(memory), words(memory + count * WORD)
-        negatives = load_byte(words(operands[_WRAPS])[ADDRESS])
-        edge = 0
-        while edge < count:
-            key = _position(ids, edge, size, negatives, s.wraps, s.clips)
-            row = _position(gather, edge, rows, negatives, s.wraps, s.clips) if gathers else edge
-            if (key < 0 or row < 0) and not s.drops:
-                array, extent = (ids, size) if key < 0 else (gather, rows)
-                if not call(s.find, array, 0, extent, extent * negatives, report):
-                    refuse(report, CHANGED_INDEX, 0, 0, 0)
-                break
-            keys[edge], rows_read[edge] = key if row >= 0 else -1, row
-            edge += 1
-        if used and edge == count:
-            _group_and_reduce(setup_at, operands_at, memory, count)
-        release(memory)
+        runs = size_of(out, 0) > 0 and rows > 0
+        failed = _fold(setup_at, operands_at, count) if runs else 0
+        if failed == NO_MEMORY:
+            return refuse(report, NO_MEMORY, 0, 0, 0)
+        # A walk sees every index, unless offsets leave some edges out.
+        if failed or s.by_offsets or not runs:
+            wraps = load_byte(words(operands[_WRAPS])[ADDRESS])
+            if not s.by_offsets and _raises(s.id_mode, size):
+                call(s.find, ids, 0, size, size * wraps * s.ids_wrap, report)
+            if gathers and not words(report)[0] and _raises(s.source_mode, rows):
+                call(s.find, gather, 0, rows, rows * wraps, report)
+            if failed and not words(report)[0]:
+                refuse(report, CHANGED_INDEX, 0, 0, 0)
         return 0
 
     return reduce
 
 
 @helper
-def _position(array: int, edge: int, size: int, negatives: int, wraps: int, clips: int) -> int:
-    """Where an index lands, or -1."""
-    index = integer_at(array, edge * stride_of(array, 0))
-    if below(index, size):
-        return index
-    negative = index < 0 and not words(array)[UNSIGNED]
-    if negative and negatives and index >= -size:
-        return index + size
-    if wraps and size:
-        return index % size if negative else split(index, size)[1]
-    if clips and size:
-        return 0 if negative else size - 1
-    return -1
+def _raises(mode: int, size: int) -> bool:
+    return mode == RAISE or (mode != DROP and size == 0)
 
 
 @helper
-def _group_and_reduce(setup_at: int, operands_at: int, memory: int, count: int) -> None:
-    """One counting sort will do: the result has a row for each key, so a counter is no burden."""
+def _fold(setup_at: int, operands_at: int, count: int) -> int:
+    """The last axis gives the columns if they are adjacent. Every other is a loop over batches."""
     s, operands = _read_setup(setup_at), words(operands_at)
-    out, values, span = operands[_OUT], operands[_VALUES], count * WORD
-    size, width = extent_of(out, 0), size_of(out, 1)
-    keys, rows_read, distinct, order = memory, memory + span, memory + 2 * span, memory + 3 * span
-    weights, starts = memory + 4 * span, memory + 6 * span
-    counters = starts + span + WORD
-    columns = counters + size * WORD
-    grouping = on_stack(Grouping(keys, count, 1, size, distinct, starts, order, 0, counters, 0))
-    run_alone(s.deal, grouping, COUNT)
-    groups = run_alone(s.deal, grouping, SUM_COUNTS)
-    if not groups:
-        return
-    run_alone(s.deal, grouping, DEAL)
-    sources, edges = keys, words(starts)[groups]  # the keys' memory is free by now
-    for place in range(edges):
-        words(sources)[place] = words(rows_read)[words(order)[place]]
-    if s.convert:
-        call(s.convert, operands[_WEIGHTS], weights)
-
-    adjacent = True
-    for column in range(width):
-        position, offset, axis = column, 0, words(values)[RANK] - 1
-        while axis:
-            position, coordinate = split(position, extent_of(values, axis))
-            offset += coordinate * stride_of(values, axis)
-            axis -= 1
-        words(columns)[column] = offset
-        adjacent &= offset == column * words(values)[ITEMSIZE]
-    job = Job(
-        keys=distinct,
-        starts=starts,
-        order=order,
-        sources=sources,
-        last_place=edges - 1,
-        values=words(values)[ADDRESS],
-        stride=stride_of(values, 0),
-        columns=columns,
-        column_stride=1,
-        width=width,
-        weights=weights,
-        out=words(out)[ADDRESS],
-        grad=0,
-        pivots=0,
+    out, values, ids = operands[_OUT], operands[_VALUES], operands[_IDS]
+    gather, weights = operands[_GATHER], operands[_WEIGHTS]
+    size, last, itemsize = extent_of(out, 0), words(values)[RANK] - 1, words(out)[ITEMSIZE]
+    adjacent = (
+        stride_of(values, last) == words(values)[ITEMSIZE] and stride_of(out, last) == itemsize
     )
-    if width == 1:
-        block = s.single
-    elif not adjacent:
-        block = s.scattered
-    elif 2 * width < _MIDDLE_LANES:
-        block = s.narrow
-    else:
-        block = s.middle if 2 * width < s.widest_lanes else s.widest
-    call(block, on_stack(job), 0, groups, 0, width)
+    width = extent_of(values, last) if s.blocks > 1 and adjacent else 1
+    rank, block = last - (width > 1), words(setup_at + _SETUP_BYTES)
+    for k in range(s.blocks):
+        if words(setup_at + _SETUP_BYTES)[4 * k] <= width:
+            block = words(setup_at + _SETUP_BYTES + 4 * k * WORD)
+
+    # The result for an empty segment, the loops, and then the offsets or the table.
+    row_bytes = WORD if s.by_offsets else block[3]
+    memory = allocate(size + 1 + (2 + 4 * rank) * WORD, row_bytes)
+    if not memory:
+        return NO_MEMORY
+    loops, rest = memory + 2 * WORD, memory + (2 + 4 * rank) * WORD
+    for byte in range(itemsize):
+        _as_bytes(memory)[byte] = _as_bytes(words(out)[ADDRESS])[byte]
+    batches = 1
+    for axis in range(1, rank + 1):
+        loop = words(loops + 4 * (rank - axis) * WORD)
+        loop[0], loop[1], loop[3] = (
+            extent_of(out, axis),
+            stride_of(values, axis),
+            stride_of(out, axis),
+        )
+        if axis < words(weights)[RANK] and extent_of(weights, axis) > 1:
+            loop[2] = stride_of(weights, axis)
+        batches *= loop[0]
+    for k in range(size + 1 if s.by_offsets else 0):
+        words(rest)[k] = integer_at(ids, k * stride_of(ids, 0))
+
+    wraps = load_byte(words(operands[_WRAPS])[ADDRESS])
+    ddof_bits = words(words(operands[_DDOF])[ADDRESS])[0] if s.has_ddof else 0
+    job = Job(
+        failed=0,
+        places=count,
+        rows=extent_of(values, 0),
+        size=size,
+        width=width,
+        stride=stride_of(values, 0),
+        column_stride=0,
+        lead=_ROWS_AHEAD * stride_of(values, 0),
+        weight_stride=stride_of(weights, 0),
+        weight_column_stride=0,
+        out_stride=stride_of(out, 0),
+        out_column_stride=0,
+        empty=memory,
+        ddof_bits=ddof_bits,
+        sources=words(gather)[ADDRESS],
+        source_stride=stride_of(gather, 0),
+        source_mode=s.source_mode,
+        source_wraps=wraps,
+        ids=words(ids)[ADDRESS],
+        id_stride=stride_of(ids, 0),
+        id_mode=s.id_mode,
+        id_wraps=wraps * s.ids_wrap,
+        starts=rest,
+        keys=0,
+        order=0,
+    )
+    strip = width if s.by_offsets else block[2]
+    strips = (width + strip - 1) // strip
+    tasks = Tasks(
+        taken=0,
+        done=0,
+        units=batches * strips,
+        units_per_task=batches * strips,
+        parts=1,
+        strips=strips,
+        strip=strip,
+        values=words(values)[ADDRESS],
+        weights=words(weights)[ADDRESS],
+        out=words(out)[ADDRESS],
+        loops=loops,
+        rank=rank,
+        runs=block[1],
+        keeper=block[1],
+        record=0,
+        cuts=on_stack((0, size)),
+        tables=rest,
+        spacing=0,
+    )
+    job_at = on_stack(job)
+    run_alone(s.drive, on_stack(tasks), job_at)
+    release(memory)
+    return words(job_at)[0]

@@ -6,89 +6,159 @@
 import numpy as np
 from numba import types
 from numba.core.errors import TypingError
-from numba.extending import overload
+from numba.extending import overload, register_jitable
 from numba.np.numpy_support import as_dtype
 
 from ..._api.segment import segment_reduce
 from ..._arrays.dtypes import HALVES, NUMBERS
 from ..._lowering.bounds import MODES
-from ..._lowering.ops import SEGMENT_OPS
-from ..arguments import constant_choice, fill, is_absent
+from ..._lowering.ops import SEGMENT_OPS, State
+from ..arguments import constant_choice, constant_op, fill, is_absent
 from ..bridge import Refusal, kernel
 
 _SUPPORTED = (
     "inside @njit, segment_reduce takes an array of numbers (not float16) as values, 1-d integer "
-    "arrays as segment_ids and gather, a 1-d array of numbers as weights, an integer as "
-    "num_segments, a number as fill_value, and constant strings as op and mode"
+    "arrays as segment_ids, offsets and gather, an array of numbers as weights, an integer as "
+    "num_segments, numbers as fill_value and ddof, constant strings as op and mode, and "
+    "constants as axis, skipna and acc_dtype"
 )
 
 
-def _require(holds: bool, role: str, given: types.Type) -> None:
+def require(holds: bool, role: str, given: types.Type) -> None:
     if not holds:
         raise TypingError(f"{_SUPPORTED}; got {given} as {role}")
 
 
-def _array_dtype(given: types.Type, role: str, kinds: str, flat: bool = True) -> np.dtype:
-    _require(isinstance(given, types.Array) and given.ndim >= 1, role, given)
+def array_dtype(given: types.Type, role: str, kinds: str, flat: bool = True) -> np.dtype:
+    require(isinstance(given, types.Array) and given.ndim >= 1, role, given)
     dtype = as_dtype(given.dtype)
     known = dtype.name in NUMBERS and dtype.name not in HALVES
-    _require(known and dtype.kind in kinds and (given.ndim == 1 or not flat), role, given)
+    require(known and dtype.kind in kinds and (given.ndim == 1 or not flat), role, given)
     return dtype
+
+
+def constant(given, role: str, kind: type):
+    value = getattr(given, "literal_value", getattr(given, "value", given))
+    require(isinstance(value, kind), role, given)
+    return value
+
+
+def axis_first(axis, rank: int) -> tuple[int, tuple[int, ...]]:
+    """The axis, counted from the start, and the transposition that puts it first."""
+    first = constant(axis, "axis", int)
+    if not -rank <= first < rank:
+        raise TypingError(f"axis {first} is out of bounds for values of {rank} axes")
+    first %= rank
+    return first, (first, *range(first), *range(first + 1, rank))
+
+
+@register_jitable
+def inferred_size(ids):
+    largest = np.float64(ids.max()) if len(ids) else -1.0
+    if largest >= 2.0**53:
+        raise ValueError("the largest id is too large for a result")
+    return np.int64(largest) + 1 if largest >= 0 else 0
 
 
 @overload(segment_reduce, prefer_literal=True)
 def _segment_reduce(
     values,
-    segment_ids,
-    num_segments,
+    segment_ids=None,
+    num_segments=None,
     op="sum",
+    offsets=None,
+    axis=0,
     gather=None,
     weights=None,
     fill_value=None,
+    out=None,
+    acc_dtype=None,
+    skipna=False,
+    ddof=0,
     deterministic=True,
     mode="raise",
     wrap_negative_indices=True,
 ):
-    name, bounds = constant_choice(op, "op", SEGMENT_OPS), constant_choice(mode, "mode", MODES)
-    gathers, weighted = not is_absent(gather), not is_absent(weights)
-    stored = _array_dtype(values, "values", "biufc", flat=False)
-    factor = _array_dtype(weights, "weights", "biufc") if weighted else stored
-    _array_dtype(segment_ids, "segment_ids", "iu")
+    row, bounds = constant_op(op, SEGMENT_OPS), constant_choice(mode, "mode", MODES)
+    gathers, weighted, by_offsets, sized, fills, has_out = [
+        not is_absent(given) for given in (gather, weights, offsets, num_segments, fill_value, out)
+    ]
+    if by_offsets != is_absent(segment_ids):
+        raise TypingError("give either segment_ids or offsets")
+    stored = array_dtype(values, "values", "biufc", flat=False)
+    factor = array_dtype(weights, "weights", "biufc", flat=False) if weighted else stored
+    require(not weighted or weights.ndim <= values.ndim, "weights", weights)
+    if weighted and row.state is State.MOMENTS:
+        raise TypingError(f"{row.name!r} takes no weights")
+    array_dtype(*((offsets, "offsets") if by_offsets else (segment_ids, "segment_ids")), "iu")
     if gathers:
-        _array_dtype(gather, "gather", "iu")
-    _require(isinstance(num_segments, types.Integer), "num_segments", num_segments)
-    fills = not is_absent(fill_value)
-    _require(
+        array_dtype(gather, "gather", "iu")
+    require(not sized or isinstance(num_segments, types.Integer), "num_segments", num_segments)
+    require(
         not fills or isinstance(fill_value, types.Number | types.Boolean), "fill_value", fill_value
     )
+    first, order = axis_first(axis, values.ndim)
+    after, skips = first + 1, constant(skipna, "skipna", bool)
+    require(is_absent(acc_dtype) or isinstance(acc_dtype, types.DTypeSpec), "acc_dtype", acc_dtype)
     try:
-        compute = SEGMENT_OPS[name].term_dtype(stored, factor)
+        terms = row.term_dtype(stored, factor)
+        wide = None if is_absent(acc_dtype) else as_dtype(acc_dtype.dtype)
+        compute = row.compute_dtype(stored, factor, wide)
     except TypeError as error:
         raise TypingError(str(error)) from None
-    out_dtype = SEGMENT_OPS[name].result_dtype(compute)
-    default = out_dtype.type(SEGMENT_OPS[name].empty(compute))
-    run = kernel("segment_kernel", name, bounds)
+    out_dtype = row.result_dtype(terms)
+    if has_out and (array_dtype(out, "out", "biufc", flat=False), out.ndim) != (
+        out_dtype,
+        values.ndim,
+    ):
+        raise TypingError(f"out is {out}, but the result has {values.ndim} axes of {out_dtype}")
+    default = out_dtype.type(row.empty(terms, skips))
+    segments = "offsets" if by_offsets else "ids" if sized else "unsigned_ids"
+    run = kernel("segment_kernel", f"{row.name} {segments} {compute.name} {skips:d}", bounds)
 
     def reduce(
         values,
-        segment_ids,
-        num_segments,
+        segment_ids=None,
+        num_segments=None,
         op="sum",
+        offsets=None,
+        axis=0,
         gather=None,
         weights=None,
         fill_value=None,
+        out=None,
+        acc_dtype=None,
+        skipna=False,
+        ddof=0,
         deterministic=True,
         mode="raise",
         wrap_negative_indices=True,
     ):
-        if np.int64(num_segments) < 0:
+        if by_offsets:
+            size = len(offsets) - 1
+            if size < 0 or (num_segments if sized else size) != size:
+                raise ValueError("offsets must have one more entry than there are segments")
+        elif sized:
+            size = np.int64(num_segments)
+        else:
+            size = inferred_size(segment_ids)
+        if size < 0:
             raise ValueError("num_segments must be from 0 to 2**63 - 1")
-        out = np.empty((np.int64(num_segments),) + values.shape[1:], out_dtype)
-        fill(out, fill_value if fills else default)
-        optional = gather if gathers else 0, weights if weighted else 0
-        reason, a, b, c = run(out, values, bool(wrap_negative_indices), segment_ids, optional)
+        result = np.empty(values.shape[:first] + (size,) + values.shape[after:], out_dtype)
+        if (out if has_out else result).shape != result.shape:
+            raise ValueError("out does not have the result's shape")
+        fill(result, fill_value if fills else default)
+        arrays = result.transpose(order), values.transpose(order)
+        edges = offsets if by_offsets else segment_ids, gather if gathers else 0
+        others = weights if weighted else 0, np.float64(ddof)
+        reason, a, b, c = run(arrays, bool(wrap_negative_indices), edges, others)
         if reason:
             raise Refusal(reason, a, b, c)
-        return out
+        if has_out:
+            flat = result.ravel()
+            for k in range(len(flat)):
+                out.flat[k] = flat[k]
+            return out
+        return result
 
     return reduce
