@@ -35,6 +35,8 @@ class Variant(NamedTuple):
     spaced: bool = False
     spaced_out: bool = False
     spaced_weights: bool = False
+    # Whether a run's terms are adjacent, and the op may take them in any order and more than once.
+    along: bool = False
 
 
 class Job(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...._arrays import numpy as host
 from ...._arrays.buffer import Buffer
+from ...._lowering.ops import Order, State
 from ...._lowering.problem import Folding, Groups, Picks
 from ...._numerics.number import INT64, Number
 from ...._settings import get_num_threads
@@ -122,7 +123,7 @@ def _by_runs(
     groups, batches = len(starts) - 1, tasks.units // tasks.strips
     fold = fold_for(variant)
     long_runs = job.width == 1 and job.places >= _LONG_RUN * groups > _LONG_RUN
-    abreast = long_runs and not (variant.sources or fold.always_turns)
+    abreast = long_runs and not (variant.sources or variant.along or fold.always_turns)
     batch_bytes = job.places * job.width * variant.values.itemsize
     wanted = threads * _TASKS_PER_THREAD if threads > 1 else 1
     wanted = max(wanted, batches * batch_bytes // (_REREAD_BYTES if rereads else STEP_BYTES))
@@ -198,6 +199,9 @@ def _variant(folding: Folding, columns: Axis) -> Variant:
         spaced_out=columns.out != out.dtype.itemsize,
         spaced_weights=bool(columns.weights),
     )
+    adjacent = columns.extent == 1 and values.strides[0] == values.dtype.itemsize
+    repeats = folding.op.step.order is Order.FREE and folding.op.state in (State.NONE, State.TRUTH)
+    variant = variant._replace(along=adjacent and repeats and not (by_ids or sources or weights))
     drops = bool(sources and sources.bounds.mode == "drop")
     return with_block(counting(variant, by_ids or drops, folding.fills), columns.extent)
 

@@ -11,7 +11,7 @@ from ...._arrays.buffer import Buffer
 from ...._numerics.number import Number
 from ...._settings import get_num_threads
 from ...compiler import stage
-from ...emit.intrinsics import WORD, fetch_add, reader, smaller, words
+from ...emit.intrinsics import STREAM_LEAD, WORD, emit_prefetch, fetch_add, reader, smaller, words
 from ...emit.scalars import Variable, Word, emits_words
 from ...threads import claim, share, threads_for
 from .emit.block import integer
@@ -97,6 +97,7 @@ def _mark_ends(
 
     previous, falls = Variable(key_at(first - first.compare(">", 0))), Variable(first.like(0))
     with between(first, end) as place:
+        emit_prefetch(ids.builder, (ids + STREAM_LEAD + place * stride).value)
         key = key_at(place)
         falls.set(falls | (key - previous))
         previous.set(key)

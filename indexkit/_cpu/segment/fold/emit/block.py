@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from itertools import accumulate
 from typing import Generic, TypeVar
 
@@ -10,7 +11,7 @@ from numba.core import cgutils
 from ....._lowering.ops import MUL
 from ....._numerics.number import INT64, Number
 from ....emit import numbers
-from ....emit.intrinsics import emit_prefetch
+from ....emit.intrinsics import STREAM_LEAD, emit_prefetch
 from ....emit.lanes import Parts
 from ....emit.scalars import Variable, Word, when
 from ....emit.vectors import I64, VECTOR_BYTES, Vector
@@ -75,6 +76,12 @@ class Block:
         self._first = column.at_most(width - span)
         self._columns = [column.like(k * lanes) for k in range(pieces - 1)]
         self._columns.append(span - lanes if pieces > 1 else column.like(0))
+
+    def along_run(self, lanes: int) -> "Block":
+        """For a lone column: a block whose lanes are consecutive terms."""
+        wide = copy(self)
+        wide.variant = self.variant._replace(lanes=lanes)
+        return wide
 
     def initial(self) -> States:
         starts = self.fold.starts() + (0,) * self.variant.counted
@@ -153,6 +160,7 @@ class Block:
         elif variant.spaced or size >= VECTOR_BYTES:
             start = self._row_at(place) + job.lead
         else:
+            emit_prefetch(self.builder, (self._row_at(place) + STREAM_LEAD).value)
             return
         if variant.spaced:
             start += (place & (variant.lanes - 1)) * job.column_stride
@@ -177,6 +185,15 @@ class Block:
                 new = pick(term[0].is_nan() | term[-1].is_nan(), kept, new)
             found.append(new)
         return found
+
+    def may_change(self, states: States, row: Word, place: Word) -> Word:
+        """Whether a lone column's term is worth a step. A branch on this is mostly foreseen."""
+        variant = self.variant
+        if variant.pieces * variant.lanes == 1 and not variant.counted:
+            (term,) = self._terms(row, self._edge(place))
+            if outranked := self.fold.outranks(states[0], term):
+                return Word(self.builder, outranked.bits()).compare("==", 0)
+        return place.like(1)
 
     def merged(self, states: States, later: States) -> States:
         if not self.variant.counted:

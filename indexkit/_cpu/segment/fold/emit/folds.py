@@ -35,6 +35,12 @@ class Fold:
     def step(self, kept: Kept, term: Parts, edge: Vector) -> Kept:
         return (numbers.combine(self.op.step, kept[0], term, self.number),)
 
+    def outranks(self, kept: Kept, term: Parts) -> Vector | None:
+        """For an extreme of floats, a test that mostly holds, and then the term changes nothing."""
+        if self.op.step.order is not Order.FREE or self.number.kind != "f":
+            return None
+        return kept[0][0].compare("<" if self.starts()[0] > 0 else ">", term[0])
+
     def step_again(self, kept: Kept, term: Parts, edge: Vector) -> Kept:
         return self.step(kept, term, edge)
 
@@ -107,12 +113,15 @@ class Term(Fold):
         return self.number, INT64
 
     def starts(self) -> tuple[float, ...]:
-        return 0, -1
+        return *super().starts(), -1
 
     def step(self, kept: Kept, term: Parts, edge: Vector) -> Kept:
         return pick(
             self.stays(kept, term, edge) & kept[1][0].compare("!=", -1), kept, (term, (edge,))
         )
+
+    def outranks(self, kept: Kept, term: Parts) -> Vector | None:
+        return super().outranks(kept, term) if self.op.stays else None
 
     def stays(self, kept: Kept, term: Parts, edge: Vector) -> Vector:
         return numbers.combine(self.op.step, kept[1], (edge,), INT64)[0].compare("!=", edge)

@@ -13,6 +13,8 @@ from .block import Block, Registers, integer, record_bytes
 
 # Edges from prefetching a state to using it: about a miss's time.
 _STATES_AHEAD = 32
+# Of a vector along a run: enough to keep up with memory, and few enough terms for short runs.
+_ALONG_BYTES = 32
 
 # It takes the states' address, two numbers, and whether this is the second walk.
 Absorb = Callable[[Block, Word, Word, Word, bool], None]
@@ -58,13 +60,42 @@ def _reduce_run(block: Block, group: Word) -> None:
             with block.row_of(place) as row:
                 states.set(block.absorbed(states.get(), row, place, again))
 
-    absorb(False)
+    if block.variant.along:
+        with when(_reduce_along(block, start, stop, states)):
+            absorb(False)
+    else:
+        absorb(False)
     if block.fold.may_turn:
         with when(block.unsettled(states.get(), length)):
             states.set(block.turned(states.get(), length))
             absorb(True)
     own = integer(job.keys, group * number.itemsize, number) if block.variant.grouped else group
     block.finish(states.get(), length, own)
+
+
+def _reduce_along(block: Block, start: Word, stop: Word, states: Registers) -> Word:
+    """Take whole vectors of a run, the last moved back. Tell if it must be walked in order yet."""
+    lanes = _ALONG_BYTES // block.variant.compute.itemsize
+    wide, in_order = block.along_run(lanes), Variable(start.like(1))
+    with when((stop - start).compare(">=", lanes)):
+        partial = Registers(wide, wide.initial())
+        with between(start, stop, lanes) as place, wide.row_of(place.at_most(stop - lanes)) as row:
+            emit_prefetch(block.builder, (row + 2 * STREAM_LEAD).value)
+            partial.set(wide.absorbed(partial.get(), row, place))
+        (kept,) = partial.get()
+        while lanes := lanes // 2:
+            low, high = [
+                tuple(tuple(part.pick([*range(k, k + lanes)]) for part in parts) for parts in kept)
+                for k in (0, lanes)
+            ]
+            (kept,) = block.merged([low], [high])
+        # Order decides between two zeros, and between two NaNs.
+        result = kept[0][0]
+        tied = Word(block.builder, (result.compare("==", 0) | result.is_nan()).bits())
+        in_order.set(tied if result.is_float else 0)
+        with when(in_order.compare("==", 0)):
+            states.set([kept])
+    return in_order
 
 
 def act(block: Block, absorb: Absorb, action: Word, table: Word, first: Word, end: Word) -> Word:
@@ -108,10 +139,14 @@ def by_ids(prefetches: bool) -> Absorb:
                 state = table + integer(job.ids, later * job.id_stride, number) * record
                 for line in range(0, record, VECTOR_BYTES):
                     emit_prefetch(block.builder, (state + line).value, write=True)
+            emit_prefetch(block.builder, (job.ids + STREAM_LEAD + place * job.id_stride).value)
             index = integer(job.ids, place * job.id_stride, number)
             with block.picked(index, number, "id", job.size) as key, block.row_of(place) as row:
                 at = table + key * record
-                block.store(block.absorbed(block.load(at), row, place, again), at)
+                states = block.load(at)
+                # A large table's segments have few terms each, so a new extreme is common.
+                with when(place.like(1) if prefetches else block.may_change(states, row, place)):
+                    block.store(block.absorbed(states, row, place, again), at)
 
     return absorb
 
