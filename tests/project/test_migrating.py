@@ -33,9 +33,13 @@ COUNTS_FROM_THE_END = r"index_(select|add|copy|reduce)|\.(gather|scatter)"
 DOES_NOT_RAISE = r"take_along_dim|jnp|x\.at(?!.*mode=)"
 
 
-def rows():
+INDEXING, REDUCTIONS = (
+    (ROOT / "docs/migrating.md").read_text("utf-8").split("## Grouped reductions")
+)
+
+
+def rows(page=INDEXING):
     """Each pair of spellings, with the library of the first."""
-    page = (ROOT / "docs" / "migrating.md").read_text("utf-8")
     for origin, table in re.findall(r"^\| (\w+) \| indexkit \|\n.*\n((?:\|.*\n)+)", page, re.M):
         for row in table.splitlines():
             left, right = row.strip("| ").split(" | ")
@@ -46,7 +50,7 @@ def rows():
                     theirs, calls = theirs * 2, calls + [c.replace("(", "_(", 1) for c in calls]
                 ours = calls
             for pair in zip(theirs, ours * len(theirs) if len(ours) == 1 else ours, strict=True):
-                is_heavy = origin in ("PyTorch", "JAX")
+                is_heavy = origin in ("PyTorch", "JAX", "torch_scatter")
                 yield pytest.param(origin, *pair, marks=[pytest.mark.slow] * is_heavy)
 
 

@@ -1,4 +1,4 @@
-"""The PageRank and mesh examples: whole runs, and their readers on untidy and bad files."""
+"""The examples of segment reductions: whole runs, and their readers on untidy and bad files."""
 
 import runpy
 
@@ -8,10 +8,12 @@ import pytest
 from ..support.processes import ROOT, finish, start
 
 pytest.importorskip("matplotlib")
+pytest.importorskip("pandas")
 pytest.importorskip("scipy")
 
 PAGERANK, MESH = ROOT / "examples/pagerank.py", ROOT / "examples/mesh_smoothing.py"
 pagerank, mesh = runpy.run_path(str(PAGERANK)), runpy.run_path(str(MESH))
+climatology = runpy.run_path(str(ROOT / "examples/climatology.py"))
 SQUARE = "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\n"
 
 
@@ -112,3 +114,34 @@ def test_obj_faces(file, face):
 def test_bad_obj_files(file, tail, message):
     with pytest.raises(ValueError, match=message):
         mesh["read_obj"](file(SQUARE + tail))
+
+
+def test_the_climatology_runs_without_a_file(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["climatology.py"])
+    climatology["main"]()
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[8].split() == ["Jul", "0", "NaN", "NaN", "NaN", "NaN"]
+    assert lines[-1] == "Every statistic agrees with pandas."
+
+
+def test_a_climatology_leaves_out_gaps(file):
+    text = "date,a,b\n2001-02-03,1,\n2000-01-01,5,6\n2000-02-01,3,NA\n"
+    found = climatology["climatology"](climatology["read_readings"](file(text)))
+    assert found["count"][:3].tolist() == [[1, 1], [2, 0], [0, 0]]
+    np.testing.assert_array_equal(found["mean"][:2], [[5, 6], [2, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "No columns"),
+        ("date,a\n2000-01-01,\n,1\n", "needs a date"),
+        ("date,a\n", "needs a date"),
+        ("date,a\n2000-01-01,warm\n", "warm"),
+        ("date,a\n01/02/2000,1\n", "01/02/2000"),
+    ],
+)
+def test_bad_readings(monkeypatch, file, text, message):
+    monkeypatch.setattr("sys.argv", ["climatology.py", str(file(text))])
+    with pytest.raises(SystemExit, match=message):
+        climatology["main"]()
