@@ -53,6 +53,9 @@ def test_functions_compiled_under_a_release_still_run(tmp_path, commit):
     if not shutil.which("git") or subprocess.run(git, capture_output=True).returncode:
         pytest.skip("needs the project's history")
     shutil.unpack_archive(archive, tmp_path / "release")
+    # As if installed: the release registers its overloads through an entry point.
+    (installed := tmp_path / "release/indexkit-0.dist-info").mkdir()
+    (installed / "entry_points.txt").write_text("[numba_extensions]\ninit = indexkit._jit:register")
     (tmp_path / "user.py").write_text(USER)
     refusal = "index 3 is out of bounds for axis 0 with size 3"
     assert finish(start(tmp_path / "user.py", home=tmp_path / "release")) == f"{refusal}\n[0, 0, 0]"
