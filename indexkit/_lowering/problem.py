@@ -203,7 +203,7 @@ class Engine(Protocol):
 
 
 class HostEngine(Engine, Protocol):
-    """The CPU's. It takes `fold` in place of the step `REDUCE`."""
+    """The CPU's. It takes `fold` in place of the step `REDUCE`, and other steps are `keyed`."""
 
     def fold(self, folding: Folding) -> bool:
         """False means that mode "raise" met a bad index."""

@@ -1,4 +1,4 @@
-"""The kernels of a `Reduction`: one claims tasks, and a stage does each."""
+"""The kernels of a gradient's steps: one claims tasks, and a stage does each."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,13 +1,11 @@
-"""Choose the kernel for a `Reduction`, and share its groups between threads by their edges."""
+"""Choose the kernel for a step of a gradient, and share its groups between threads."""
 
 import ctypes
 from array import array
 
-from ..._lowering.ops import SegmentOp, State
 from ..._lowering.problem import WEIGHTS_GRAD, Reduction
 from ..._numerics.number import Number
 from ..._settings import get_num_threads
-from ..emit.intrinsics import WORD
 from ..emit.vectors import VECTOR_BYTES
 from ..threads import STEP_BYTES, share, threads_for
 from .emit.block import Job, Variant
@@ -21,16 +19,11 @@ _SCATTERED_LANES = 8
 _TASKS_PER_THREAD = 8
 
 
-def widest_block(op: SegmentOp, compute: Number) -> int:
-    """An arg op also keeps an int64 for each column."""
-    return _BLOCK_BYTES // (WORD if op.state is State.EDGE else compute.itemsize)
-
-
 def reduce(reduction: Reduction) -> None:
     step, op, _, groups = reduction[:4]
     width = reduction.values.shape[1]
     compute, number = Number.of(reduction.compute), Number.of(groups.order.dtype)
-    widest = _SCATTERED_LANES if reduction.columns else widest_block(op, compute)
+    widest = _SCATTERED_LANES if reduction.columns else _BLOCK_BYTES // compute.itemsize
     variant = Variant(
         step=step,
         op=op,
@@ -46,7 +39,7 @@ def reduce(reduction: Reduction) -> None:
     word = ctypes.c_int32 if number.itemsize == 4 else ctypes.c_int64
     edges = word.from_address(groups.starts.address + groups.length * number.itemsize).value
     job = Job(
-        keys=groups.keys.address if reduction.keyed else 0,
+        keys=groups.keys.address,
         starts=groups.starts.address,
         order=groups.order.address,
         sources=reduction.sources.address,

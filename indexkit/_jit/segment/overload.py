@@ -135,7 +135,7 @@ def _segment_reduce(
         wrap_negative_indices=True,
     ):
         if by_offsets:
-            size = len(offsets) - 1
+            size = np.int64(len(offsets) - 1)
             if size < 0 or (num_segments if sized else size) != size:
                 raise ValueError("offsets must have one more entry than there are segments")
         elif sized:

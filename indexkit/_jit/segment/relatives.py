@@ -1,7 +1,7 @@
 """`segment_softmax` and `bincount` inside a user's `@njit` function, out of `segment_reduce`."""
 
 # Numba compares an overload's signature with its implementation's, annotations included.
-# mypy: disable-error-code="no-untyped-def"
+# mypy: disable-error-code="no-untyped-def, call-overload, arg-type"
 
 import numpy as np
 from numba import types

@@ -218,7 +218,7 @@ def _checked_offsets(offsets: IndexLike, edges: int, size: int | None, like: Buf
         raise ValueError(
             f"offsets run from {array[0]} to {array[-1]}, but must lie within the {edges} edges"
         )
-    return np.require(array, np.int64, "CA")
+    return np.require(array, np.int64, ["C", "A"])
 
 
 def parse_sparse(

@@ -1,16 +1,17 @@
 """Sums of duplicate rows, in sparse form."""
 
-import math
-
-from ..._arrays.buffer import Buffer
+from ..._arrays.buffer import HOST, Buffer
 from ..._arrays.dtypes import widened
+from ..._lowering.bounds import TRUSTED
 from ..._lowering.ops import SUM
-from ..._lowering.problem import REDUCE
+from ..._lowering.problem import REDUCE, Picks
+from ..._lowering.values import assigned_value
 from ..move import copy_of
 from .direct import distinct_keys
-from .edges import Grouped, Rows, group_rows, in_group_order
-from .terms import INT64, Reducer, Terms, new_like, offsets_of
-from .views import single_stride
+from .edges import Grouped, Rows, group_rows
+from .host import fold
+from .terms import INT64, Recipe, Reducer, Terms, new_like
+from .views import merge_axes, part_of
 
 
 def sum_duplicates(
@@ -22,14 +23,12 @@ def sum_duplicates(
     groups = group_rows(rows.checked(values), ranks)
     sums = new_like(values, (groups.length, *features), dtype)
     if 0 not in sums.shape:
-        sources = groups.order
-        stride = single_stride(rows.shape, values.strides[:rank], 0)
-        if stride is None:
-            # The entries lie unevenly, so each is named by its offset.
-            offsets, stride = offsets_of(rows.shape, values.strides[:rank], values)
-            sources = in_group_order(offsets, groups)
-        count = math.prod(rows.shape)
-        flat = values.restride((count, *features), (stride, *values.strides[rank:]))
-        reducer = Reducer(Terms(flat, None), widened(dtype), count)
-        reducer.run(REDUCE, SUM, Grouped(groups, sources), sums, keyed=False)
+        terms, compute = Terms(merge_axes(values, 0, rank), None), widened(dtype)
+        if sums.device == HOST:
+            offsets = copy_of(part_of(groups.starts, 0, groups.length + 1), INT64)
+            zero = assigned_value(0, sums.dtype)
+            fold(terms, Picks(groups.order, TRUSTED), offsets, Recipe(SUM, compute), sums, zero)
+        else:
+            reducer = Reducer(terms, compute, terms.values.shape[0])
+            reducer.run(REDUCE, SUM, Grouped(groups, groups.order), sums, keyed=False)
     return copy_of(distinct_keys(groups), INT64, values), sums, groups.ranks

@@ -139,7 +139,8 @@ def _through_terms(
     if recipe.skipna:
         every, plain = without_nans(every, plain)
         grad = reshaped(grad, (plain.segments.size,))
-    way = {Gradient.PICK: _of_picked, Gradient.SPREAD: _of_spread}.get(recipe.op.gradient, _of_any)
+    ways = {Gradient.PICK: _of_picked, Gradient.SPREAD: _of_spread}
+    way = way_for(recipe.op, recipe.op.gradient, dict.fromkeys(Gradient, _of_any) | ways)
     slopes = reshaped(way(grad, every, plain, recipe._replace(skipna=False)), shape)
 
     def times(factor: Buffer) -> Buffer:

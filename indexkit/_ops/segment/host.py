@@ -23,6 +23,7 @@ _FEWEST_SCANNED = 1 << 14
 def reduce_on_host(terms: Terms, edges: Edges, recipe: Recipe, out: Buffer, empty: Buffer) -> None:
     """As `reduce_directly`, for any recipe."""
     values, (ids, gather) = terms.values, edges
+    segments: Picks | Buffer | Groups | None
     segments = ids.buffer if isinstance(ids, Runs) else _without_sort(terms, ids)
     sources = gather and _picks(gather)
     if segments is None and can_scatter(terms, edges, recipe, out):

@@ -77,10 +77,7 @@ class Block:
         self.builder, self.variant, self.job = builder, variant, job
         self.start = self._group_word(job.starts, group)
         self.stop = self._group_word(job.starts, builder.add(group, I64(1)))
-        # With no keys, read the starts in their place and ignore the result.
-        keyed = cgutils.is_not_null(builder, job.keys)
-        key = self._group_word(builder.select(keyed, job.keys, job.starts), group)
-        self.own = builder.select(keyed, key, group)
+        self.own = self._group_word(job.keys, group)
         self._half = max(1, variant.lanes // 2)
         last = builder.sub(job.width, I64(self._half))
         self._wanted = [builder.add(column, I64(k)) for k in range(0, variant.lanes, self._half)]

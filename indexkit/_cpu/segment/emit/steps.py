@@ -1,18 +1,18 @@
-"""The stage that runs one step of a `Reduction` over a range of groups and of columns."""
+"""The steps of a segment reduction's gradient, for one group and one block of columns."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...._lowering.ops import ADD, MUL, Gradient, SegmentOp, State, way_for
-from ...._lowering.problem import REDUCE, SCALE, VALUES_GRAD, WEIGHTS_GRAD
+from ...._lowering.ops import ADD, MUL, Gradient, SegmentOp
+from ...._lowering.problem import SCALE, VALUES_GRAD, WEIGHTS_GRAD
 from ...emit import numbers
 from ...emit.intrinsics import emit_prefetch
-from ...emit.numbers import Lanes, Parts
+from ...emit.numbers import Parts
 from ...emit.vectors import Value, Vector
 from .block import Block
-from .math import choose, conjugate, divide, is_zero, lane_sum, log_of_large, share
+from .math import choose, conjugate, divide, is_zero, lane_sum, share
 
 
 def _fold_terms(
@@ -39,78 +39,22 @@ def _times(block: Block, x: Parts, y: Parts) -> Parts:
     return numbers.combine(MUL, x, y, block.variant.compute)
 
 
-def _identity(block: Block, op: SegmentOp) -> Parts:
-    return block.constant(op.start(np.dtype(block.variant.compute.name)))
-
-
-def _combined(block: Block, op: SegmentOp) -> Parts:
-    def step(so_far: Parts, term: Parts, place: Value) -> Parts:
-        return numbers.combine(op.step, so_far, term, block.variant.compute)
-
-    return _fold_terms(block, _identity(block, op), step)
-
-
-def _per_edge(block: Block, total: Parts) -> Parts:
-    b = block.builder
-    count = Vector.splat(
-        b, b.sitofp(b.sub(block.stop, block.start), total[0].element), total[0].lanes
-    )
-    return tuple(part / count for part in total)
-
-
 def _pivot_and_shares(block: Block, op: SegmentOp) -> tuple[Vector, Vector]:
-    (pivot,) = _combined(block, op)
+    compute = block.variant.compute
+    (pivot,) = _fold_terms(
+        block,
+        block.constant(op.start(np.dtype(compute.name))),
+        lambda so_far, term, _: numbers.combine(op.step, so_far, term, compute),
+    )
     (shares,) = _fold_terms(
         block, block.constant(0), lambda total, term, _: (total[0] + share(op, term[0], pivot),)
     )
     return pivot, shares
 
 
-def _first_extreme(block: Block, op: SegmentOp) -> Parts:
-    variant = block.variant
-
-    def edge(place: Value) -> Vector:
-        return Vector.splat(block.builder, block.edge(place), variant.lanes)
-
-    def step(state: Parts, term: Parts, place: Value) -> Parts:
-        assert op.stays
-        (keeps,) = op.stays(Lanes(state[:1], variant.compute), Lanes(term, variant.compute)).parts
-        return choose(keeps, state, (term[0], edge(place)))
-
-    return _fold_terms(block, (*_identity(block, op), edge(block.start)), step)[1:]
-
-
-def _mean(block: Block, op: SegmentOp) -> Parts:
-    return _per_edge(block, _combined(block, op))
-
-
-def _log_of_sum(block: Block, op: SegmentOp) -> Parts:
-    pivot, shares = _pivot_and_shares(block, op)
-    return (pivot + log_of_large(shares),)
-
-
-_RESULTS = {
-    State.NONE: _combined,
-    State.COUNT: _mean,
-    State.EDGE: _first_extreme,
-    State.SHARES: _log_of_sum,
-}
-
-
-def _reduce(block: Block) -> None:
-    variant, op = block.variant, block.variant.op
-    result = way_for(op, op.state, _RESULTS)(block, op)
-    if op.state is not State.EDGE:
-        result = numbers.convert(result, variant.compute, variant.out)
-    block.store(result, block.job.out, variant.out)
-
-
 def _scale(block: Block) -> None:
     job, op, compute = block.job, block.variant.op, block.variant.compute
     grad = block.row(job.grad, block.own)
-    if op.gradient is Gradient.SUM:
-        block.store(_per_edge(block, grad), job.out, compute)
-        return
     if op.gradient is Gradient.PRODUCT:
 
         def step(state: Parts, term: Parts, place: Value) -> Parts:
@@ -192,4 +136,4 @@ def _weights_grad(block: Block) -> None:
     _fold_slopes(block, (), lambda own, place: own, add_to_edge)
 
 
-STEPS = {REDUCE: _reduce, SCALE: _scale, VALUES_GRAD: _values_grad, WEIGHTS_GRAD: _weights_grad}
+STEPS = {SCALE: _scale, VALUES_GRAD: _values_grad, WEIGHTS_GRAD: _weights_grad}

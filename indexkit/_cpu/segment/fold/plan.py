@@ -53,6 +53,7 @@ def fold(folding: Folding) -> bool:
     variant = _variant(folding, columns)
     starts = _starts(segments)
     places = int(starts[-1]) if variant.grouped else (sources.array if sources else values).shape[0]
+    groups = segments if isinstance(segments, Groups) else None
     job = Job(
         0,
         places,
@@ -67,11 +68,12 @@ def fold(folding: Folding) -> bool:
         out.strides[0],
         columns.out,
         folding.empty.address,
-        *struct.unpack("q", struct.pack("d", folding.ddof)),
+        struct.unpack("q", struct.pack("d", folding.ddof))[0],
         *_words_of(sources),
         *_words_of(segments if isinstance(segments, Picks) else None),
         host.address_of(starts),
-        *([segments.keys.address, segments.order.address] if variant.grouped else [0, 0]),
+        groups.keys.address if groups else 0,
+        groups.order.address if groups else 0,
     )
     loops = array("q", [word for axis in batches for word in axis])
     block = variant.pieces * variant.lanes
@@ -184,6 +186,7 @@ def _axes(folding: Folding) -> tuple[Axis, list[Axis]]:
 def _variant(folding: Folding, columns: Axis) -> Variant:
     values, weights, sources, segments, out = folding[4:9]
     by_ids, grouped = isinstance(segments, Picks), isinstance(segments, Groups)
+    numbered = segments.array if isinstance(segments, Picks) else segments
     variant = Variant(
         op=folding.op,
         skipna=folding.skipna,
@@ -193,7 +196,7 @@ def _variant(folding: Folding, columns: Axis) -> Variant:
         compute=Number.of(folding.compute),
         out=Number.of(out.dtype),
         sources=Number.of(sources.array.dtype) if sources else None,
-        segments=INT64 if isinstance(segments, Buffer) else Number.of(segments[grouped].dtype),
+        segments=Number.of((numbered.keys if isinstance(numbered, Groups) else numbered).dtype),
         grouped=grouped,
         spaced=columns.values != values.dtype.itemsize,
         spaced_out=columns.out != out.dtype.itemsize,
@@ -240,7 +243,7 @@ def _starts(segments: Picks | Buffer | Groups) -> np.ndarray:
     return host.download(segments) if isinstance(segments, Buffer) else np.empty(0)
 
 
-def _words_of(picks: Picks | None) -> tuple[int, ...]:
+def _words_of(picks: Picks | None) -> tuple[int, int, int, int]:
     if picks is None:
         return 0, 0, 0, 0
     indices, bounds = picks
