@@ -104,3 +104,13 @@ def test_a_sorted_index_is_not_dealt(plans):
     x = ik.accumulate(np.zeros(SIZE, "f4"), index, np.float32(1))
     assert_same(x, np.bincount(index, minlength=SIZE).astype("f4"))
     assert not plans[-1].partition
+
+
+def test_sorted_wide_rows_are_shared_in_long_blocks(plans):
+    rng = np.random.default_rng(5)
+    x, index = np.zeros((20_000, 40), "f4"), np.sort(rng.integers(0, 20_000, 120_000))
+    value = rng.random((index.size, 40), "f4")
+    want = expected_write(x, index, value, "add")
+    assert_same(ik.accumulate(x, index, value), want)
+    program = plans[-1].walk.program
+    assert program.shards > 1 and program.shard_shift > tasks.SHARD_SHIFT

@@ -30,6 +30,8 @@ class Nest(NamedTuple):
     reach: int
     # The outer loops with a longer stride than that: each of their points has its own slab of x.
     slab_loops: list[Loop]
+    # Whether neighbouring entries were seen to land near each other, as sorted ones do.
+    clustered: bool = False
 
     @property
     def rows(self) -> int:

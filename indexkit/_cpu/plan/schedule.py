@@ -24,10 +24,10 @@ from .stages import STREAMED_ROW_BYTES, Stage, choose_stage
 from .stretch import size_of
 from .tasks import (
     CLAIMS,
-    SHARD_SHIFT,
     Tasks,
     in_parts,
     mask_chunk,
+    shard_shift,
     split,
     useful_threads,
     wants_partition,
@@ -35,6 +35,8 @@ from .tasks import (
 
 # Entries in an ordinary tile: enough to hide the start of its prefetching, and still in L1.
 TILE = 2048
+# A write of wide rows this large takes some twenty times as long as sampling its index.
+_WORTH_A_SAMPLE_BYTES = 16 << 20
 
 _NO_LOOP = Loop(1, 0, 0)
 
@@ -62,7 +64,7 @@ class Schedule(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def schedule(problem: Problem, allowed_threads: int, clustered: bool = False) -> Schedule:
-    nest = arrange(problem)
+    nest = arrange(problem)._replace(clustered=clustered)
     threads = useful_threads(nest, allowed_threads)
     replica = replica_for(nest, threads)
     tile = MAX_TILE if nest.length <= MAX_TILE else TILE
@@ -70,13 +72,12 @@ def schedule(problem: Problem, allowed_threads: int, clustered: bool = False) ->
     if private:
         tasks = in_parts(nest, ceil_div(nest.length, threads), threads)
     else:
-        tasks = split(nest, tile, threads, clustered)
+        tasks = split(nest, tile, threads)
 
     def checks() -> tuple[Walk, ...]:
         return tuple([schedule(check, allowed_threads).walk for check in problem.checks])
 
-    wanted = not clustered and wants_partition(nest, tasks, threads)
-    if wanted and (partition := partition_for(nest, threads)):
+    if wants_partition(nest, tasks, threads) and (partition := partition_for(nest, threads)):
         deal, apply = _partitioned(nest, partition, threads)
         # Nothing is written until a whole piece has been dealt, and so checked.
         one_piece = deal.program.entry_parts <= partition.parts
@@ -86,7 +87,8 @@ def schedule(problem: Problem, allowed_threads: int, clustered: bool = False) ->
     # A tile is checked before it is applied, so an index that fits in one needs no other pass.
     fits = nest.length <= min(walk.program.tile, tasks.entry_chunk) and len(nest.entries) <= 2
     safe = replica or (fits and not walk.program.direct)
-    scattered = tasks.shards > 1 and nest.is_narrow
+    long = nest.is_narrow or nest.rows * nest.stretch.row_bytes > _WORTH_A_SAMPLE_BYTES
+    scattered = tasks.shards > 1 and long and not nest.stretch.loop
     return Schedule(walk, () if safe else checks(), replica, assumes_scattered=scattered)
 
 
@@ -139,7 +141,7 @@ def _walk(
         dense_step=steps.dense,
         width=stretch.width,
         shards=tasks.shards,
-        shard_shift=SHARD_SHIFT,
+        shard_shift=shard_shift(nest),
         tile=min(longest, nest.length if stage.direct else tile),
         distance=stage.distance,
         lead_bytes=stage.lead_bytes,

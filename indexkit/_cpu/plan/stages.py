@@ -141,6 +141,8 @@ def _lookahead(nest: Nest, shards: int) -> tuple[Prefetched, Stage]:
     problem, stretch, reach = nest.problem, nest.stretch, nest.reach
     if not (problem.axes or problem.masked) or stretch.row_bytes > LONG_ROW_BYTES or nest.spread:
         return "nothing", Stage(0)
+    if nest.clustered and shards > 1:  # the hardware follows both arrays
+        return "nothing", Stage(0)
     streams = STREAMED_ROW_BYTES if nest.length > MAX_TILE else 0
     slabs = stretch.rows if stretch.loop and abs(stretch.loop.indexed) >= reach else 1
     cached = CACHED_BYTES if stretch.row_bytes > 8 else ELEMENTS_CACHED_BYTES

@@ -24,6 +24,8 @@ SHARED_CACHE_BYTES = 16 << 20
 PARTITION_FROM_BYTES = 96 << 20
 # Shards take whole pages, which keeps them out of each other's cache lines and prefetches.
 SHARD_SHIFT = 12
+# Under a clustered index they take longer blocks, which are streams, if x still has 2**6 of them.
+_LONG_SHARD_SHIFT, _CLUSTERED_BITS = 17, 6
 # An entry pays for one more shard with each so many bytes that it moves. Reading the index again
 # and again then adds at most a half to the work, however many threads there are.
 BYTES_PER_SHARD = 64
@@ -68,7 +70,7 @@ def in_parts(nest: Nest, chunk: int, threads: int) -> Tasks:
     return Tasks(parts, min(threads, parts), nest.points, chunk, nest.stretch.steps.extent, 1)
 
 
-def split(nest: Nest, tile: int, threads: int, clustered: bool) -> Tasks:
+def split(nest: Nest, tile: int, threads: int) -> Tasks:
     problem, stretch, points, count = nest.problem, nest.stretch, nest.points, nest.length
     steps, slabs = stretch.steps, size_of(nest.slab_loops)
     wanted = threads * CLAIMS if threads > 1 else 1
@@ -101,7 +103,7 @@ def split(nest: Nest, tile: int, threads: int, clustered: bool) -> Tasks:
         piece = ceil_div(steps.extent, ceil_div(wanted, made()) * LINE) * LINE
         stretch_chunk = min(stretch_chunk, max(shortest, piece))
     shards = 1
-    if made() < threads and _repays_shards(nest, clustered):
+    if made() < threads and _repays_shards(nest):
         row_bytes = nest.rows * stretch.row_bytes // (count * made())
         shards = min(threads // made(), 2 + row_bytes // BYTES_PER_SHARD)
     shards *= ceil_div(passes, shards)
@@ -109,9 +111,14 @@ def split(nest: Nest, tile: int, threads: int, clustered: bool) -> Tasks:
     return Tasks(total, min(threads, total), outer_chunk, entry_chunk, stretch_chunk, shards)
 
 
-def _repays_shards(nest: Nest, clustered: bool) -> bool:
+def shard_shift(nest: Nest) -> int:
+    long_blocks = nest.reach.bit_length() - _CLUSTERED_BITS if nest.clustered else 0
+    return max(SHARD_SHIFT, min(long_blocks, _LONG_SHARD_SHIFT))
+
+
+def _repays_shards(nest: Nest) -> bool:
     """Every shard reads the whole index, which takes as long as applying it to a cached element."""
-    misses = nest.reach > SHARED_CACHE_BYTES and not clustered
+    misses = nest.reach > SHARED_CACHE_BYTES and not nest.clustered
     return bool(nest.problem.axes) and (misses or not nest.is_narrow)
 
 
@@ -119,7 +126,7 @@ def wants_partition(nest: Nest, tasks: Tasks, threads: int) -> bool:
     """Whether as many shards as are worth having would leave threads idle."""
     whole_stretch = tasks.stretch_chunk == nest.stretch.steps.extent and not nest.spread
     repays = nest.reach > PARTITION_FROM_BYTES or not nest.is_narrow
-    idle = tasks.shards > 1 and tasks.threads < threads
+    idle = tasks.shards > 1 and tasks.threads < threads and not nest.clustered
     return idle and repays and whole_stretch and nest.problem.op.writes_x
 
 
