@@ -3,7 +3,7 @@
 The operands have one type, and the result is cast to it. Integers wrap around.
 """
 
-from .primitives import Scalar, select, sqrt
+from .primitives import Scalar, seldom, select, sqrt
 
 
 def add(x: Scalar, v: Scalar) -> Scalar:
@@ -23,11 +23,11 @@ def divide(x: Scalar, v: Scalar) -> Scalar:
 
 
 def minimum(x: Scalar, v: Scalar) -> Scalar:
-    return select((x < v) | (x != x), x, v)
+    return seldom(x != x, x, select(x < v, x, v))
 
 
 def maximum(x: Scalar, v: Scalar) -> Scalar:
-    return select((v < x) | (x != x), x, v)
+    return seldom(x != x, x, select(v < x, x, v))
 
 
 def least_number(x: Scalar, v: Scalar) -> Scalar:

@@ -15,6 +15,11 @@ def select(condition: Scalar, true: Scalar, false: Scalar) -> Scalar:
     return condition.select(true, false)
 
 
+def seldom(condition: Scalar, true: Scalar, false: Scalar) -> Scalar:
+    """As `select`, for a rare condition that the result should not have to wait for."""
+    return condition.seldom(true, false)
+
+
 def cast(value: Scalar, kind: type[np.generic]) -> Scalar:
     """As C casts. A float that does not fit an integer type gives any value."""
     return value.cast(kind)

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from ..._numerics.number import BOOL, Number
 from ..._numerics.primitives import Scalar
-from .vectors import F32, F64, Type, Vector
+from .vectors import F32, F64, I32, Type, Vector
 
 # In registers a bool is one bit, a half is a float32, and a complex number has two parts.
 Parts = tuple[Vector, ...]
@@ -62,6 +62,23 @@ class Lanes:
         typed = true if isinstance(true, Lanes) else false
         pairs = zip(typed._parts_of(true), typed._parts_of(false), strict=True)
         return Lanes(tuple([self.parts[0].where(*pair) for pair in pairs]), typed.number)
+
+    def seldom(self, true: "Lanes", false: "Lanes") -> "Lanes":
+        condition, builder = self.parts[0], self.parts[0].builder
+        if condition.lanes > 1:
+            return self.select(true, false)
+        usual = builder.block
+        with builder.if_then(builder.extract_element(condition.value, I32(0)), likely=False):
+            # An empty statement with a side effect, or LLVM would make a select of the branch.
+            builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+            rare = builder.block
+        chosen = []
+        for if_rare, if_usual in zip(true.parts, false.parts, strict=True):
+            joined = builder.phi(if_rare.value.type)
+            joined.add_incoming(if_rare.value, rare)
+            joined.add_incoming(if_usual.value, usual)
+            chosen.append(Vector(builder, joined))
+        return Lanes(tuple(chosen), true.number)
 
     def sqrt(self) -> "Lanes":
         return Lanes((self.parts[0].llvm("llvm.sqrt.{}"),), self.number)

@@ -50,9 +50,12 @@ def tile_loop(row: Row, strided: bool, prefetched: Prefetched) -> Intrinsic:
     return apply
 
 
-def index_loop(row: Row, number: Number, clips: bool, constant: bool, ahead: bool) -> Intrinsic:
+def index_loop(
+    row: Row, number: Number, adjacent: bool, clips: bool, constant: bool, ahead: bool
+) -> Intrinsic:
     """For each index, one packed row. It gives non-zero at a bad index.
 
+    Unless the indices are `adjacent`, their step is read at run time.
     With `constant`, every entry has the same dense row. With `ahead`, x's rows are prefetched.
     """
     row_bytes = row.width * row.indexed.itemsize
@@ -60,7 +63,8 @@ def index_loop(row: Row, number: Number, clips: bool, constant: bool, ahead: boo
 
     @emits_words
     def apply(indexed: Word, dense: Word, indices: Word, count: Word, *axis: Word) -> Word:
-        step, size, wrap, distance = axis
+        given_step, size, wrap, distance = axis
+        step = number.itemsize if adjacent else given_step
         builder, k, bad = count.builder, Variable(count.like(0)), Variable(count.like(0))
 
         def apply_at(i: Word, later: Word) -> None:
@@ -72,20 +76,20 @@ def index_loop(row: Row, number: Number, clips: bool, constant: bool, ahead: boo
             i = load_index(number, indices + position * step)
             return i + (wrap & (i >> 63)) if number.kind == "i" else i
 
-        last_group = step.compare("==", number.itemsize).where(count - distance - _UNROLL, -1)
+        last_group = count - distance - _UNROLL
         with looping(builder) as finish_if:
-            # Adjacent indices that need no mending.
+            # Indices that need no mending.
             with looping(builder) as leave_if:
                 leave_if(k.compare(">", last_group), False)
-                for start, stride in (indices, number.itemsize), (dense, dense_bytes):
+                for start, stride in (indices, number.itemsize * adjacent), (dense, dense_bytes):
                     for line in range(0, _UNROLL * stride, VECTOR_BYTES):
                         emit_prefetch(
                             builder, (start + k * stride + STREAM_LEAD + line).value, far=True
                         )
                 for _ in range(_UNROLL):
-                    i = load_index(number, indices + k * number.itemsize)
+                    i = load_index(number, indices + k * step)
                     leave_if(i.compare(">=", size, signed=False), False)
-                    apply_at(i, load_index(number, indices + (k + distance) * number.itemsize))
+                    apply_at(i, load_index(number, indices + (k + distance) * step))
             # Any others.
             stop = count.at_most(k + _WARY_ENTRIES)
             with looping(builder) as leave_if:

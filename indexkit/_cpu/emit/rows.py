@@ -1,6 +1,5 @@
 """An op on a row of adjacent elements, a vector at a time."""
 
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,8 +11,6 @@ from . import numbers
 from .intrinsics import Intrinsic, emit_prefetch
 from .scalars import Word, counting, emits_words
 from .vectors import I8, I64, VECTOR_BYTES, Builder, Value, Vector
-
-FAR = os.environ.get("FAR", "1") == "1"
 
 # From about this many bytes, the C library copies without first fetching what it overwrites.
 _MEMCPY_FROM = 8192

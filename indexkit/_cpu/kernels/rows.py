@@ -35,14 +35,14 @@ def rows(row: Row, strided: bool, prefetched: Prefetched) -> Callable[..., int]:
 
 @stage
 def direct_rows(
-    row: Row, index: Number, clips: bool, constant: bool, ahead: bool
+    row: Row, index: Number, adjacent: bool, clips: bool, constant: bool, ahead: bool
 ) -> Callable[..., int]:
     """The textbook loop, for one index array and packed narrow rows.
 
     It reads the index in place. Where a row is a word or two, writing offsets down first would be
     a third of the work.
     """
-    loop = index_loop(row, index, clips, constant, ahead)
+    loop = index_loop(row, index, adjacent, clips, constant, ahead)
 
     def apply(
         x: int, v: int, at: int, axis_at: int, n: int, stretch: int, program_at: int, notes: int

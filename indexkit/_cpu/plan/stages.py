@@ -64,7 +64,9 @@ def choose_stage(nest: Nest, shards: int) -> Stage:
     prefetched, stage = _lookahead(nest, shards) if specialise else ("nothing", Stage(0))
     if specialise and shards == 1 and _reads_in_place(nest):
         index, clips = Number.of(problem.axes[0].dtype), problem.bounds.mode == "clip"
-        kernel = direct_rows(row, index, clips, not nest.entries[-1].dense, bool(stage.distance))
+        inner = nest.entries[-1]
+        adjacent = inner.index[0] == index.itemsize
+        kernel = direct_rows(row, index, adjacent, clips, not inner.dense, bool(stage.distance))
         # The hardware follows streams that never pause.
         return stage._replace(apply=kernel.address, direct=True, lead_bytes=0, streams=0)
     return stage._replace(apply=rows(row, bool(stretch.loop), prefetched).address)

@@ -56,6 +56,7 @@ def splat(element: bytes) -> tuple[int, ...]:
 
 _PRIMITIVES: dict[ScalarFunction, DeviceFunction] = {
     primitives.select: device(lambda condition, true, false: true if condition else false),
+    primitives.seldom: device(lambda condition, true, false: true if condition else false),
     primitives.cast: device(lambda value, kind: kind(value)),
     primitives.sqrt: device(lambda value: math.sqrt(value)),
     primitives.is_single: device(lambda value: isinstance(value, float32)),
