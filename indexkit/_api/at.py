@@ -1,6 +1,7 @@
 """`at(x)[index]`: JAX's spelling, which leaves `x` alone."""
 
 from collections.abc import Callable
+from sys import modules
 from typing import Any, Generic, TypedDict, Unpack
 
 from numpy import ndarray
@@ -12,7 +13,7 @@ from .._ops.hooks import without_hook
 from .._ops.index import as_index, selection_of
 from .._ops.small.reads import read
 from .._ops.target import Target
-from .._torch.tracking import goes_to_torch, is_compiling, traceable
+from .._torch.tracking import TRACER, goes_to_torch, is_compiling, traceable
 from .copies import copied, working_copy
 from .core import accumulate, getitem, setitem
 from .small import DEFAULT_ZERO, Serve, routes
@@ -83,7 +84,8 @@ class Indexed(Generic[Array]):
     ) -> Array:
         """``x[index]``; see `getitem`. Only with ``copy=False`` may it be a view."""
         x, index = self._x, self._index
-        if not is_compiling() and out is None and fill_value is DEFAULT_ZERO:
+        eager = TRACER not in modules or not is_compiling()
+        if eager and out is None and fill_value is DEFAULT_ZERO:
             small: Serve = read if type(x) is ndarray else routes[type(x)].read
             if (result := small(x, index, mode, wrap_negative_indices)) is not None:
                 is_copy = (type(index) is ndarray and index.ndim) or not _may_be_view(index)
@@ -92,47 +94,48 @@ class Indexed(Generic[Array]):
 
     def set(self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_SetOptions]) -> Array:
         """Assign the value; see `setitem`."""
-        return self._write(setitem, copy, value, **options)
+        return self._write(setitem, copy, (value,), options)
 
     def add(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
     ) -> Array:
         """Add the value, once for each duplicate; see `accumulate`."""
-        return self._write(accumulate, copy, value, "add", **options)
+        return self._write(accumulate, copy, (value, "add"), options)
 
     def sub(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
     ) -> Array:
         """Subtract the value, once for each duplicate; see `accumulate`."""
-        return self._write(accumulate, copy, value, "sub", **options)
+        return self._write(accumulate, copy, (value, "sub"), options)
 
     def mul(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
     ) -> Array:
         """Multiply by the value, once for each duplicate; see `accumulate`."""
-        return self._write(accumulate, copy, value, "mul", **options)
+        return self._write(accumulate, copy, (value, "mul"), options)
 
     def min(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
     ) -> Array:
         """Keep the smaller of each element and the value; see `accumulate`."""
-        return self._write(accumulate, copy, value, "min", **options)
+        return self._write(accumulate, copy, (value, "min"), options)
 
     def max(
         self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_UpdateOptions]
     ) -> Array:
         """Keep the larger of each element and the value; see `accumulate`."""
-        return self._write(accumulate, copy, value, "max", **options)
+        return self._write(accumulate, copy, (value, "max"), options)
 
     def _write(
-        self, write: Callable[..., Array], copy: bool, value: ArrayLike, *op: str, **options: Any
+        self, write: Callable[..., Array], copy: bool, operands: tuple[Any, ...], options: Any
     ) -> Array:
         if not copy:
-            return write(self._x, self._index, value, *op, **options)
-        if not is_compiling() and (x := routes[type(self._x)].copy(self._x)) is not None:
-            return write(x, self._index, value, *op, **options)
-        x = working_copy(self._x, self._index, value)
-        return without_hook(write(x, self._index, value, *op, **options))
+            return write(self._x, self._index, *operands, **options)
+        eager = TRACER not in modules or not is_compiling()
+        if eager and (x := routes[type(self._x)].copy(self._x)) is not None:
+            return write(x, self._index, *operands, **options)
+        x = working_copy(self._x, self._index, operands[0])
+        return without_hook(write(x, self._index, *operands, **options))
 
 
 def _may_be_view(index: IndexLike) -> bool:

@@ -163,7 +163,8 @@ def accumulate(
     >>> float(ik.accumulate(x, np.zeros(5000, int), ones, acc_dtype=np.float32)[0])
     5000.0
     """
-    row, wrap = named(op, UPDATES), wrap_negative_indices
+    row = UPDATES[op] if type(op) is str and op in UPDATES else named(op, UPDATES)
+    wrap = wrap_negative_indices
     if (TRACER not in modules or not is_compiling()) and acc_dtype is None:
         small: Serve = update if type(x) is ndarray else routes[type(x)].update
         if small(x, index, value, row, mode, wrap):

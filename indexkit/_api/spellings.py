@@ -274,7 +274,9 @@ def _by_coordinates(x: AnyArray, indices: IndexLike) -> tuple[Any, Any]:
         and indices.dtype.kind in "iu"
         and 0 < indices.shape[1] <= x.ndim
     ):
-        return x, tuple([indices[:, k] for k in range(indices.shape[1])])
+        if (count := indices.shape[1]) == 2:  # the commonest, and a loop would show in it
+            return x, (indices[:, 0], indices[:, 1])
+        return x, tuple([indices[:, k] for k in range(count)])
     points = integer_array(indices)
     if not points.shape:
         raise ValueError("indices must have a last axis that holds the coordinates, but it is 0-d")

@@ -143,7 +143,8 @@ def put(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op) -> boo
         if value.shape[axis] != len(index):
             return False
         value = _without_losers(value, axis, index)
-    return _apply(Tensor.index_copy_, x, axis, index, value)
+    in_line = value.shape == index.shape  # then `scatter_` does the same, in half the time
+    return _apply(Tensor.scatter_ if in_line else Tensor.index_copy_, x, axis, index, value)
 
 
 def scatter(

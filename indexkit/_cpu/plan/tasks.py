@@ -57,10 +57,11 @@ def useful_threads(nest: Nest, allowed: int) -> int:
         # A long copy runs at twice the speed of short rows.
         copies = problem.op.moves and nest.stretch.row_bytes > LONG_ROW_BYTES
         cost = nest.stretch.row_bytes / (40 if copies else 20)
-        if problem.axes:
-            cost += 2.0 if nest.reach * nest.stretch.rows > 8 * CACHED_BYTES else 0.3
+        if problem.axes and nest.reach * nest.stretch.rows > 8 * CACHED_BYTES:
+            cost += 2.0
         else:
-            cost += 0.3
+            by_vectors = problem.masked or transposes(nest)
+            cost += 0.1 if by_vectors else 0.3
     return threads_for(nest.rows * cost, allowed)
 
 

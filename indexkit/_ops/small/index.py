@@ -19,7 +19,9 @@ from ..index import Selection, as_index
 from .limits import (
     BUDGET,
     BYTES_PER_NS,
+    COLUMN_ELEMENTS,
     ENTRY,
+    FEW_COLUMNS,
     GENERAL_ENTRY,
     GENERAL_UPDATE,
     LIST_ITEM_CREDIT,
@@ -66,9 +68,8 @@ def plain_index(x: ndarray, index: IndexLike, mode: str, wrap: bool, updates: bo
             return index.copy() if usual else positions(index, len(x), bounds), selected, rank, 0
         # NumPy checks the shape of any mask but an empty one.
         elif entries and not updates:
-            if (entries > SHORT_MASK or x.nbytes > SHORT_MASK_BYTES) and _mask_cost(
-                x, index
-            ) > BUDGET:
+            long = entries > SHORT_MASK or x.nbytes > SHORT_MASK_BYTES
+            if long and mask_cost(x, index) > BUDGET:
                 return None
             return index.copy(), x.size, 1, -1
     elif kind is tuple and len(index) == 2 == x.ndim and bounds is DEFAULT:
@@ -77,19 +78,24 @@ def plain_index(x: ndarray, index: IndexLike, mode: str, wrap: bool, updates: bo
             if type(i) in _BASIC and type(j) in _BASIC and not updates and x.nbytes <= SLICE_BYTES:
                 return index, 1 if type(i) is int is type(j) else x.size, 0, -1
         elif type(i) is ndarray:
-            rank = i.ndim
-            selected = i.size + j.size if rank == 1 else i.size * j.size
-            if selected <= SURELY_SMALL and 0 < rank == j.ndim < MAX_AXES - 4:
-                if i.dtype is INTP is j.dtype:
-                    return (i.copy(), j.copy()), selected, rank, -1
-                if i.dtype is _INT32 is j.dtype:
+            rank, dtype, selected = i.ndim, i.dtype, i.size
+            if dtype is j.dtype and 0 < rank == j.ndim < 3 and (dtype is INTP or dtype is _INT32):
+                if rank == 2:
+                    selected *= j.size
+                elif selected < j.size:
+                    selected = j.size
+                if selected <= SURELY_SMALL or (
+                    rank == 2 and selected <= MAX_ENTRIES and not updates
+                ):
+                    if dtype is INTP:
+                        return (i.copy(), j.copy()), selected, rank, -1
                     return (i.astype(INTP, "C"), j.astype(INTP, "C")), selected, rank, -1
+                if rank == 1:
+                    return None
         elif type(i) is slice and i.start is i.stop is i.step is None and j.ndim == 1:
             selected = len(x) * j.size
-            if (
-                selected <= (SURELY_SMALL if updates else BUDGET // GENERAL_ENTRY)
-                and j.dtype.kind == "i"
-            ):
+            most = COLUMN_ELEMENTS if j.size <= FEW_COLUMNS else MAX_ENTRIES
+            if selected <= (SURELY_SMALL if updates else most) and j.dtype.kind == "i":
                 return (i, j.astype(INTP)), selected, 1, 1
     elif kind is slice and not updates and x.nbytes <= SLICE_BYTES:
         return (index,), x.size, 0, -1
@@ -178,13 +184,16 @@ def _cost(x: ndarray, entries: int, selected: int, in_line: bool, updates: bool)
     return entries * (ENTRY if in_line else GENERAL_ENTRY) + selected * x.itemsize // BYTES_PER_NS
 
 
-def _mask_cost(x: ndarray, mask: ndarray) -> float:
+def mask_cost(x: ndarray, mask: ndarray) -> float:
     """For a mask on the leading axes. A count of a long one would show, so it is sampled."""
     size = mask.size
     line = mask.ravel() if mask.flags.c_contiguous else mask.flat
     sample = line[:: size // MASK_SAMPLES | 1].tobytes()
     share = 1 - sample.count(0) / len(sample)
-    entry = min(share, 1 - share) * MASK_CHANGE if size == x.size else share * GENERAL_ENTRY
+    if size != x.size:
+        entry = share * GENERAL_ENTRY
+    else:
+        entry = (share if share < 0.5 else 1 - share) * MASK_CHANGE
     return size * (1 / MASK_BYTES_PER_NS + entry) + share * x.nbytes / BYTES_PER_NS
 
 

@@ -29,7 +29,9 @@ SHORT_MASK, SHORT_MASK_BYTES = 1 << 14, 1 << 20
 # fifth at most to NumPy's time.
 LIST_ITEM_CREDIT = 100
 # Slice assignment waits for memory in any tool, so only threads can beat NumPy's.
-SLICE_BYTES = 4 << 20
+SLICE_BYTES = 8 << 20
+# So few columns, this tall, are copied fastest one by one. While cached, no kernel is faster.
+FEW_COLUMNS, TALL, COLUMN_ELEMENTS = 8, 512, 1 << 17
 
 # Beyond this many axes, `ufunc.at` overruns its own tables.
 MAX_AXES = 32

@@ -1,18 +1,21 @@
 """Small reads of a plain `ndarray`."""
 
-from numpy import ndarray
+from numpy import empty, ndarray
 
 from ..._arrays.buffer import IndexLike
 from . import limits
-from .index import BOOL, INTP, plain_index
+from .index import BOOL, INTP, mask_cost, plain_index
 from .limits import (
     BUDGET,
     BYTES_PER_NS,
     ENTRY,
+    FEW_COLUMNS,
     MAX_AXES,
+    MAX_ENTRIES,
     SHORT_MASK,
     SHORT_MASK_BYTES,
     SURELY_SMALL,
+    TALL,
 )
 
 
@@ -35,25 +38,36 @@ def read(x: ndarray, index: IndexLike, mode: str = "raise", wrap: bool = True) -
                 if (flags := x.flags).c_contiguous and flags.aligned:
                     return x.take(index, 0)
             # NumPy checks the shape of any mask but an empty one.
-            elif index.dtype is BOOL and 0 < index.size <= SHORT_MASK and size <= SHORT_MASK_BYTES:
+            elif index.dtype is BOOL and (entries := index.size):
+                long = entries > SHORT_MASK or size > SHORT_MASK_BYTES
+                if long and mask_cost(x, index) > BUDGET:
+                    return None
                 if 0 < index.ndim == x.ndim:
                     return x[index.copy()]
                 if index.shape == (len(x),) and (flags := x.flags).c_contiguous and flags.aligned:
                     return x.compress(index.copy(), 0)
         elif kind is tuple and len(index) == 2 == x.ndim:
             i, j = index
-            points = type(i) is ndarray is type(j) and i.dtype is INTP is j.dtype
-            if points and i.ndim == 1 == j.ndim and i.size + j.size <= SURELY_SMALL:
-                return x[i.copy(), j.copy()]
+            if type(i) is ndarray is type(j) and i.dtype is INTP is j.dtype:
+                if (rank := i.ndim) == 1 == j.ndim and i.size <= SURELY_SMALL >= j.size:
+                    return x[i.copy(), j.copy()]
+                if rank == 2 == j.ndim and i.size * j.size <= MAX_ENTRIES:
+                    return x[i.copy(), j.copy()]
         elif kind is slice:
             return x[index]
         if (plain := plain_index(x, index, mode, wrap, False)) is None:
             return None
         index, _, rank, along = plain
-        if along >= 0 and x.ndim > 1 and (flags := x.flags).c_contiguous and flags.aligned:
-            if type(index) is tuple:
-                index = index[-1] if type(index[-1]) is ndarray else _only_array(index)
-            return x.take(index, along)
+        if along >= 0 and x.ndim > 1:
+            entries = index[-1] if type(index) is tuple else index
+            if type(entries) is not ndarray:
+                entries = _only_array(index)
+            if len(x) >= TALL and along == rank == 1 and x.ndim == 2 and _are_few(x, entries):
+                return _columns(x, entries)
+            if (flags := x.flags).c_contiguous and flags.aligned:
+                return x.take(entries, along)
+            if flags.f_contiguous and flags.aligned and along == rank == 1 and x.ndim == 2:
+                return x.T.take(entries, 0).T.copy()
         result = x[index]
         if type(result) is not ndarray:
             return x[(*index, ...)].copy()
@@ -63,6 +77,17 @@ def read(x: ndarray, index: IndexLike, mode: str = "raise", wrap: bool = True) -
         return result if result.base is None and result.flags.c_contiguous else result.copy()
     except limits.REFUSALS:
         return None
+
+
+def _are_few(x: ndarray, columns: ndarray) -> bool:
+    return len(columns) <= FEW_COLUMNS and not x.dtype.names  # a record is assigned by fields
+
+
+def _columns(x: ndarray, columns: ndarray) -> ndarray:
+    result = empty((len(x), len(columns)), x.dtype)
+    for place, column in enumerate(columns.tolist()):
+        result[:, place] = x[:, column]
+    return result
 
 
 def _only_array(items: tuple[IndexLike, ...]) -> ndarray:
