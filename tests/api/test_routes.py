@@ -118,6 +118,21 @@ def test_each_dtype_stays_with_numpy(op, dtype):
             check_write(NumPy(), x, rng.integers(-9, 9, 30), value, op)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["f4", ">i2", "U1", "i1,f4"])
+@pytest.mark.parametrize("rows", [3, 600])
+def test_reads_that_have_a_way_of_their_own(order, dtype, rows):
+    x = np.asarray(counting(rows, 40).astype(dtype), order=order)
+    few, many = A([39, -40, 7, 7], "i4"), np.arange(-12, 0)
+    sparse = counting(rows, 40) % 97 == 0
+    pairs = np.ix_([2, -1, 0], many), (many % 3, many), (A([1]), many)
+    for index in S[:, few], S[:, many], S[..., few], S[:, few[:0]], sparse, *pairs:
+        with no_kernels():
+            found = ik.getitem(x, index)
+        assert seen(found) == seen(x[index].copy())
+    compare(ik.getitem, lambda: (x, S[:, A([0, 40])]))
+
+
 def on(x, others):
     return x, *others(x)
 

@@ -189,7 +189,7 @@ def test_a_selection_stands_for_its_array(library):
         (lambda x: ik.gather_nd(x, 0), ValueError, "last axis"),
         (lambda x: ik.gather_nd(x, [[0, 0, 0]]), IndexError, "too many indices"),
         (lambda x: ik.scatter_nd(x, [[0, 0], [0, 3]], 1), IndexError, "axis 1 with size 3"),
-        (lambda x: ik.scatter_nd(x, [[0]], 1, "sum"), ValueError, "op must be one of 'set'"),
+        (lambda x: ik.scatter_nd(x, [[0]], 1, "total"), ValueError, "op must be one of 'set'"),
     ],
 )
 def test_bad_arguments_are_named_and_change_nothing(library, call, error, message):

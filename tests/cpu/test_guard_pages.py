@@ -112,6 +112,15 @@ def test_every_tail_of_an_index(dtype, mode):
         check_guarded(rng.random(10, "f4"), index, rng.random(count, "f4"), ["set"], mode=mode)
 
 
+@pytest.mark.parametrize("step", [2, -1, -3])
+@pytest.mark.parametrize("size", [10, 1 << 20])
+def test_a_strided_index(step, size):
+    rng = np.random.default_rng(3)
+    for count in 4096, 4103:
+        index = rng.integers(0, size, count * abs(step))[::step]
+        check_guarded(rng.random(size, "f4"), index, rng.random(count, "f4"), ["set", "max"])
+
+
 @pytest.mark.parametrize("density", [0.03, 0.5, 1])
 @pytest.mark.parametrize("dtype", ["u1", "u2", "S3", "u4", "u8", "c16"])
 def test_every_tail_of_a_mask(dtype, density):
