@@ -17,6 +17,7 @@ from .._torch.tracking import TRACER, goes_to_torch, is_compiling, traceable
 from .copies import copied, working_copy
 from .core import accumulate, getitem, setitem
 from .small import DEFAULT_ZERO, Serve, routes
+from .torch_layer import torch_layer
 from .typing import Array
 
 
@@ -155,9 +156,7 @@ def _get(
     out: AnyArray,
 ) -> Any:
     if goes_to_torch(x, index, out, fill_value):
-        from .._torch import reads
-
-        return reads.get(x, index, out, fill_value, mode, wrap, copy)
+        return torch_layer().reads.get(x, index, out, fill_value, mode, wrap, copy)
     source = describe_array(x, "x")
     parsed = as_index(index, source.shape, source.device, mode, wrap)
     result = getitem(x, selection_of(source.shape, parsed), out=out, fill_value=fill_value)

@@ -11,6 +11,7 @@ from .._ops.hooks import has_hook
 from .._torch.tracking import is_watched, traceable
 from .core import getitem, setitem
 from .small import routes
+from .torch_layer import torch_layer
 from .typing import Array
 
 
@@ -25,9 +26,7 @@ def copied(x: Array, *operands: Any) -> Array:
     if (result := routes[type(x)].copy(x)) is not None:
         return result
     if is_watched(x):
-        from .._torch.writes import copy_for
-
-        return copy_for(x, operands)
+        return torch_layer().writes.copy_for(x, operands)
     source = describe_array(x, "x")
     return filled(source, source.shape, x)
 

@@ -15,6 +15,7 @@ from .._ops.small.reads import read
 from .._ops.small.writes import assign, update
 from .._torch.tracking import TRACER, goes_to_torch, is_compiling, traceable
 from .small import DEFAULT_ZERO, Serve, routes
+from .torch_layer import torch_layer
 from .typing import Array
 
 
@@ -190,9 +191,7 @@ def _get(
     x: AnyArray, index: IndexLike, fill_value: ArrayLike, mode: str, wrap: bool, out: AnyArray
 ) -> Any:
     if goes_to_torch(x, index, out, fill_value):
-        from .._torch import reads
-
-        return reads.get(x, index, out, fill_value, mode, wrap)
+        return torch_layer().reads.get(x, index, out, fill_value, mode, wrap)
     if (
         out is None
         and type(mode) is str
@@ -207,7 +206,5 @@ def _get(
 def _put(x: AnyArray, index: IndexLike, value: ArrayLike, *options: Any) -> Any:
     plain = type(x) is ndarray and not hasattr(value, "requires_grad")
     if not plain and goes_to_torch(x, index, value):
-        from .._torch import writes
-
-        return writes.put(x, index, value, *options)
+        return torch_layer().writes.put(x, index, value, *options)
     return (hooks.put if hooks.has_hook(x) else calls.put)(x, index, value, *options)

@@ -10,6 +10,7 @@ from .._ops.index import as_index
 from .._torch.tracking import goes_to_torch, is_watched, traceable
 from .indices import AxisIndex
 from .shapes import known_shape
+from .torch_layer import torch_layer
 from .typing import Array, ShapeLike
 
 _DIFFERENTIABLE = differentiable(UPDATES)
@@ -54,8 +55,7 @@ def getitem_grad(
     """
     source, shape = describe_array(grad, "grad"), _shape_for(grad, shape)
     if goes_to_torch(grad, index):
-        from .._torch import reads
-
+        reads = torch_layer().reads
         return reads.get_grad(grad, index, shape, deterministic, mode, wrap_negative_indices)
     parsed = as_index(index, shape, source.device, mode, wrap_negative_indices)
     return gradients.read_grad(source, parsed, shape, not deterministic).owner
@@ -97,10 +97,9 @@ def setitem_grad(
     """
     source, value_shape = describe_array(grad, "grad"), _shape_for(grad, value_shape)
     if goes_to_torch(grad, index):
-        from .._torch.write_gradients import put_grad, stand_in
-
-        x, value = stand_in(grad, source.shape), stand_in(grad, value_shape)
-        return put_grad(grad, x, index, value, SCATTER, mode, wrap_negative_indices)
+        tracked = torch_layer().write_gradients
+        x, value = tracked.stand_in(grad, source.shape), tracked.stand_in(grad, value_shape)
+        return tracked.put_grad(grad, x, index, value, SCATTER, mode, wrap_negative_indices)
     parsed = as_index(index, source.shape, source.device, mode, wrap_negative_indices)
     grad_x, grad_value = gradients.write_grad(source, parsed, value_shape)
     return grad_x.owner, grad_value.owner
@@ -152,9 +151,8 @@ def accumulate_grad(
     row = named(op, _DIFFERENTIABLE)
     source, before = describe_array(grad, "grad"), describe_array(x, "x")
     if goes_to_torch(grad, x, index, value):
-        from .._torch.write_gradients import put_grad
-
-        return put_grad(grad, x, index, value, row, mode, wrap_negative_indices)
+        tracked = torch_layer().write_gradients
+        return tracked.put_grad(grad, x, index, value, row, mode, wrap_negative_indices)
     parsed = as_index(index, before.shape, source.device, mode, wrap_negative_indices)
     operand = operand_value(value, before.dtype)
     grad_x, grad_value = gradients.update_grad(source, before, parsed, operand, row)

@@ -141,6 +141,27 @@ print(interrupts > 3, signal.getsignal(signal.SIGALRM) is signal.default_int_han
     assert run(code, NUMBA_CACHE_DIR=tmp_path) == "True True"
 
 
+def test_an_interrupt_while_torchs_operators_are_registered_leaves_them_usable():
+    pytest.importorskip("torch")
+    code = """
+        import signal, torch, indexkit as ik
+
+        def define_and_interrupt(*args, **kwargs):
+            torch.library.Library.define = define
+            name = define(*args, **kwargs)
+            signal.raise_signal(signal.SIGINT)
+            return name
+
+        define, torch.library.Library.define = torch.library.Library.define, define_and_interrupt
+        for _ in range(2):
+            try:
+                print(ik.getitem(torch.ones(3, requires_grad=True), [0, 0]).tolist())
+            except KeyboardInterrupt:
+                print("interrupted")
+    """
+    assert run(code).splitlines() == ["interrupted", "[1.0, 1.0]"]
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize(("variable", "want"), [(None, "1 4"), (3, "3 4")])
 def test_a_data_loaders_worker_uses_one_thread_unless_told(variable, want):
