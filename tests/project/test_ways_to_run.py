@@ -111,6 +111,7 @@ def test_a_fork_while_another_thread_compiles_the_users_first_function():
 def test_a_signal_handler_written_in_c_outlives_the_first_call():
     code = """
         import faulthandler, signal, sys, numpy as np, indexkit as ik
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         faulthandler.register(signal.SIGINT, sys.stdout, chain=True)
         ik.getitem(np.ones(3), np.zeros(10, int))
         try:
@@ -152,6 +153,7 @@ def test_an_interrupt_while_torchs_operators_are_registered_leaves_them_usable()
             signal.raise_signal(signal.SIGINT)
             return name
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         define, torch.library.Library.define = torch.library.Library.define, define_and_interrupt
         for _ in range(2):
             try:
