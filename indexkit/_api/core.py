@@ -195,7 +195,7 @@ def _get(
     if (
         out is None
         and type(mode) is str
-        and (replay := _replay_for(type(x), type(index)))
+        and (replay := _replay_for(x.__class__, index.__class__))
         and x.is_cuda
     ):
         return replay(x, index, fill_value, mode, wrap)
