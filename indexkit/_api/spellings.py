@@ -5,7 +5,7 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
-from .._arrays.libraries import describe, describe_array
+from .._arrays.libraries import describe, describe_array, warn_if_dask
 from .._lowering.bounds import as_bounds
 from .._lowering.ops import SCATTER, WRITES, UpdateName, named
 from .._ops.hooks import without_hook
@@ -97,6 +97,7 @@ def take(
         and (result := routes[type(x)].take(x, axis, indices, ANY_RANK, mode)) is not None
     ):
         return result
+    warn_if_dask("take", x, indices, stacklevel=4)
     table: AnyArray = x if describe(x) else np.asarray(x)
     source = describe_array(table, "x")
     if axis is None or not source.shape:

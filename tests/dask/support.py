@@ -70,4 +70,4 @@ def most_held(array):
         held.append(size(result))
 
     with dask.callbacks.Callback(pretask=before, posttask=after):
-        return array.compute(optimize_graph=False), max(held)
+        return computed(array), max(held)
