@@ -138,8 +138,8 @@ class Batches:
             groups.append((varying, cells))
         bound = float(entries) if spreads else None
         for _, cells in groups:
-            reached, counts = np.unique(cells, return_counts=True)
-            spreads.append((reached[reached >= 0], counts[reached >= 0] / cells.size))
+            counts = np.bincount(np.maximum(cells.ravel(), -1) + 1)[1:]  # without the dropped
+            spreads.append((np.flatnonzero(counts), counts[counts > 0] / cells.size))
         cells, counts = np.zeros(1, int), np.full(1, float(entries))
         for reached, shares in spreads:
             cells, counts = np.add.outer(cells, reached).ravel(), np.outer(counts, shares).ravel()

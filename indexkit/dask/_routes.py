@@ -18,6 +18,8 @@ _WAYS = 8
 _DIRECT_PARCELS = 6
 # A dealer may take this much over its limit, lest uneven digits cost it a whole parcel.
 _SLACK = 1.25
+# A cell allows for this many times its expected share: so for all, if there are no more cells.
+_SKEW = 8
 
 
 class Load(NamedTuple):
@@ -31,6 +33,10 @@ class Load(NamedTuple):
     @property
     def most(self) -> float:
         return float(self.counts.sum()) if self.bound is None else self.bound
+
+    @property
+    def allowance(self) -> float:
+        return min(self.most, _SKEW * float(self.counts.sum()))
 
 
 class Parcel(NamedTuple):
@@ -57,7 +63,7 @@ class Routes:
 
     def __init__(self, loads: Sequence[Load], cells: int, limit: int) -> None:
         self.dealers: list[Dealer] = []
-        # With each parcel, the most entries that it can hold.
+        # With each parcel, the entries to allow for.
         self.arrivals: dict[int, list[tuple[Parcel, float]]] = defaultdict(list)
         self._cells, self._limit = cells, limit
         self._route([([], load) for load in loads], 1)
@@ -74,7 +80,7 @@ class Routes:
             for value, share in shares[id(load)].items():
                 parcel = Parcel(len(self.dealers), value)
                 if direct:
-                    self.arrivals[int(share.cells[0])].append((parcel, share.most))
+                    self.arrivals[int(share.cells[0])].append((parcel, share.allowance))
                 else:
                     onward[value].append((parcel, share))
             self.dealers.append(Dealer(parcels, digit, list(shares[id(load)])))
