@@ -13,16 +13,15 @@ from .._api.indices import AxisIndex, checked_axis, index_array
 from .._api.shapes import known_shape
 from .._api.typing import ShapeLike
 from .._arrays import numpy as host
-from .._arrays.buffer import ArrayLike, IndexLike, Ints, c_strides
+from .._arrays.buffer import ArrayLike, IndexLike, Ints
 from .._arrays.dtypes import as_dtype, check_arithmetic, widened
 from .._frontend.subscripts import Along
-from .._lowering.bounds import Mode, as_bounds
+from .._lowering.bounds import DROP_MARKED, Mode, as_bounds
 from .._lowering.ops import ADD, SCATTER, UPDATES, UpdateName, named
 from .._lowering.problem import Bounds
 from .._ops.index import Selection
-from ._calls import read, written, written_wide
-from ._graph import mapped, rebound
-from ._grid import positions_in
+from ._calls import read, unravelled, written, written_wide
+from ._graph import rebound
 from ._indexing import Indexing
 from ._operands import (
     Operand,
@@ -305,7 +304,7 @@ def take(
     if 0 in extents[:own] or (0 in extents[own + 1 :] and mode != "raise"):
         applied = as_bounds("drop", True)  # NumPy then looks at no index
     if extents != shape:
-        return _read_flat(table, array, applied)
+        return read(table, unravelled(array, shape, applied), 0, *DROP_MARKED)
     return read(table, (*[slice(None)] * own, array), 0, *applied)
 
 
@@ -346,7 +345,8 @@ def take_along_axis(x: ArrayLike, indices: IndexLike, axis: SupportsIndex | None
             f"got shapes {array.shape} and {extents}"
         )
     if extents != shape:
-        return _read_flat(table if shape else table[None], array, bounds)
+        table = table if shape else table[None]
+        return read(table, unravelled(array, table.shape, bounds), 0, *DROP_MARKED)
     index = [array if k == own else Along(n, len(shape) - 1 - k) for k, n in enumerate(shape)]
     return read(table, tuple(index), 0, *bounds)
 
@@ -361,19 +361,3 @@ def _axis_index(
         return on_host(index_array(indices), "indices"), bounds
     chosen = AxisIndex(host.describe(np.broadcast_to(False, shape)), axis, indices, bounds)
     return on_host(chosen.array, "the Selection"), chosen.bounds
-
-
-def _read_flat(x: da.Array, array: Operand, bounds: Bounds) -> da.Array:
-    """Read by places in the C order of x."""
-    size, index = math.prod(x.shape), []
-    for stride, extent in zip(c_strides(x.shape, 1), x.shape, strict=True):
-        arguments = size, bounds, max(1, stride), max(1, extent)
-        index.append(mapped(_coordinate, array, np.dtype(np.int64), *arguments))
-    return read(x, tuple(index), 0, "drop", False)
-
-
-def _coordinate(
-    places: np.ndarray, size: int, bounds: Bounds, stride: int, extent: int
-) -> np.ndarray:
-    positions = positions_in(places, 0, size, bounds).astype(np.int64, copy=False)
-    return np.where(positions < 0, positions, positions // stride % extent)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
-from dask.task_spec import TaskRef
 
 from .._arrays.buffer import Ints
 from .._frontend.subscripts import Along, Shape
@@ -69,23 +68,19 @@ class Batches:
         self.limit = max(min(grid.capacity, _UNKNOWN_LENGTH), *[int(load.most) for load in loads])
         self.routes = Routes(loads, grid.packing.cells, self.limit)
 
-    def addresses(self, graph: Graph) -> list[TaskRef]:
-        """For each batch, an array of its shape."""
-        indexing = self._indexing
+    def addresses(self) -> da.Array:
+        """Of the entries. Calls with the same index into the same grid share them."""
+        grid = self._indexing.grid
         specs = tuple(
             _Spec(shape_of(aligned.array), axis, self._bounds(array))
             for aligned, (array, axis) in zip(self._aligned, self._columns, strict=True)
         )
-        return [
-            graph.add(
-                _address,
-                indexing.grid,
-                self._shape(block),
-                specs,
-                *[aligned.chunk(graph, block) for aligned in self._aligned],
-            )
-            for block in self.blocks
-        ]
+        names = [aligned.array.name for aligned in self._aligned]
+        graph = Graph("address", grid.axes, grid.chunks, self.chunks, repr(specs), names)
+        for block in self.blocks:
+            parts = [aligned.chunk(graph, block) for aligned in self._aligned]
+            graph.put(block, graph.add(_address, grid, self._shape(block), specs, *parts))
+        return graph.array(self.chunks, grid.dtype)
 
     def _bounds(self, array: Operand | Along) -> Bounds:
         return self._indexing.bounds if isinstance(array, da.Array) else DROP_MARKED

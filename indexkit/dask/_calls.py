@@ -1,15 +1,19 @@
 """The steps of a read and of a write: check the arguments, and choose the kind of graph."""
 
+import math
+
 import dask.array as da
 import numpy as np
 
 from .._arrays import numpy as host
-from .._arrays.buffer import ArrayLike, IndexLike
+from .._arrays.buffer import ArrayLike, IndexLike, Ints, c_strides
 from .._arrays.dtypes import name_of, promote
 from .._lowering.ops import SCATTER, Op, Order
+from .._lowering.problem import Bounds
 from .._lowering.values import assigned_value, compute_dtype, operand_value, value_strides
 from .._ops.move import copy_of, fill
 from ._graph import Array, mapped
+from ._grid import positions_in
 from ._indexing import Indexing
 from ._lengths import columns_of
 from ._operands import Operand, compact, lazy_or_none, on_host, shape_of
@@ -28,6 +32,23 @@ def read(
     drops = indexing.bounds.mode == "drop"
     columns, _, _ = columns_of(indexing)
     return read_entries(indexing, columns, as_fill(fill_value, x.dtype) if drops else None)
+
+
+def unravelled(places: Operand, shape: Ints, bounds: Bounds) -> tuple[Operand, ...]:
+    """Places in the C order of a shape, as an index. A dropped one has negative coordinates."""
+    return tuple(
+        mapped(_coordinate, places, np.dtype(np.int64), math.prod(shape), bounds, stride, extent)
+        for stride, extent in zip(c_strides(shape, 1), shape, strict=True)
+    )
+
+
+def _coordinate(
+    places: np.ndarray, size: int, bounds: Bounds, stride: int, extent: int
+) -> np.ndarray:
+    positions = positions_in(places, 0, size, bounds).astype(np.int64, copy=False)
+    if extent == size:
+        return positions
+    return np.where(positions < 0, positions, positions // max(1, stride) % max(1, extent))
 
 
 def as_fill(value: ArrayLike, dtype: np.dtype) -> np.ndarray:

@@ -61,7 +61,7 @@ class Grid:
     """The cells, numbered in C order."""
 
     def __init__(self, axes: Ints, chunks: Chunks) -> None:
-        self.axes = axes
+        self.axes, self.chunks = axes, chunks
         self.sizes = [sum(sizes) for sizes in chunks]
         self.counts = tuple(map(len, chunks))
         self.strides = c_strides(self.counts, 1)

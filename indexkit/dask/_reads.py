@@ -49,11 +49,12 @@ def read_entries(
     x, grid, routes = indexing.x, indexing.grid, batches.routes
     fill = np.zeros((), x.dtype) if fill is None else fill
     graph = Graph("getitem", batches.identity, fill.tobytes())
-    addresses = batches.addresses(graph)
+    addresses = batches.addresses()
     requests: dict[Parcel, TaskRef] = {}
     receipts = []
     for number, (parcels, digit, outputs) in enumerate(routes.dealers):
-        inputs = [requests[parcel] for parcel in parcels] or [addresses[number]]
+        inputs = [requests[parcel] for parcel in parcels]
+        inputs = inputs or [graph.chunk(addresses, batches.blocks[number])]
         dealt = graph.add(_deal_requests, grid.packing, digit, *inputs)
         receipts.append(graph.add(item, dealt, 1))
         requests |= {

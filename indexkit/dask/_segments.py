@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 
 import dask.array as da
 import numpy as np
 
 from .._arrays import numpy as host
 from .._arrays.buffer import Ints, c_strides
+from .._frontend.subscripts import Along
+from .._lowering.bounds import DROP_MARKED
 from .._lowering.ops import ADD, MIN, MOST_CANCELLATION, PLUS_LOG, SHARE, Op, SegmentOp, State
 from .._lowering.problem import Bounds
 from .._ops.target import Target
 from .._ops.update import update
-from ._calls import converted, written
-from ._chunks import configured_elements, cut, largest
+from ._calls import converted, read, unravelled, written
+from ._chunks import configured_elements, cut, largest, starts_of
+from ._graph import Graph
 from ._indexing import Indexing
 from ._lengths import columns_of
-from ._operands import Operand, chunked, elementwise, known_shape_of
+from ._operands import Operand, elementwise, known_shape_of
 from ._reads import read_entries
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
@@ -73,11 +76,23 @@ class Segments:
     def numbers(self) -> da.Array:
         """Of the edges, in C order."""
         rank, shape = self._ids.ndim, known_shape_of(self.terms, "values")
-        parts = []
-        for axis, stride in enumerate(c_strides(shape[:rank], 1)):
-            counting = chunked(da.arange(shape[axis], dtype=INT64), (self.terms.chunks[axis],))
-            parts.append((counting * stride)[(..., *[None] * (len(shape) - 1 - axis))])
-        return elementwise(_total, INT64, *parts)
+        chunks = self.terms.chunks[:rank] + ((1,),) * len(self._features)
+        strides = c_strides(shape[:rank], 1) + (0,) * len(self._features)
+        graph, starts = Graph("numbers", chunks, rank), [starts_of(sizes) for sizes in chunks]
+        for block in np.ndindex(*map(len, chunks)):
+            spans = [range(*own[k : k + 2]) for own, k in zip(starts, block, strict=True)]
+            graph.put(block, graph.add(_numbers, spans, strides))
+        return graph.array(chunks, INT64)
+
+    def picked(self, step: Op) -> da.Array:
+        """The term of the edge with the least or the greatest number."""
+        rank, numbers = self._ids.ndim, self.reduced(self.numbers, step)
+        shape = known_shape_of(self.terms, "values")
+        rest = [Along(n, len(shape) - 1 - k) for k, n in enumerate(shape) if k >= rank]
+        if self._skipped is None:  # then it is the same edge for a whole row
+            numbers, rest = numbers[(slice(None), *[0] * len(rest))], []
+        index = *unravelled(numbers, shape[:rank], DROP_MARKED), *rest
+        return read(self.terms, index, 0, *DROP_MARKED)
 
     @property
     def zeros(self) -> da.Array:
@@ -94,8 +109,10 @@ def _identity(op: Op, dtype: np.dtype) -> np.ndarray:
     return np.array(complex(value, -0.0) if dtype.kind == "c" else value, dtype)
 
 
-def _total(*parts: np.ndarray) -> np.ndarray:
-    return sum(parts[1:], parts[0])
+def _numbers(spans: list[range], strides: Ints) -> np.ndarray:
+    pairs = zip(spans, strides, strict=True)
+    parts = [np.arange(span.start, span.stop, dtype=INT64) * stride for span, stride in pairs]
+    return reduce(np.add.outer, parts)
 
 
 def _plain(segments: Segments, op: SegmentOp) -> da.Array:
@@ -133,18 +150,7 @@ def _number_if_extreme(terms: np.ndarray, extremes: np.ndarray, numbers: np.ndar
 
 
 def _term(segments: Segments, op: SegmentOp) -> da.Array:
-    return _picked(segments, op.step)
-
-
-def _picked(segments: Segments, step: Op) -> da.Array:
-    """The term of the first edge or of the last. Adding the identity to it changes no bit."""
-    terms, numbers = segments.terms, segments.numbers
-    chosen = segments.at_edges(segments.reduced(numbers, step))
-    return segments.reduced(elementwise(_only_chosen, terms.dtype, terms, numbers, chosen), ADD)
-
-
-def _only_chosen(terms: np.ndarray, numbers: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    return np.where(numbers == chosen, terms, _identity(ADD, terms.dtype))
+    return segments.picked(op.step)
 
 
 def _log_of_sum(segments: Segments, op: SegmentOp) -> da.Array:
@@ -175,7 +181,7 @@ def _spread(segments: Segments, op: SegmentOp) -> da.Array:
         squares = elementwise(np.square, dtype, distances)
         return segments.reduced(distances, ADD, 0), segments.reduced(squares, ADD, 0)
 
-    firsts = _picked(segments, MIN)
+    firsts = segments.picked(MIN)
     centres = elementwise(_better_centre, dtype, firsts, *moments(firsts), counts)
     variance = elementwise(_variance, dtype, *moments(centres), counts, np.array(segments.ddof))
     return elementwise(np.sqrt, dtype, variance) if op.root else variance

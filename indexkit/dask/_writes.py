@@ -64,7 +64,7 @@ def write_entries(
     x, grid, routes = indexing.x, indexing.grid, batches.routes
     values = Aligned(value, indexing.chunks(batches.chunks))
     graph = Graph(update.op, batches.identity, values.array.name, tuple(update))
-    addresses, declared = batches.addresses(graph), shape_of(values.array)
+    addresses, declared = batches.addresses(), shape_of(values.array)
     written = {}
     for lane in indexing.lanes:
         job = _Job(update, lane, grid.packing)
@@ -73,8 +73,12 @@ def write_entries(
             if parcels:
                 dealt = graph.add(_deal, job, digit, *[sent[parcel] for parcel in parcels])
             elif outputs:
-                part = values.chunk(graph, lane.target_block(batches.blocks[number]))
-                dealt = graph.add(_deal_batch, job, digit, addresses[number], part, declared)
+                batch = batches.blocks[number]
+                entries = (
+                    graph.chunk(addresses, batch),
+                    values.chunk(graph, lane.target_block(batch)),
+                )
+                dealt = graph.add(_deal_batch, job, digit, *entries, declared)
             sent |= {Parcel(number, value): graph.add(_parcel, dealt, value) for value in outputs}
         for cell, arrivals in routes.arrivals.items():
             block = lane.source_block(grid.block_of(cell))

@@ -57,6 +57,33 @@ def test_each_op_with_more_draws(op):
     check(op, range(2, 12))
 
 
+@pytest.mark.parametrize("op", SEGMENT_OPS)
+def test_no_edges_no_segments_or_no_features(op):
+    for shape, size in ((0, 2), 3), ((0,), 0), ((4, 0), 3):
+        values, ids = np.ones(shape), np.zeros(shape[0], int)
+        for skipna in False, True:
+            got = dk.segment_reduce(lazy(values, 2), lazy(ids, 3), size, op, skipna=skipna)
+            assert_same(computed(got), ik.segment_reduce(values, ids, size, op, skipna=skipna))
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "first"])
+@pytest.mark.parametrize(("dtype", "wide"), [("f2", None), ("f4", "f8"), ("c8", None), ("?", None)])
+def test_dtypes_and_selections(op, dtype, wide):
+    rng = np.random.default_rng(0)
+    values, ids = rng.normal(size=(40, 2)).astype(dtype), ik.prepare((6,), rng.integers(0, 5, 90))
+    options = {"op": op, "gather": ik.prepare((40, 2), rng.integers(0, 40, 90)), "acc_dtype": wide}
+    got = dk.segment_reduce(lazy(values, 17), ids, **options)
+    assert_same(computed(got), ik.segment_reduce(values, ids, **options))
+
+
+def test_a_variance_whose_first_term_is_far_from_the_rest():
+    values, ids = np.random.default_rng(0).normal(1e9, 1, 9000), np.arange(9000) % 2
+    values[0] = 0
+    got = computed(dk.segment_reduce(lazy(values, 2000), lazy(ids, 3000), 2, "var"))
+    assert_same(got, ik.segment_reduce(values, ids, 2, "var"))
+    np.testing.assert_allclose(got, values.reshape(-1, 2).var(axis=0), 1e-9)
+
+
 def test_sums_have_numpys_bits():
     rng = np.random.default_rng(0)
     ids, weights = rng.integers(0, 7, 500), rng.normal(size=500) * 10.0 ** rng.integers(9, size=500)
