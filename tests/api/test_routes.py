@@ -292,6 +292,27 @@ def test_segments(op, dtype):
         compare(functools.partial(ik.segment_reduce, **options), lambda values=values: [values])
 
 
+@pytest.mark.parametrize("op", ["sum", "mean", *slow("prod", "min", "max", "count")])
+def test_segments_with_the_other_arguments(op):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        values = random_numbers(rng, (12, 2, 3)[: rng.integers(1, 4)], "f4")
+        axis, stray = int(rng.integers(values.ndim)), rng.random() < 0.3
+        options = {"mode": rng.choice(MODES).item(), "skipna": rng.random() < 0.5, "axis": axis}
+        if rng.random() < 0.5:
+            options["fill_value"] = -7
+        if rng.random() < 0.3:
+            options["weights"] = random_numbers(rng, values.shape[: rng.integers(1, 3)], "f4")
+        if rng.random() < 0.3:
+            options["gather"] = rng.integers(-2 * stray, 12 + stray, 12)
+        if rng.random() < 0.3:
+            options["offsets"] = np.sort(rng.integers(0, 13, 10)).astype("u4")
+        else:
+            options["segment_ids"] = tuple(rng.integers(-2 * stray, 9 + stray, 12))
+        call = functools.partial(ik.segment_reduce, num_segments=9, op=op, **options)
+        compare(call, lambda values=values, axis=axis: [np.moveaxis(values, 0, axis)])
+
+
 @pytest.mark.parametrize("op", sorted(UPDATES.keys() - OPS))
 def test_each_other_op_has_the_route(op):
     rng, dtype = np.random.default_rng(0), "f4" if "f" in UPDATES[op].kinds else "i4"
@@ -340,6 +361,8 @@ SMALL_SCRIPT = """
     ik.getitem_grad(ones, index, (50,)), ik.aten.index_add(x, 0, index, x[index], alpha=2)
     ik.segment_reduce(x, rows, 50, "mean", gather=index, weights=ones)
     ik.segment_reduce(ones, index), ik.bincount(index, ones)
+    ik.segment_reduce(x.T, offsets=[0, 9, 9], axis=1, fill_value=-1, skipna=True)
+    ik.segment_reduce(x, np.ones(x.shape, "u1"), out=np.empty(2)), ik.bincount(index > 3)
     with contextlib.suppress(IndexError):
         ik.setitem(x, [50], 1)
     print(x.sum(), "numba" in sys.modules)

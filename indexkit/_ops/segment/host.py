@@ -8,6 +8,7 @@ from ..._lowering.bounds import TRUSTED
 from ..._lowering.problem import Folding, Groups, HostEngine, Picks
 from ..engines import engine_for
 from ..move import write
+from ..small import segments as small
 from ..target import Target
 from .direct import WIDE_ROW_BYTES, can_scatter, fill_ungrouped, is_start, scatter
 from .edges import Edges, Rows, Runs
@@ -23,9 +24,13 @@ _FEWEST_SCANNED = 1 << 14
 def reduce_on_host(terms: Terms, edges: Edges, recipe: Recipe, out: Buffer, empty: Buffer) -> None:
     """As `reduce_directly`, for any recipe."""
     values, (ids, gather) = terms.values, edges
+    sources = gather and _picks(gather)
+    if small.fits(recipe.op, ids.shape[0], out.shape):
+        given = ids.buffer if isinstance(ids, Runs) else _picks(ids)
+        if fold(terms, sources, given, recipe, out, empty, by_numpy=True):
+            return
     segments: Picks | Buffer | Groups | None
     segments = ids.buffer if isinstance(ids, Runs) else _without_sort(terms, ids)
-    sources = gather and _picks(gather)
     if segments is None and can_scatter(terms, edges, recipe, out):
         scatter(values, ids.index, recipe, out, empty)
         return
@@ -49,6 +54,7 @@ def fold(
     recipe: Recipe,
     out: Buffer,
     empty: Buffer,
+    by_numpy: bool = False,
 ) -> bool:
     values, weights = terms
     if empty.dtype != out.dtype or empty.device != HOST:
@@ -64,7 +70,7 @@ def fold(
         empty,
         fills=not is_start(empty, recipe.op),
     )
-    return _engine().fold(folding)
+    return small.fold(folding) if by_numpy else _engine().fold(folding)
 
 
 def _without_sort(terms: Terms, ids: Rows) -> Picks | Buffer | None:

@@ -1,4 +1,4 @@
-"""Small segment reductions of a plain `ndarray` or a list, along the first axis."""
+"""Small segment reductions: at once for plain arrays and lists, else from the general path."""
 
 import math
 from functools import lru_cache
@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ..._arrays.buffer import ArrayLike, IndexLike
+from ..._arrays.buffer import ArrayLike, IndexLike, Ints
 from ..._lowering.bounds import as_bounds
-from ..._lowering.ops import SEGMENT_OPS, SegmentOp, State
+from ..._lowering.ops import ADD, COUNT, SEGMENT_OPS, SegmentOp, State
+from ..._lowering.problem import Folding, Groups, Picks
 from ..index import Selection
 from . import limits
 from .index import positions, unprepared
 from .limits import BUDGET, GENERAL_UPDATE, PLAIN_LAUNCH, REFUSALS, UPDATE
+from .memory import window_on
 from .writes import quietly, update
 
 # Those that are one `ufunc.at`, and for a mean a division.
@@ -54,8 +56,7 @@ def _reduce(
     wrap: bool,
 ) -> ndarray | None:
     features = values.shape[1:]
-    width = math.prod(features)
-    most = BUDGET // (GENERAL_UPDATE * width if features else UPDATE)
+    most = _most_edges(features)
     if weights is not None:
         weights = _array(weights)
     compute, dtype, start = _dtypes(
@@ -74,18 +75,11 @@ def _reduce(
         ids, size, stays = _runs(_array(offsets), size, edges)
     else:
         ids, size, stays = _rows(ids, size, most, mode, wrap)
-    if len(ids) != edges or not 0 < size * width <= PLAIN_LAUNCH:
+    if len(ids) != edges or not 0 < size * math.prod(features) <= PLAIN_LAUNCH:
         return None
-    if gather is not None and kept is None:  # first, since even an unused entry is checked
-        values, gather = values[gather], None
-    if stays is not None or kept is not None:
-        kept = stays if kept is None else kept if stays is None else kept & stays
-        ids, gather = ids[kept], kept if gather is None else gather[kept]
-        weights = None if weights is None else weights[kept]
-
-    terms = (values if gather is None else values[gather]).astype(compute, copy=False)
-    if weights is not None:
-        terms = terms * weights.astype(compute).reshape(-1, *[1] * len(features))
+    if weights is not None and features:
+        weights = weights.reshape(-1, *[1] * len(features))
+    ids, terms = _terms(values, weights, compute, ids, stays, gather, kept)
     shape = size, *features
     result = np.full(shape, start, compute) if start else np.zeros(shape, compute)
     if not update(result, ids, terms, op.step):
@@ -94,6 +88,83 @@ def _reduce(
         counts = np.bincount(ids % size, minlength=size)
         result /= np.maximum(counts, 1).reshape(-1, *[1] * len(features))
     return result.astype(dtype, copy=False)
+
+
+def fits(op: SegmentOp, edges: int, shape: Ints) -> bool:
+    """Whether to try `fold`, for a result of this shape."""
+    is_served = limits.enabled and (op in _OPS or op is COUNT)
+    return is_served and edges <= _most_edges(shape[1:]) and math.prod(shape) <= PLAIN_LAUNCH
+
+
+def fold(folding: Folding) -> bool:
+    """The engine's `fold`, if NumPy can do it. If not, as with a bad index, nothing is written."""
+    try:
+        return quietly().run(_fold, folding)
+    except REFUSALS:
+        return False
+
+
+def _fold(folding: Folding) -> bool:
+    op, compute, skipna, _, values, weights, sources, segments, out, empty, fills = folding
+    assert not isinstance(segments, Groups)
+    _dtypes(op, values.dtype, (weights or values).dtype)
+    if (weights and compute.kind == "c") or (op is not COUNT and compute.kind != out.dtype.kind):
+        return False
+    edges, size, gather, kept = values.shape[0], out.shape[0], None, None
+    if sources:
+        gather, _, kept = _rows(window_on(sources.array), edges, BUDGET, *sources.bounds)
+        edges = len(gather)
+    if isinstance(segments, Picks):
+        ids, _, stays = _rows(window_on(segments.array), size, BUDGET, *segments.bounds)
+    else:
+        ids, _, stays = _runs(window_on(segments), size, edges)
+    factors = window_on(weights) if weights else None
+    ids, terms = _terms(window_on(values), factors, compute, ids, stays, gather, kept)
+
+    start, counted = op.start(compute), np.array(True)
+    if skipna:
+        counted = ~np.isnan(terms)
+        terms = np.where(counted, terms, compute.type(start))
+    counts = np.zeros(out.shape, np.int64)
+    result: ndarray = counts
+    if (fills or op.state is not State.NONE) and not update(counts, ids, counted, ADD):
+        return False
+    if op is not COUNT:
+        result = np.full(out.shape, start, compute)
+        if not update(result, ids, terms, op.step):
+            return False
+    if op.state is State.COUNT:
+        result /= np.maximum(counts, 1)
+    destination = window_on(out)
+    destination[...] = result
+    if fills:
+        destination[counts == 0] = window_on(empty)
+    return True
+
+
+def _most_edges(features: Ints) -> int:
+    return BUDGET // (GENERAL_UPDATE * math.prod(features) if features else UPDATE)
+
+
+def _terms(
+    values: ndarray,
+    weights: ndarray | None,
+    compute: np.dtype,
+    ids: ndarray,
+    stays: ndarray | None,
+    gather: ndarray | None,
+    kept: ndarray | None,
+) -> tuple[ndarray, ndarray]:
+    """The segment and the term of each edge that neither `stays` nor `kept` drops."""
+    if gather is not None and kept is None:  # first, since even an unused entry is checked
+        values, gather = values[gather], None
+    if stays is not None or kept is not None:
+        kept = stays if kept is None else kept if stays is None else kept & stays
+        ids, gather = ids[kept], kept if gather is None else gather[kept]
+        weights = None if weights is None else weights[kept]
+
+    terms = (values if gather is None else values[gather]).astype(compute, copy=False)
+    return ids, terms if weights is None else terms * weights.astype(compute)
 
 
 def bincount(x: ArrayLike, weights: ArrayLike, minlength: Any) -> ndarray | None:
