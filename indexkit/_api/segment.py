@@ -14,7 +14,7 @@ from .._ops.segment.arguments import parse_sparse
 from .._ops.segment.bincount import count_bins
 from .._ops.segment.coalesce import sum_duplicates
 from .._ops.small import segments as small
-from .._torch.tracking import goes_to_torch, is_watched, needs_grad, traceable, untraced
+from .._torch.tracking import goes_to_torch, is_watched, needs_grad, traceable, untraced, unwrapped
 from .small import DEFAULT_ZERO
 from .typing import Array, takes_lists
 
@@ -259,11 +259,11 @@ def segment_softmax(
 
 
 @takes_lists
-@untraced
+@traceable
 def bincount(
     x: Array | Sequence[Any], weights: ArrayLike = None, minlength: SupportsIndex = 0
 ) -> Array:
-    """``np.bincount``, with its dtypes, its bits and its errors.
+    """``np.bincount``, with its dtypes, its bits and its errors. Autograd follows `weights`.
 
     Parameters
     ----------
@@ -286,8 +286,10 @@ def bincount(
     array([1, 0, 2, 0])
     """
     warn_if_dask("bincount", x, weights, stacklevel=4)
-    if needs_grad(weights):
-        raise NotImplementedError("autograd does not follow bincount; use segment_reduce")
+    if goes_to_torch(x, weights):
+        from .._torch.segment.bincount import tracked_bincount
+
+        return tracked_bincount(x, weights, minlength)
     return count_bins(x, weights, minlength)
 
 
@@ -330,7 +332,7 @@ def coalesce(
     >>> ik.coalesce([10**12, 4, 10**12], np.array([1.0, 2.0, 4.0]), 2**40)
     (array([            4, 1000000000000]), array([2., 5.]))
     """
-    rows, entries = parse_sparse(index, values, size, mode, wrap_negative_indices)
+    rows, entries = parse_sparse(unwrapped(index), values, size, mode, wrap_negative_indices)
     if needs_grad(values):
         from .._torch.segment.coalesce import Coalesce
 

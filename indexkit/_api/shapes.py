@@ -14,7 +14,7 @@ from .._frontend.subscripts import BoolArray, Indices, IntArray, Mask, Subscript
 from .._lowering.bounds import Mode
 from .._ops.index import Selection, as_index
 from .._ops.prepare import make_selection
-from .._torch.tracking import untraced
+from .._torch.tracking import untraced, unwrapped, with_tensors
 
 
 def known_shape(shape: Any) -> Ints:
@@ -111,5 +111,5 @@ def prepare(
     array([30,  0, 10])
     """
     extents = known_shape(shape)
-    parsed = as_index(index, extents, None, mode, wrap_negative_indices)
-    return index if isinstance(index, Selection) else make_selection(extents, parsed)
+    parsed = as_index(unwrapped(index), extents, None, mode, wrap_negative_indices)
+    return index if isinstance(index, Selection) else with_tensors(make_selection(extents, parsed))

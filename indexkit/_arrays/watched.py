@@ -1,5 +1,8 @@
 """Tensors whose memory is not ours to touch, since torch must see what is done to them."""
 
+from typing import Any
+
+import numpy as np
 import torch
 
 from .._private import private_api
@@ -10,6 +13,7 @@ with private_api("torch", "tell whether a tensor is being traced"):
     # True under a dispatch mode, and for meta, sparse, batched and wrapper tensors.
     _is_special = torch._C._dispatch_isTensorSubclassLike
     is_transforming = torch._C._are_functorch_transforms_active
+    torch.autograd.forward_ad._current_level  # noqa: B018
     _is_included, _PRE_DISPATCH = (
         torch._C._dispatch_tls_is_dispatch_key_included,
         torch._C.DispatchKey.PreDispatch,
@@ -27,6 +31,24 @@ def is_intercepted(tensor: torch.Tensor) -> bool:
         or is_transforming()
         or _is_included(_PRE_DISPATCH)
     )
+
+
+def is_in_forward_mode() -> bool:
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def unwrapped(item: Any) -> Any:
+    """A wrapper's elements, if it lets an operator that it does not know give a plain tensor."""
+    if type(item) is tuple:
+        return tuple(map(unwrapped, item))
+    return torch.alias_copy(item) if hasattr(item, "__tensor_flatten__") else item
+
+
+def lasting(arrays: list[np.ndarray]) -> list[torch.Tensor] | None:
+    """Tensors on the arrays' memory that belong to no mode or transform, if they can be had."""
+    with torch.inference_mode(False):
+        tensors = [torch.from_numpy(array) for array in arrays]
+    return None if any(map(is_watched, tensors)) else tensors
 
 
 def check_memory(tensor: torch.Tensor) -> None:

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._arrays import watched
 from .._arrays.buffer import Buffer
 from .._arrays.dtypes import NUMBERS
 from .._lowering.bounds import as_bounds
 from .._lowering.ops import WRITES, Op
 from .._ops.index import Selection
+from . import private
 from .keys import Key, items_of, key_of_items
 
 _CONSTANTS = (bool, int, float, complex, str, slice, torch.dtype, torch.SymInt, torch.SymFloat)
@@ -34,7 +36,7 @@ def add_call(
         positional = _packed(args, unfit)
         keywords = {key: _packed(value, unfit) for key, value in kwargs.items()}
         if not unfit:
-            return _call(name, positional, keywords)
+            return _call(name, positional, keywords, _is_in_forward_mode())
     return _call_eagerly(function, args, kwargs)
 
 
@@ -56,7 +58,8 @@ def _packed(argument: Any, unfit: list[Any]) -> Any:
     if isinstance(argument, Selection):
         index = argument._index
         convert = _constant if torch.compiler.is_exporting() else _tensor
-        tensors = [convert(array).expand(array.shape) for array in index.arrays]
+        compact = argument._tensors or [convert(array) for array in index.arrays]
+        tensors = [compact[k].expand(array.shape) for k, array in enumerate(index.arrays)]
         key = key_of_items(items_of(index, tensors), *index.bounds)
         return {"shape": argument._shape, "key": tuple(key), "bounds": tuple(argument._bounds)}
     if isinstance(argument, Op):
@@ -82,6 +85,11 @@ def _constant(array: Buffer) -> torch.Tensor:
     return _tensor(array)
 
 
+@torch.compiler.assume_constant_result
+def _is_in_forward_mode() -> bool:
+    return watched.is_in_forward_mode()
+
+
 def _unpacked(argument: Any) -> Any:
     if not isinstance(argument, dict):
         return argument
@@ -96,6 +104,7 @@ def _unpacked(argument: Any) -> Any:
 
 
 @torch.compiler.allow_in_graph
-def _call(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def _call(name: str, args: Any, kwargs: dict[str, Any], in_forward_mode: bool) -> Any:
     keywords = {key: _unpacked(value) for key, value in kwargs.items()}
-    return resolve_name(name)(*map(_unpacked, args), **keywords)
+    with private.tangents_shown(in_forward_mode):
+        return resolve_name(name)(*map(_unpacked, args), **keywords)

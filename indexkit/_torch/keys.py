@@ -1,6 +1,6 @@
 """An index, and other arguments that need not be tensors, in the terms of an operator's schema."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from .._ops.index import PREPARED, Index, Selection, as_index, selection_of
 KEY_SCHEMA = "str pattern, Tensor?[] arrays, SymInt[] integers, str bounds, bool wrap"
 
 _LITERALS = {"...": ..., "None": None, "True": True, "False": False}
+_NUMBERS = frozenset([bool, int, float, complex])
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -108,14 +109,27 @@ def _normalized(item: Any) -> Any:
     if isinstance(item, slice):
         parts = item.start, item.stop, item.step
         return slice(*[n if isinstance(n, torch.SymInt) else _bound(n) for n in parts])
-    if isinstance(item, list) and item and all(map(_is_traced, item)):
-        return torch.stack([torch.as_tensor(entry) for entry in item])
+    if isinstance(item, list | tuple) and any(map(is_watched, tensors_in(item))):
+        return _stacked(item, torch.as_tensor)
     index = Index(*parse((item,), describe), as_bounds("raise", True))
     return items_of(index, [tensor_of(array) for array in index.arrays])[0]
 
 
-def _is_traced(item: Any) -> bool:
-    return isinstance(item, torch.Tensor) and is_watched(item)
+def tensors_in(argument: Any) -> list[torch.Tensor]:
+    if isinstance(argument, Selection):
+        argument = [array.owner for array in argument._index.arrays]
+    if isinstance(argument, list | tuple) and not _NUMBERS.issuperset(map(type, argument)):
+        return [tensor for part in argument for tensor in tensors_in(part)]
+    return [argument] if isinstance(argument, torch.Tensor) else []
+
+
+def _stacked(nested: Any, convert: Callable[[Any], torch.Tensor]) -> torch.Tensor:
+    """A list that holds tensors. NumPy would read their values behind torch's back."""
+    if isinstance(nested, torch.Tensor):
+        return nested
+    if not (held := tensors_in(nested)):
+        return convert(nested)
+    return torch.stack([_stacked(part, convert).to(held[0].device) for part in nested])
 
 
 def _bound(part: Any) -> int | None:
@@ -196,7 +210,7 @@ def value_tensor(value: ArrayLike, dtype: torch.dtype, assigned: bool) -> torch.
         wide = torch.float64 if isinstance(value, torch.SymFloat) else torch.int64
         return torch.scalar_tensor(value, dtype=wide, device="cpu")
     convert = assigned_value if assigned else operand_value
-    return tensor_of(convert(value, tensors.numpy_dtype(dtype)))
+    return _stacked(value, lambda part: tensor_of(convert(part, tensors.numpy_dtype(dtype))))
 
 
 def as_torch_dtype(dtype: Any) -> torch.dtype | None:

@@ -81,8 +81,9 @@ class Operator:
         return self(*[arg.detach() if isinstance(arg, torch.Tensor) else arg for arg in args])
 
     def _autograd(self, *args: Any) -> Any:
-        if needs_grad(*args):
-            return self._differentiated(args)
+        with private.tangents_shown(private.is_under_jvp()):
+            if needs_grad(*args):
+                return self._differentiated(args)
         with private.below_autograd():
             return self.overload(*args)
 
@@ -152,7 +153,7 @@ def _function_for(operator: Operator, name: str) -> type[torch.autograd.Function
         else:
             result = operator.kernel(*args)
         save(ctx, operator.keep(result, *args))
-        if private.is_in_forward_mode():
+        if watched.is_in_forward_mode():
             tensors: list[torch.Tensor] = []
             ctx.for_jvp = _marked([result, *args], tensors)
             ctx.save_for_forward(*tensors)

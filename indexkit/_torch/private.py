@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._arrays.watched import is_transforming
+from .._arrays.watched import is_in_forward_mode, is_transforming
 from .._private import private_api
 
 
@@ -29,9 +29,26 @@ def apply_on_this_level(function: type[torch.autograd.Function], *args: Any) -> 
         return apply(*args)
 
 
-def is_in_forward_mode() -> bool:
+def is_under_jvp() -> bool:
+    if not is_transforming():
+        return False
     with private_api("torch", "tell whether forward mode is on"):
-        return torch.autograd.forward_ad._current_level >= 0
+        functorch = torch._C._functorch
+        levels = functorch.get_interpreter_stack() or ()
+        return any(level.key() == functorch.TransformType.Jvp for level in levels)
+
+
+@contextmanager
+def tangents_shown(in_forward_mode: bool) -> Iterator[None]:
+    """A compiled graph enters forward mode behind Python's back, so `unpack_dual` finds nothing."""
+    if not in_forward_mode or is_in_forward_mode():
+        yield
+        return
+    torch.autograd.forward_ad._current_level = 0
+    try:
+        yield
+    finally:
+        torch.autograd.forward_ad._current_level = -1
 
 
 def forward_mode() -> AbstractContextManager[None]:

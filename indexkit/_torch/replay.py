@@ -47,7 +47,7 @@ def get(x: Any, index: Any, fill_value: Any, mode: str, wrap: bool) -> Any:
         result = replay and x.new_empty(replay.shape)
     except RuntimeError:  # a sparse tensor, or no memory: the general path says which
         key = replay = None
-    if replay:
+    if replay and result is not None:
         dense = result.data_ptr()
         if not dense & _LOW_BITS and replay.launch(address, dense, indices):
             return result

@@ -8,6 +8,7 @@ from functools import cache, wraps
 from sys import modules
 from typing import Any, ParamSpec, TypeVar
 
+from .._arrays.buffer import HOST
 from .._ops.index import Selection
 
 Arguments = ParamSpec("Arguments")
@@ -15,6 +16,7 @@ Result = TypeVar("Result")
 
 # Until this module is loaded, `torch.compile` cannot be reading Python code.
 TRACER = "torch._dynamo"
+_LISTS = list, tuple
 
 
 def is_compiling() -> bool:
@@ -38,6 +40,9 @@ def needs_grad(*arrays: Any) -> bool:
             # A dual tensor must meet autograd too, or its tangent would vanish without a word.
             if forward_ad.unpack_dual(array).tangent is not None:
                 return True
+        # NumPy refuses a list of tensors that require grad, but not one of dual tensors.
+        elif type(array) in _LISTS and _tensors().is_in_forward_mode() and needs_grad(*array):
+            return True
     return False
 
 
@@ -66,6 +71,18 @@ def _tensors() -> Any:
     from .._arrays import watched
 
     return watched
+
+
+def unwrapped(index: Any) -> Any:
+    """The index with plain tensors for those that wrap one, such as PyG's `EdgeIndex`."""
+    return _tensors().unwrapped(index) if is_watched(index) else index
+
+
+def with_tensors(selection: Selection) -> Selection:
+    """Give it tensors for `torch.compile` to read, which fails on NumPy's arrays in some modes."""
+    if "torch" in modules and selection._device == HOST:
+        selection._tensors = _tensors().lasting([array.owner for array in selection._index.arrays])
+    return selection
 
 
 def goes_to_torch(first: Any, *others: Any) -> bool:

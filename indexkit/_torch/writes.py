@@ -12,11 +12,10 @@ from .._arrays.torch import numpy_dtype
 from .._lowering.ops import ADD, WRITES, Op
 from .._lowering.values import compute_dtype
 from .._ops import calls
-from .._ops.index import Selection
 from .._ops.move import copy_of
 from .._ops.target import Target
 from . import private
-from .keys import KEY_SCHEMA, Key, as_torch_dtype, key_of, value_tensor
+from .keys import KEY_SCHEMA, Key, as_torch_dtype, key_of, tensors_in, value_tensor
 from .operators import (
     BatchAxes,
     Operator,
@@ -62,16 +61,8 @@ def copy_for(x: torch.Tensor, operands: Any) -> torch.Tensor:
     """A contiguous copy. Under `vmap` it takes the operands' batch axes, so it can be written."""
     if not watched.is_transforming():
         return x.clone(memory_format=torch.contiguous_format)
-    zeros = [t.new_zeros((), device=x.device, dtype=torch.bool) for t in _tensors_in((x, operands))]
+    zeros = [t.new_zeros((), device=x.device, dtype=torch.bool) for t in tensors_in((x, operands))]
     return torch.stack(zeros).new_empty(x.shape, dtype=x.dtype).copy_(x)
-
-
-def _tensors_in(argument: Any) -> list[torch.Tensor]:
-    if isinstance(argument, Selection):
-        argument = [array.owner for array in argument._index.arrays]
-    if isinstance(argument, list | tuple):
-        return [tensor for part in argument for tensor in _tensors_in(part)]
-    return [argument] if isinstance(argument, torch.Tensor) else []
 
 
 def _may_skip_the_copy(x: torch.Tensor, value: torch.Tensor, key: Key) -> bool:

@@ -40,6 +40,7 @@ def writes(x, v, i):
         ik.at(x)[i - 2].max(v, mode="clip", wrap_negative_indices=False),
         ik.at(x)[i, 0].add(0.1, acc_dtype=np.float64),
         ik.at(x)[i].sub(v),
+        ik.at(x)[[i[0], 1], 0].add([v[0, 0], 2.0]),
     )
 
 
@@ -59,6 +60,7 @@ def masks(x, v, i):
         aten.masked_fill(v, mask, x[0, 0]),
         ik.at(v)[i > 1].add(x[0]),
         aten.masked_select(v, mask).sum(),
+        ik.bincount(i, v[:, 0], x.shape[0]).square().sum(),
     )
 
 
@@ -110,7 +112,7 @@ def segments(x, v, i):
 def statistics(x, v, i):
     halves = torch.ones_like(i).cumsum(0) % 2
     return (
-        ik.segment_softmax(v, i, x.shape[0]),
+        ik.segment_softmax(v, i),
         ik.segment_softmax(v.T, halves - 1, 1, axis=1, mode="drop", wrap_negative_indices=False),
         ik.segment_reduce(v, halves, 2, "std", ddof=1),
         ik.segment_reduce(v, i, x.shape[0], "last"),

@@ -80,9 +80,11 @@ def test_the_first_maximum_gets_the_gradient():
     assert table.grad.tolist() == [[0], [0], [1]]
 
 
-def test_nested_bags():
+def test_jagged_ids():
     bags = torch.nested.nested_tensor([IDS[0], IDS[2, :2]], layout=torch.jagged)
     assert_close(results(nn.embedding_bag, bags), results(functional.embedding_bag, bags))
+    table = torch.randn(9, 4)
+    assert_close(nn.embedding(bags, table).unbind(), functional.embedding(bags, table).unbind())
 
 
 @pytest.mark.parametrize("function", [nn.embedding, nn.embedding_bag])
@@ -120,6 +122,7 @@ def test_a_bad_id_raises_and_changes_nothing(function, options, bad):
         (lambda table: nn.embedding_bag(IDS[0], table), ValueError, "1-d with 1-d offsets"),
         (lambda table: nn.embedding_bag(IDS, table, mode="min"), ValueError, "mode must be"),
         (lambda table: nn.embedding_bag(IDS[0], table, IDS[2]), ValueError, "offsets"),
+        (lambda table: nn.embedding_bag(IDS[0], table, IDS[1]), ValueError, "start at 0"),
     ],
 )
 def test_bad_arguments_are_named(call, error, message):

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only  # noqa: E402
 
 from indexkit import nn  # noqa: E402
 
-from .calls import CALLS, arguments, flat, masks  # noqa: E402
+from .calls import CALLS, arguments, flat  # noqa: E402
 
 STORED = Path(__file__).with_name("stored")
 
@@ -43,9 +43,9 @@ def recorded():
     x, v, i = arguments(requires_grad=True)
     with Recorder() as recorder:
         for call in CALLS:
-            if call is not masks:
-                flat(call)(x, v, i).sum().backward()
+            flat(call)(x, v, i).sum().backward()
         nn.embedding(i, x, padding_idx=1, scale_grad_by_freq=True)
+        torch.autograd.grad(nn.embedding(i, x, sparse=True).sum(), x)
     writes = recorder.calls["indexkit::write"]
     recorder.calls["indexkit::write_"] = [(torch.ops.indexkit.write_.default, writes[0][1])]
     return recorder.calls
@@ -84,4 +84,4 @@ def test_a_stored_program_runs_in_a_new_process():
         targets = {{str(node.target) for node in program.graph.nodes}}
         print(sum(target.startswith("indexkit.") for target in targets))
     """)
-    assert int(output) == len(schemas()) - 1  # all but `write_`, which no export holds
+    assert int(output) == 10  # all but `write_` and `sparse_rows`, which no export holds

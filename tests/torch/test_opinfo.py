@@ -5,7 +5,6 @@ import pytest
 from indexkit import aten
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("expecttest")  # which torch's samples import
 
 pytestmark = pytest.mark.slow
 

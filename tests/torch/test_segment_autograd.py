@@ -176,6 +176,13 @@ def test_an_edge_with_no_share_gets_no_gradient():
     assert values.grad.tolist() == [0.25, -0.25, 0, 0]
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is")
+@pytest.mark.parametrize("call", [ik.bincount, lambda *args: ik.coalesce(*args, 3)[1]])
+def test_sums_of_duplicates(call):
+    ids, values = torch.tensor([2, 0, 2], dtype=torch.uint8), torch.ones(3).double()
+    assert torch.autograd.gradcheck(call, [ids, values.requires_grad_()], check_forward_ad=True)
+
+
 def test_arg_forms_are_not_tracked():
     assert not ik.segment_reduce(leaves(6)[0], IDS, 3, "argmax").requires_grad
 
@@ -184,8 +191,8 @@ def test_a_gradient_is_never_dropped_silently():
     values, weights = leaves(6)
     with pytest.raises(TypeError, match="values must be a torch tensor"):
         ik.segment_reduce(np.ones(6), IDS, 3, weights=weights)
-    with pytest.raises(NotImplementedError, match="bincount"):
-        ik.bincount(torch.zeros(6, dtype=torch.int64), weights)
+    with pytest.raises(TypeError, match="x is not a torch tensor"):
+        ik.bincount(IDS, weights)
     with pytest.raises(ValueError, match="fill_value"):
         ik.segment_reduce(values, IDS, 3, fill_value=weights[0])
 

@@ -14,10 +14,13 @@ from ..support.processes import ROOT
 
 torch = pytest.importorskip("torch")
 
+from torch.autograd import forward_ad  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
-from .calls import arguments, embeddings, flat, masks, prepared, reads  # noqa: E402
+from indexkit import nn  # noqa: E402
+
+from .calls import arguments, embeddings, flat, masks, prepared, reads, statistics, writes  # noqa: E402
 from .test_transforms import each_call, with_gradients  # noqa: E402
 
 
@@ -157,10 +160,48 @@ def test_a_compiled_call_shares_what_a_selection_keeps():
 
 
 @pytest.mark.slow
-def test_a_graph_may_break_where_a_shape_depends_on_values():
-    compiled = torch.compile(flat(masks), backend="aot_eager")
+@pytest.mark.parametrize("call", [masks, statistics], ids=lambda call: call.__name__)
+def test_the_compiler_by_default_allows_no_shape_that_depends_on_values(call):
+    compiled = torch.compile(flat(call), backend="aot_eager")
     args = arguments(requires_grad=True)
-    assert_close(with_gradients(compiled, *args), with_gradients(flat(masks), *args))
+    assert_close(with_gradients(compiled, *args), with_gradients(flat(call), *args))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is")
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_forward_mode_inside_a_compiled_function(backend):
+    x, v, i = arguments()
+    traced = make_fx(flat(writes))(x, v, i)
+
+    def tangents(x, v):
+        found = [torch.func.jvp(lambda v, f=f: f(x, v, i), (v,), (v,))[1] for f in functions]
+        with forward_ad.dual_level():
+            result = flat(writes)(x, forward_ad.make_dual(v, v), i)
+            return *found, forward_ad.unpack_dual(result).tangent
+
+    functions = flat(writes), traced
+    assert_close(torch.compile(tangents, fullgraph=True, backend=backend)(x, v), tangents(x, v))
+
+
+@pytest.mark.slow
+def test_selections_under_a_compiler_in_inference_mode():
+    read = torch.compile(ik.getitem, fullgraph=True, backend="aot_eager")
+    with torch.inference_mode():
+        for ids in [2, 0], [1, 1]:
+            assert read(torch.arange(3), ik.prepare((3,), ids)).tolist() == ids
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("kind", [nn.Embedding, nn.EmbeddingBag])
+def test_a_compiled_sparse_gradient(kind, backend):
+    layer, ids = kind(9, 4, padding_idx=2, sparse=True), torch.tensor([[5, 2, 5], [0, 5, 7]])
+    want, got = [
+        torch.autograd.grad(function(ids).sum(), layer.weight)[0]
+        for function in (layer, torch.compile(layer, backend=backend))
+    ]
+    assert got.indices().tolist() == [[0, 5, 7]] and torch.equal(got.values(), want.values())
 
 
 @pytest.mark.slow

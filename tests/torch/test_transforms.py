@@ -10,6 +10,7 @@ import indexkit as ik
 torch = pytest.importorskip("torch")
 
 from torch import func  # noqa: E402
+from torch.autograd import forward_ad  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 from torch.utils import checkpoint  # noqa: E402
 
@@ -35,10 +36,11 @@ def test_jacobians(call):
     x, v, i = arguments()
     for transform in func.jacrev, func.jacfwd:
         assert_close(transform(flat(call), (0, 1))(x, v, i), jacobians(call))
-    found = torch.autograd.functional.jacobian(
-        lambda x, v: flat(call)(x, v, i), (x, v), vectorize=True
-    )
-    assert_close(found, jacobians(call))
+    for strategy in "reverse-mode", "forward-mode":
+        found = torch.autograd.functional.jacobian(
+            lambda x, v: flat(call)(x, v, i), (x, v), vectorize=True, strategy=strategy
+        )
+        assert_close(found, jacobians(call))
 
 
 @pytest.mark.slow
@@ -123,6 +125,38 @@ def test_subclasses(call):
     assert_close((both.a, both.b), (flat(call)(x, v, i), flat(call)(2 * x, v, i)))
 
 
+class Wrapper(torch.Tensor):
+    """As PyG's `EdgeIndex`: it has no memory, and gives its tensor to the operators."""
+
+    @staticmethod
+    def __new__(cls, inner):
+        wrapper = torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype)
+        wrapper.inner = inner
+        return wrapper
+
+    def __tensor_flatten__(self):
+        return ["inner"], None
+
+    @classmethod
+    def __torch_dispatch__(cls, operator, types, args, kwargs=None):
+        args = torch.utils._pytree.tree_map_only(cls, lambda wrapper: wrapper.inner, args)
+        return operator(*args, **(kwargs or {}))
+
+
+def test_a_wrapper_serves_as_an_index():
+    x, ids = torch.arange(3.0), Wrapper(torch.tensor([2, 0, 2]))
+    for index in ids, ik.prepare((3,), ids):
+        assert ik.getitem(x, index).tolist() == [2, 0, 2]
+        assert ik.coalesce(index, x, 3)[1].tolist() == [1, 2]
+
+
+def test_the_tangents_in_a_list_are_not_lost():
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(torch.tensor(1.0), torch.tensor(5.0))
+        result = ik.at(torch.zeros(2))[[0, 1]].add([2.0, dual])
+        assert forward_ad.unpack_dual(result).tangent.tolist() == [0, 5]
+
+
 def test_a_subclass_is_written_in_place_with_no_copy():
     table = torch.zeros(1).expand(2**40).as_subclass(Marked)
     assert ik.setitem(table, [5], 2.0) is table and table[5] == 2
@@ -164,6 +198,14 @@ def test_contexts(call, name):
     result = WRAPPERS[name](flat(call))(x, v, i)
     result.sum().backward()
     assert_close((result, (x.grad, v.grad)), want)
+
+
+@pytest.mark.slow
+@each_call
+def test_autocast_changes_no_dtype(call):
+    x, v, i = arguments()
+    args = x.float(), v.float(), i  # autocast leaves double precision alone
+    assert_close(torch.autocast("cpu")(call)(*args), call(*args), rtol=0, atol=0)
 
 
 def test_what_has_no_operator_is_refused():

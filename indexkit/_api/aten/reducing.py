@@ -7,7 +7,7 @@ import numpy as np
 from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from ..._arrays.dtypes import promote
 from ..._arrays.libraries import describe_array
-from ..._lowering.ops import UPDATES, UpdateName
+from ..._lowering.ops import UPDATES
 from ..._lowering.values import compute_dtype
 from ..._ops.hooks import has_hook, without_hook
 from ..._ops.index import Index, as_index, selection_of
@@ -16,7 +16,7 @@ from ..copies import filled, working_copy
 from .arguments import sum_dtype
 
 Reduce = Literal["sum", "prod", "mean", "amax", "amin"]
-_STEPS: dict[str, UpdateName] = {
+_STEPS: dict[str, Literal["add", "mul", "max", "min"]] = {
     "sum": "add",
     "prod": "mul",
     "mean": "add",

@@ -1,5 +1,6 @@
 """`embedding` and `embedding_bag`, with the arguments of `torch.nn.functional`'s."""
 
+import operator
 from typing import Literal
 
 import torch
@@ -10,7 +11,7 @@ from ..keys import along, key_of_items
 from ..operators import MaybeTensor
 from ..reads import getitem
 from ..segment.reduce import reduce
-from ..tracking import traceable
+from ..tracking import is_watched, traceable
 from ..write_gradients import stand_in
 from . import operators
 
@@ -33,7 +34,7 @@ def embedding(
     Parameters
     ----------
     input : Tensor
-        Ids, of any shape. One that is negative or too large raises `IndexError`.
+        Ids, of any shape, or jagged. One that is negative or too large raises `IndexError`.
     weight : Tensor
         The table, of shape ``(rows, width)``.
     padding_idx : int, optional
@@ -63,6 +64,10 @@ def embedding(
     tensor([0., 0., 0., 2.])
     """
     ids, padding = _arguments(input, weight, padding_idx)
+    if ids.is_nested:
+        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+        rows = embedding(ids.values(), weight, *options)
+        return torch.nested.nested_tensor_from_jagged(rows, ids.offsets(), ids.lengths())
     if max_norm is not None:
         _renorm(weight, ids, max_norm, norm_type)
     if not (scale_grad_by_freq or sparse):
@@ -96,7 +101,7 @@ def embedding_bag(
     weight : Tensor
         The table, of shape ``(rows, width)``.
     offsets : Tensor, optional
-        Where each bag starts, for a 1-d `input`.
+        Where each bag starts, for a 1-d `input`. The first is 0.
     max_norm, norm_type, scale_grad_by_freq, sparse
         As in `embedding`. "max" takes neither of the last two.
     mode : {"sum", "mean", "max"}
@@ -156,6 +161,8 @@ def _arguments(
     if padding_idx is None:
         return ids, -1
     size = weight.shape[0]
+    if not isinstance(padding_idx, torch.SymInt):
+        padding_idx = operator.index(padding_idx)
     if not -size <= padding_idx < size:
         raise ValueError(f"padding_idx {padding_idx} is out of bounds for {size} rows")
     return ids, padding_idx + size if padding_idx < 0 else padding_idx
@@ -196,8 +203,11 @@ def _bags(
     if ids.ndim == 2 and offsets is None:
         starts = torch.arange(ids.shape[0] + 1, device=ids.device) * ids.shape[1]
         return ids.flatten(), starts, None if factors is None else factors.flatten()
-    if ids.ndim != 1 or offsets is None or offsets.ndim != 1:
+    if ids.ndim != 1 or not isinstance(offsets, torch.Tensor) or offsets.ndim != 1:
         raise ValueError("input must be 2-d with no offsets, or 1-d with 1-d offsets")
+    if not is_watched(offsets) and len(offsets) and (first := offsets[0].item()):
+        raise ValueError(f"offsets must start at 0, got {first}")
     if not has_end:
-        offsets = torch.cat([offsets, offsets.new_full((1,), ids.shape[0])])
+        end = torch.full((1,), ids.shape[0], dtype=torch.int64, device=offsets.device)
+        offsets = torch.cat([offsets, end])
     return ids, offsets, factors

@@ -14,9 +14,9 @@ from ..._ops.segment.edges import Rows, group_rows
 from ..keys import along, tensor_of
 from ..operators import MaybeTensor, Operator
 from ..reads import getitem, getitem_grad
-from ..segment.edges import Edges
+from ..segment.edges import Edges, renumbered
 from ..segment.reduce import gradients, reduce
-from ..tracking import goes_to_torch, is_watched
+from ..tracking import is_watched
 from ..write_gradients import stand_in
 
 # Takes ids, with -1 for those to leave out, and a number of rows. Gives those rows' gradient.
@@ -24,16 +24,26 @@ Summed = Callable[[torch.Tensor, int], torch.Tensor]
 
 
 def _table_gradient(
-    summed: Summed, ids: torch.Tensor, size: int, by_frequency: bool, sparse: bool
+    summed: Summed,
+    ids: torch.Tensor,
+    size: int,
+    dtype: torch.dtype,
+    by_frequency: bool,
+    sparse: bool,
 ) -> torch.Tensor:
     """A sparse one is the dense gradient of a table of just the rows that were named."""
-    rows, places = _distinct(ids, size) if sparse else (None, ids)
+    rows, places = None, ids
+    if sparse:
+        rows, places = renumbered(ids) if is_watched(ids) else _distinct(ids, size)
     sums = summed(places, size if rows is None else rows.shape[0])
     if by_frequency:
         ones = torch.ones((), dtype=torch.int64, device=sums.device).expand(places.shape)
         counts = getitem_grad(ones, [sums.shape[0]], False, *along(0, places, "drop", False))
         sums = sums / counts.clamp(min=1).unsqueeze(1)
-    return sums if rows is None else _sparse(rows, sums, size)
+    sums = sums.to(dtype)
+    if rows is None:
+        return sums
+    return sparse_rows(sums, rows, size) if is_watched(ids) else _sparse(rows, sums, size)
 
 
 def _sparse(rows: torch.Tensor, sums: torch.Tensor, size: int) -> torch.Tensor:
@@ -49,14 +59,43 @@ def _named_rows(ids: torch.Tensor, size: int) -> Rows:
 
 def _distinct(ids: torch.Tensor, size: int) -> tuple[torch.Tensor, torch.Tensor]:
     """The sorted rows that are named, and each entry's place among them."""
-    if is_watched(ids):
-        rows, places = torch.cat([ids.new_full((1,), -1), ids.flatten()]).unique(
-            return_inverse=True
-        )
-        return rows[1:].long(), places[1:].view(ids.shape) - 1
     groups = group_rows(_named_rows(ids, size).checked(describe_array(ids, "input")), ranks=True)
     assert groups.ranks is not None
     return tensor_of(distinct_keys(groups)).long(), tensor_of(groups.ranks).view(ids.shape)
+
+
+class _SparseRows(Operator):
+    """A sparse table of `size` rows, with the sums of the values. A row of -1 is left out."""
+
+    schema = "sparse_rows(Tensor values, Tensor rows, SymInt size) -> Tensor"
+
+    @staticmethod
+    def kernel(values: torch.Tensor, rows: torch.Tensor, size: int) -> torch.Tensor:
+        if values.ndim != rows.ndim + 1 or values.shape[:-1] != rows.shape:
+            raise ValueError(
+                f"values of shape {tuple(values.shape)} do not have one row for each id"
+            )
+        entries = describe_array(values, "values")
+        distinct, sums, _ = sum_duplicates(_named_rows(rows, size), entries)
+        return _sparse(distinct.owner, sums.owner, size)
+
+    @staticmethod
+    def fake(values: torch.Tensor, rows: torch.Tensor, size: int) -> torch.Tensor:
+        """As with torch's own sparse results, it does not tell how many rows are held."""
+        none = values.new_empty(0, dtype=torch.int64)
+        return _sparse(none, values.new_empty(0, values.shape[-1]), size)
+
+    @staticmethod
+    def keep(result: torch.Tensor, values: torch.Tensor, rows: torch.Tensor, size: int) -> Any:
+        return (rows,)
+
+    @staticmethod
+    def backward(grad: torch.Tensor, wanted: Any, rows: torch.Tensor) -> Any:
+        return (getitem(grad, None, *along(0, rows, "drop", False)),)
+
+    @staticmethod
+    def tangent(result: torch.Tensor, tangents: Any, values: torch.Tensor, *others: Any) -> Any:
+        return sparse_rows(tangents[0], *others)
 
 
 class _Embedding(Operator):
@@ -84,12 +123,8 @@ class _Embedding(Operator):
         grad: torch.Tensor, wanted: Any, size: int, ids: torch.Tensor, padding: int, *options: Any
     ) -> Any:
         named = ids if padding < 0 else ids.where(ids != padding, -1)
-        if options == (False, True) and not goes_to_torch(grad, ids):
-            # One pass, where the general way takes three.
-            distinct, sums, _ = sum_duplicates(
-                _named_rows(named, size), describe_array(grad, "grad")
-            )
-            return (_sparse(distinct.owner, sums.owner, size),)
+        if options == (False, True):
+            return (sparse_rows(grad, named, size),)  # one pass, where the general way takes three
         # What is scaled is rounded after that.
         wide = grad.to(torch.promote_types(grad.dtype, torch.float32)) if options[0] else grad
 
@@ -97,7 +132,7 @@ class _Embedding(Operator):
             shape = [rows, grad.shape[-1]]
             return getitem_grad(wide, shape, True, *along(0, places, "drop", False))
 
-        return (_table_gradient(summed, named, size, *options).to(grad.dtype),)
+        return (_table_gradient(summed, named, size, grad.dtype, *options),)
 
     @staticmethod
     def tangent(result: torch.Tensor, tangents: Any, weight: torch.Tensor, *others: Any) -> Any:
@@ -139,7 +174,7 @@ class _EmbeddingBag(Operator):
 
         of_weight = of_factors = None
         if wanted[0]:
-            of_weight = _table_gradient(summed, ids, weight.shape[0], *options).to(grad.dtype)
+            of_weight = _table_gradient(summed, ids, weight.shape[0], grad.dtype, *options)
         if factors is not None and wanted[1]:
             rule = op, False, 0.0, *_edges(ids, offsets, padded)
             of_factors = gradients(grad, (False, True), weight, factors, *rule)[1]
@@ -167,5 +202,6 @@ def _edges(ids: torch.Tensor, offsets: torch.Tensor, padded: bool) -> Edges:
     return Edges(0, None, offsets, mode, False, ids, mode, False)
 
 
+sparse_rows = _SparseRows()
 embedding = _Embedding()
 embedding_bag = _EmbeddingBag()

@@ -10,7 +10,7 @@ from ..._ops.segment.coalesce import sum_duplicates
 from ..._ops.segment.edges import Rows
 from ..._ops.segment.terms import as_numbers
 from ..keys import along, tensor_of
-from ..reads import getitem
+from ..reads import getitem, getitem_grad
 
 
 class Coalesce(torch.autograd.Function):
@@ -21,9 +21,15 @@ class Coalesce(torch.autograd.Function):
         ctx.places = tensor_of(
             ranks.restride(rows.shape, c_strides(rows.shape, ranks.dtype.itemsize))
         )
+        ctx.size = distinct.shape[0]
         ctx.mark_non_differentiable(distinct.owner)
         return distinct.owner, sums.owner
 
     @staticmethod
     def backward(ctx: FunctionCtx, _: Any, grad: torch.Tensor) -> Any:
         return getitem(grad.to_dense(), None, *along(0, ctx.places, "drop", False)), None
+
+    @staticmethod
+    def jvp(ctx: FunctionCtx, tangent: torch.Tensor, _: None) -> Any:
+        shape = [ctx.size, *tangent.shape[ctx.places.ndim :]]
+        return None, getitem_grad(tangent, shape, True, *along(0, ctx.places, "drop", False))

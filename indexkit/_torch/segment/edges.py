@@ -13,7 +13,7 @@ from ..._lowering.bounds import as_bounds
 from ..._ops.index import Selection, index_of
 from ..._ops.segment.arguments import parse_axis, parse_rows, row_count
 from ..keys import identity, key_of, prepared_index, tensor_of
-from ..operators import MaybeTensor
+from ..operators import MaybeTensor, Pair
 from ..shapes import unknown_extent
 from ..tracking import is_watched
 
@@ -66,6 +66,16 @@ class Edges(NamedTuple):
             if known._shape[resolved.advanced[0][1]] == size:
                 index = index_of(known._index.arrays[0], index.bounds, known._index.memo)
         return Selection((size,), None, index, shared)
+
+
+def renumbered(ids: torch.Tensor) -> Pair:
+    """The ids sorted, and for each the first place that it has there; -1 for a negative one.
+
+    Unlike `unique`, this has no shape that depends on values, which a backward graph may not hold.
+    """
+    ids = ids.long().contiguous()
+    ordered = ids.flatten().sort().values
+    return ordered, torch.searchsorted(ordered, ids).where(ids >= 0, -1)
 
 
 def parse_edges(

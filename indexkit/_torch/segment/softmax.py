@@ -10,7 +10,9 @@ from ..._lowering.ops import SUM
 from ..._ops.segment import calls
 from ..._ops.segment.softmax import softmax_dtype
 from ..operators import BatchAxes, Operator, has_batch
-from .edges import SEGMENTS_SCHEMA, Edges, parse_edges
+from ..tracking import is_watched
+from ..write_gradients import stand_in
+from .edges import SEGMENTS_SCHEMA, Edges, parse_edges, renumbered
 from .reduce import gradients, reduce
 
 
@@ -63,12 +65,15 @@ def _times_jacobian(
     vector: torch.Tensor, shares: torch.Tensor, size: int | None, *edges: Any
 ) -> torch.Tensor:
     """The Jacobian is symmetric, so this serves both modes."""
-    rule = SUM.name, False, 0.0, *Edges(*edges)
+    own = Edges(*edges)
+    if size is None and own.ids is not None and is_watched(own.ids):
+        size, own = own.ids.numel(), own._replace(ids=renumbered(own.ids)[1])
+    rule = SUM.name, False, 0.0, *own
     wide = shares.to(torch.promote_types(shares.dtype, torch.float32))
     # An edge with no share has no part in its segment, whatever arrives for it.
     parts = wide * vector.where(wide != 0, 0)
     totals = reduce(parts, None, None, size, None, True, *rule)
-    at_edges = gradients(totals, (True, False), parts.detach(), None, *rule)[0]
+    at_edges = gradients(totals, (True, False), stand_in(parts, parts.shape), None, *rule)[0]
     return (parts - wide * at_edges).to(shares.dtype)
 
 

@@ -3,6 +3,7 @@
 Only forward mode and higher derivatives of the non-linear ops come here.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -131,20 +132,27 @@ class Terms:
 
     def _rows(self, values: torch.Tensor) -> torch.Tensor:
         axis = self._edges.axis
-        rows = values.flatten(axis, self._edges.stop() - 1).movedim(axis, 0)
+        rows = _merged(values, axis, self._edges.stop()).movedim(axis, 0)
         if self._sources is not None:
             rows = getitem(rows, None, *_dropping(self._sources))
         return rows.to(self._dtype)
 
     def _factors(self, weights: torch.Tensor, rank: int) -> torch.Tensor:
         ids = self._edges.ids
-        flat = weights if ids is None else weights.flatten(0, ids.ndim - 1)
-        return flat[(..., *[None] * (rank - flat.ndim))].to(self._values.device, self._dtype)
+        flat = weights if ids is None else _merged(weights, 0, ids.ndim)
+        padded = flat.reshape(*flat.shape, *[1] * (rank - flat.ndim))
+        return padded.to(self._values.device, self._dtype)
 
     def _positions(self, index: torch.Tensor, size: int, mode: str, wrap: bool) -> torch.Tensor:
         """With the bounds applied, and -1 where they drop an entry."""
         numbers = torch.arange(1, size + 1, device=self._values.device)
         return getitem(numbers, None, *along(0, index.flatten(), mode, wrap)) - 1
+
+
+def _merged(tensor: torch.Tensor, start: int, stop: int) -> torch.Tensor:
+    """These axes as one. A vectorized `jacobian` has no rule for `flatten`."""
+    shape = tensor.shape
+    return tensor.reshape(*shape[:start], math.prod(shape[start:stop]), *shape[stop:])
 
 
 def _dropping(positions: torch.Tensor) -> Any:
