@@ -13,7 +13,7 @@ from .plan.partition import run_in_pieces
 from .plan.replicas import run_on_replicas
 from .plan.schedule import Schedule, Walk, schedule
 from .plan.snapshot import snapshot
-from .segment.fold.plan import fold
+from .segment.fold.launch import fold
 from .segment.fold.sorted_ids import offsets_of_sorted
 from .segment.plan import reduce
 from .threads import share

@@ -196,7 +196,7 @@ def largest(ids: Buffer) -> int:
 
 
 def _checked_offsets(offsets: IndexLike, edges: int, size: int | None, like: Buffer) -> np.ndarray:
-    buffer = describe(offsets)
+    buffer = None if type(offsets) is np.ndarray else describe(offsets)
     if buffer and buffer.device not in (HOST, like.device):
         raise ValueError(f"the array is on {like.device}, but offsets is on {buffer.device}")
     array = buffer.library.download(buffer) if buffer else np.asarray(offsets)
@@ -209,7 +209,7 @@ def _checked_offsets(offsets: IndexLike, edges: int, size: int | None, like: Buf
             f"offsets has {len(array)} entries, so it describes {len(array) - 1} segments, "
             f"not {size}"
         )
-    if (falls := array[1:] < array[:-1]).any():
+    if np.count_nonzero(falls := array[1:] < array[:-1]):
         k = int(falls.argmax())
         raise ValueError(
             f"offsets must not decrease, but offsets[{k}] is {array[k]} and the next {array[k + 1]}"

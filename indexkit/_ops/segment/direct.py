@@ -1,6 +1,9 @@
 """The reductions that an engine does by itself."""
 
 import math
+from functools import cache
+
+import numpy as np
 
 from ..._arrays.buffer import Buffer, c_strides
 from ..._arrays.dtypes import same_bytes
@@ -58,9 +61,13 @@ def scatter(values: Buffer, ids: Index, recipe: Recipe, out: Buffer, empty: Buff
 
 def is_start(empty: Buffer, op: SegmentOp) -> bool:
     """Whether a running result that takes no term is right as it is."""
-    start = assigned_value(op.start(empty.dtype), empty.dtype)
-    found, wanted = [scalar.library.download(scalar).tobytes() for scalar in (empty, start)]
-    return found == wanted and start.dtype == empty.dtype
+    return empty.library.download(empty).tobytes() == _start_bytes(op, empty.dtype)
+
+
+@cache
+def _start_bytes(op: SegmentOp, dtype: np.dtype) -> bytes | None:
+    start = assigned_value(op.start(dtype), dtype)
+    return start.owner.tobytes() if start.dtype == dtype else None
 
 
 def fill_ungrouped(out: Buffer, groups: Groups, value: Buffer) -> None:

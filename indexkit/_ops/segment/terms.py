@@ -1,6 +1,7 @@
 """The numbers that a segment reduction combines: rows of values, each times a weight."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from .edges import Grouped
 from .views import head_of, single_stride
 
 INT64 = np.dtype(np.int64)
+_term_dtype, _compute_dtype = cache(SegmentOp.term_dtype), cache(SegmentOp.compute_dtype)
 
 
 class Terms(NamedTuple):
@@ -35,10 +37,10 @@ class Terms(NamedTuple):
         return self.features[: len(self.weights.shape) - 1] if self.weights else ()
 
     def dtype(self, op: SegmentOp) -> np.dtype:
-        return op.term_dtype(self.values.dtype, (self.weights or self.values).dtype)
+        return _term_dtype(op, self.values.dtype, (self.weights or self.values).dtype)
 
     def compute(self, op: SegmentOp, acc: np.dtype | None = None) -> np.dtype:
-        return op.compute_dtype(self.values.dtype, (self.weights or self.values).dtype, acc)
+        return _compute_dtype(op, self.values.dtype, (self.weights or self.values).dtype, acc)
 
     def of_head(self, head: Ints) -> "Terms":
         return Terms(head_of(self.values, head), self.weights and head_of(self.weights, head))

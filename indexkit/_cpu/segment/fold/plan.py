@@ -1,21 +1,20 @@
-"""Choose the columns, the block and the walk for a `Folding`, and share it between threads."""
+"""Choose the columns, the block, the walk and the tasks of a fold, from its layout alone."""
 
 import math
-import struct
 from array import array
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from ...._arrays import numpy as host
-from ...._arrays.buffer import Buffer
-from ...._lowering.ops import Order, State
-from ...._lowering.problem import Folding, Groups, Picks
+from ...._arrays.buffer import Ints
+from ...._lowering.bounds import Bounds
+from ...._lowering.ops import Order, SegmentOp, State
+from ...._lowering.region import CACHE_SIZE
 from ...._numerics.number import INT64, Number
-from ...._settings import get_num_threads
-from ...compiler import has_feature
+from ...compiler import Kernel, has_feature
 from ...emit.vectors import VECTOR_BYTES
-from ...threads import STEP_BYTES, share, threads_for
+from ...threads import STEP_BYTES, threads_for
 from .emit.block import edges_ahead, fields_of, record_bytes
 from .emit.folds import fold_for
 from .job import ABREAST, MODES, Job, Variant
@@ -38,6 +37,50 @@ _PLACES_PER_COPY = 4
 _PAGE = 4096
 
 
+class Layout(NamedTuple):
+    dtype: np.dtype
+    shape: Ints
+    strides: Ints
+
+
+class Picker(NamedTuple):
+    """The layout of `Picks`."""
+
+    dtype: np.dtype
+    stride: int
+    bounds: Bounds
+
+
+class Request(NamedTuple):
+    """A `Folding` without its addresses. With no ids there are runs: of groups, or of offsets."""
+
+    op: SegmentOp
+    compute: np.dtype
+    skipna: bool
+    fills: bool
+    values: Layout
+    weights: Layout | None
+    out: Layout
+    sources: Picker | None
+    ids: Picker | None
+    group_dtype: np.dtype | None
+    runs: int
+    places: int
+    threads: int
+
+
+class Plan(NamedTuple):
+    """The job and the tasks lack only the addresses of arrays."""
+
+    job: Job
+    tasks: Tasks
+    loops: array
+    driver: Kernel
+    threads: int
+    # Of the tables of states. With none, a walk by ids keeps them in the result.
+    table_bytes: int = 0
+
+
 class Axis(NamedTuple):
     """One of the features', with its stride in each array."""
 
@@ -47,16 +90,14 @@ class Axis(NamedTuple):
     out: int
 
 
-def fold(folding: Folding) -> bool:
-    values, weights, sources, segments, out = folding[4:9]
-    columns, batches = _axes(folding)
-    variant = _variant(folding, columns)
-    starts = _starts(segments)
-    places = int(starts[-1]) if variant.grouped else (sources.array if sources else values).shape[0]
-    groups = segments if isinstance(segments, Groups) else None
+@lru_cache(maxsize=CACHE_SIZE)
+def plan_for(request: Request) -> Plan:
+    values, weights, out = request.values, request.weights, request.out
+    columns, batches = _axes(request)
+    variant = _variant(request, columns)
     job = Job(
         0,
-        places,
+        request.places,
         values.shape[0],
         out.shape[0],
         columns.extent,
@@ -67,63 +108,49 @@ def fold(folding: Folding) -> bool:
         columns.weights,
         out.strides[0],
         columns.out,
-        folding.empty.address,
-        struct.unpack("q", struct.pack("d", folding.ddof))[0],
-        *_words_of(sources),
-        *_words_of(segments if isinstance(segments, Picks) else None),
-        host.address_of(starts),
-        groups.keys.address if groups else 0,
-        groups.order.address if groups else 0,
+        0,
+        0,
+        *_words_of(request.sources),
+        *_words_of(request.ids),
+        0,
+        0,
+        0,
     )
     loops = array("q", [word for axis in batches for word in axis])
     block = variant.pieces * variant.lanes
     blocks, count = -(-columns.extent // block), math.prod(axis.extent for axis in batches)
-    bases = values.address, weights.address if weights else 0, out.address
-    tasks = Tasks(
-        0, 0, count * blocks, 1, 1, blocks, block, *bases, _at(loops), len(batches), 0, 0, 0
-    )
+    tasks = Tasks(0, 0, count * blocks, 1, 1, blocks, block, 0, 0, 0, 0, len(batches), 0, 0, 0)
     # A rough time in nanoseconds. It only decides how many threads to wake.
-    row_bytes = count * columns.extent * folding.compute.itemsize
-    threads = threads_for(places * (count / 2 + row_bytes / 30), get_num_threads())
-    words = array("q", job)
-    if isinstance(segments, Picks):
-        _by_ids(variant, tasks, job, _at(words), threads)
-    else:
-        rereads = any(abs(axis.values) < abs(job.stride) for axis in batches)
-        _by_runs(variant, tasks, job, _at(words), threads, starts, rereads)
-    return not words[0]
+    row_bytes = count * columns.extent * request.compute.itemsize
+    threads = threads_for(request.places * (count / 2 + row_bytes / 30), request.threads)
+    if request.ids:
+        return _by_ids(variant, job, tasks, loops, threads)
+    rereads = any(abs(axis.values) < abs(job.stride) for axis in batches)
+    return _by_runs(variant, job, tasks, loops, threads, request.runs, rereads)
 
 
-def _by_ids(variant: Variant, tasks: Tasks, job: Job, job_at: int, threads: int) -> None:
+def _by_ids(variant: Variant, job: Job, tasks: Tasks, loops: array, threads: int) -> Plan:
     record, parts = record_bytes(variant), 1
     if tasks.units == 1 and fold_for(variant).merges():
         parts = max(1, min(threads, job.places // (_PLACES_PER_COPY * job.size)))
     threads = min(threads, tasks.units * parts)
     spacing = -(-job.size * record // _PAGE) * _PAGE
-    tables = host.allocate((threads * spacing + VECTOR_BYTES,), np.dtype(np.uint8))
     tasks = tasks._replace(
         units_per_task=-(-tasks.units // (threads * _TASKS_PER_THREAD)),
         parts=parts,
         keeper=table_stage(variant, spacing > _CACHED_TABLE_BYTES).address,
-        tables=-(-host.address_of(tables) // VECTOR_BYTES) * VECTOR_BYTES,
         spacing=spacing,
     )
-    words = array("q", tasks)
-    share(table_driver(), _at(words), job_at, threads)
+    lone = tasks.units * parts * job.width == 1 and job.out_stride == record
+    in_result = lone and fields_of(variant) == (variant.out,)
+    return Plan(job, tasks, loops, table_driver(), threads, 0 if in_result else threads * spacing)
 
 
 def _by_runs(
-    variant: Variant,
-    tasks: Tasks,
-    job: Job,
-    job_at: int,
-    threads: int,
-    starts: np.ndarray,
-    rereads: bool,
-) -> None:
+    variant: Variant, job: Job, tasks: Tasks, loops: array, threads: int, groups: int, rereads: bool
+) -> Plan:
     """With `rereads`, the batches lie within a row, so one task takes them all."""
-    groups, batches = len(starts) - 1, tasks.units // tasks.strips
-    fold = fold_for(variant)
+    batches, fold = tasks.units // tasks.strips, fold_for(variant)
     long_runs = job.width == 1 and job.places >= _LONG_RUN * groups > _LONG_RUN
     abreast = long_runs and not (variant.sources or variant.along or fold.always_turns)
     batch_bytes = job.places * job.width * variant.values.itemsize
@@ -138,36 +165,24 @@ def _by_runs(
     parts = min(-(-wanted // strips), groups) if variant.spaced else min(wanted, groups)
     if abreast:
         parts = min(parts, max(threads, groups // (ABREAST * _TASKS_PER_THREAD)))
-    cuts = _cuts(starts, parts)
     tasks = tasks._replace(
         units=batches * strips,
         units_per_task=-(-batches // bundles),
         parts=parts,
         strips=strips,
         strip=strip,
-        cuts=_at(cuts),
     )
     if fold.may_turn or not abreast:
         tasks = tasks._replace(runs=run_stage(variant).address)
     if abreast:
         counted = variant._replace(counted=not fold.knows_if_empty)
         tasks = tasks._replace(keeper=abreast_stage(counted).address, record=record_bytes(counted))
-    words = array("q", tasks)
-    share(run_driver(abreast), _at(words), job_at, threads)
+    return Plan(job, tasks, loops, run_driver(abreast), threads)
 
 
-def _cuts(starts: np.ndarray, parts: int) -> array:
-    """The groups where parts of about as many places start. Sorted, whatever `starts` hold."""
-    inner = []
-    if parts > 1:
-        shares = np.linspace(starts[0], starts[-1], parts + 1)[1:-1].astype(starts.dtype)
-        inner = sorted(starts[:-1].searchsorted(shares).tolist())
-    return array("q", (0, *inner, len(starts) - 1))
-
-
-def _axes(folding: Folding) -> tuple[Axis, list[Axis]]:
+def _axes(request: Request) -> tuple[Axis, list[Axis]]:
     """The columns, and the loops over batches with the fastest first."""
-    values, weights, out = folding.values, folding.weights, folding.out
+    values, weights, out = request.values, request.weights, request.out
     factors = weights.strides[1:] if weights else [0] * len(out.shape[1:])
     axes: list[Axis] = []
     found = map(Axis, out.shape[1:], values.strides[1:], factors, out.strides[1:])
@@ -183,32 +198,33 @@ def _axes(folding: Folding) -> tuple[Axis, list[Axis]]:
     return columns, axes
 
 
-def _variant(folding: Folding, columns: Axis) -> Variant:
-    values, weights, sources, segments, out = folding[4:9]
-    by_ids, grouped = isinstance(segments, Picks), isinstance(segments, Groups)
-    numbered = segments.array if isinstance(segments, Picks) else segments
+def _variant(request: Request, columns: Axis) -> Variant:
+    op, values, weights, out = request.op, request.values, request.weights, request.out
+    sources, ids = request.sources, request.ids
+    numbered = ids.dtype if ids else request.group_dtype
+    adjacent = columns.extent == 1 and values.strides[0] == values.dtype.itemsize
+    repeats = op.step.order is Order.FREE and op.state in (State.NONE, State.TRUTH)
     variant = Variant(
-        op=folding.op,
-        skipna=folding.skipna,
+        op=op,
+        skipna=request.skipna,
         counted=False,
         values=Number.of(values.dtype),
         weights=Number.of(weights.dtype) if weights else None,
-        compute=Number.of(folding.compute),
+        compute=Number.of(request.compute),
         out=Number.of(out.dtype),
-        sources=Number.of(sources.array.dtype) if sources else None,
-        segments=Number.of((numbered.keys if isinstance(numbered, Groups) else numbered).dtype),
-        grouped=grouped,
+        sources=Number.of(sources.dtype) if sources else None,
+        segments=INT64 if numbered is None else Number.of(numbered),
+        grouped=request.group_dtype is not None,
         spaced=columns.values != values.dtype.itemsize,
         spaced_out=columns.out != out.dtype.itemsize,
         spaced_weights=bool(columns.weights),
+        along=adjacent and repeats and not (ids or sources or weights),
     )
-    adjacent = columns.extent == 1 and values.strides[0] == values.dtype.itemsize
-    repeats = folding.op.step.order is Order.FREE and folding.op.state in (State.NONE, State.TRUTH)
-    variant = variant._replace(along=adjacent and repeats and not (by_ids or sources or weights))
-    drops = bool(sources and sources.bounds.mode == "drop")
-    return with_block(counting(variant, by_ids or drops, folding.fills), columns.extent)
+    uncertain = bool(ids or (sources and sources.bounds.mode == "drop"))
+    return with_block(counting(variant, uncertain, request.fills), columns.extent)
 
 
+@cache
 def counting(variant: Variant, uncertain: bool, fills: bool) -> Variant:
     """With a count if that is needed, and a run's length is not certain to be it."""
     fold = fold_for(variant)
@@ -216,6 +232,7 @@ def counting(variant: Variant, uncertain: bool, fills: bool) -> Variant:
     return variant._replace(counted=needed and (uncertain or variant.skipna))
 
 
+@lru_cache(maxsize=CACHE_SIZE)
 def with_block(variant: Variant, width: int) -> Variant:
     """With the widest block whose states fill half of the registers, and that cuts rows evenly."""
     sizes = [field.itemsize for field in fields_of(variant)] or [INT64.itemsize]
@@ -230,25 +247,14 @@ def with_block(variant: Variant, width: int) -> Variant:
     return variant._replace(pieces=-(-needed // -(-needed // min(most, 16))), lanes=lanes)
 
 
-def _lead(variant: Variant, columns: Axis, values: Buffer) -> int:
+def _lead(variant: Variant, columns: Axis, values: Layout) -> int:
     block = variant.lanes * columns.values
     if variant.spaced and abs(block) <= _SHORT_BLOCK_BYTES and abs(values.strides[0]) < abs(block):
         return block
     return values.strides[0] * edges_ahead(variant) * (2 if variant.spaced else 1)
 
 
-def _starts(segments: Picks | Buffer | Groups) -> np.ndarray:
-    if isinstance(segments, Groups):
-        return host.download(segments.starts)[: segments.length + 1]
-    return host.download(segments) if isinstance(segments, Buffer) else np.empty(0)
-
-
-def _words_of(picks: Picks | None) -> tuple[int, int, int, int]:
-    if picks is None:
+def _words_of(picker: Picker | None) -> tuple[int, int, int, int]:
+    if picker is None:
         return 0, 0, 0, 0
-    indices, bounds = picks
-    return indices.address, indices.strides[0], MODES.index(bounds.mode), bounds.wrap_negative
-
-
-def _at(words: array) -> int:
-    return words.buffer_info()[0]
+    return 0, picker.stride, MODES.index(picker.bounds.mode), picker.bounds.wrap_negative

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
+from functools import cache
 from itertools import accumulate
 from typing import Generic, TypeVar
 
@@ -41,6 +42,7 @@ def fields_of(variant: Variant) -> tuple[Number, ...]:
     return fold_for(variant).fields() + (INT64,) * variant.counted
 
 
+@cache
 def record_bytes(variant: Variant) -> int:
     """Of a block's states in memory. Short records never straddle two cache lines."""
     size = variant.pieces * variant.lanes * sum(field.itemsize for field in fields_of(variant))

@@ -6,13 +6,17 @@ from contextlib import contextmanager
 from numba.core import cgutils
 
 from ....emit.intrinsics import STREAM_LEAD, emit_prefetch
-from ....emit.scalars import Variable, Word, when
+from ....emit.scalars import Variable, Word, looping, when
 from ....emit.vectors import I64, VECTOR_BYTES
 from ..job import ABREAST, ABSORB, ABSORB_AGAIN, FINISH, RESET, TURN
 from .block import Block, Registers, integer, record_bytes
 
 # Edges from prefetching a state to using it: about a miss's time.
 _STATES_AHEAD = 32
+# Ids that are read before any of their states is written, so that no read waits on a write.
+_IDS_AT_ONCE = 4
+# Places that go one by one after an id that is out of range: more such are likely to follow.
+_CAREFUL_PLACES = 128
 # Of a vector along a run: enough to keep up with memory, and few enough terms for short runs.
 _ALONG_BYTES = 32
 
@@ -132,21 +136,47 @@ def by_ids(prefetches: bool) -> Absorb:
 
     def absorb(block: Block, table: Word, first: Word, end: Word, again: bool) -> None:
         job, number, record = block.job, block.variant.segments, record_bytes(block.variant)
-        with between(first, end) as place:
-            block.prefetch(place)
-            if prefetches:
-                later = (place + _STATES_AHEAD).at_most(job.places - 1)
-                state = table + integer(job.ids, later * job.id_stride, number) * record
-                for line in range(0, record, VECTOR_BYTES):
-                    emit_prefetch(block.builder, (state + line).value, write=True)
-            emit_prefetch(block.builder, (job.ids + STREAM_LEAD + place * job.id_stride).value)
-            index = integer(job.ids, place * job.id_stride, number)
-            with block.picked(index, number, "id", job.size) as key, block.row_of(place) as row:
+
+        def id_at(place: Word) -> Word:
+            return integer(job.ids, place * job.id_stride, number)
+
+        def take(place: Word, key: Word) -> None:
+            with block.row_of(place) as row:
                 at = table + key * record
                 states = block.load(at)
                 # A large table's segments have few terms each, so a new extreme is common.
                 with when(place.like(1) if prefetches else block.may_change(states, row, place)):
                     block.store(block.absorbed(states, row, place, again), at)
+
+        def one_by_one(start: Word, stop: Word) -> None:
+            with between(start, stop) as place:
+                block.prefetch(place)
+                if prefetches:
+                    state = table + id_at((place + _STATES_AHEAD).at_most(job.places - 1)) * record
+                    for line in range(0, record, VECTOR_BYTES):
+                        emit_prefetch(block.builder, (state + line).value, write=True)
+                emit_prefetch(block.builder, (job.ids + STREAM_LEAD + place * job.id_stride).value)
+                with block.picked(id_at(place), number, "id", job.size) as key:
+                    take(place, key)
+
+        if prefetches or again or block.variant.sources or block.variant.lanes > 1:
+            one_by_one(first, end)
+            return
+        # A step is so short that prefetches would slow it, and the loop's own work matters.
+        place = Variable(first)
+        with looping(block.builder) as leave_if:
+            with looping(block.builder, plain=True) as slow_down_if:
+                slow_down_if((place + _IDS_AT_ONCE).compare(">", end))
+                keys = [id_at(place + k) for k in range(_IDS_AT_ONCE)]
+                for key in keys:
+                    slow_down_if(key.compare(">=", job.size, signed=False), likely=False)
+                for k, key in enumerate(keys):
+                    take(place + k, key)
+                place.set(place + _IDS_AT_ONCE)
+            leave_if(place.compare(">=", end))
+            stop = (place + _CAREFUL_PLACES).at_most(end)
+            one_by_one(place, stop)
+            place.set(stop)
 
     return absorb
 
