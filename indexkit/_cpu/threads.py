@@ -24,7 +24,16 @@ from typing import NamedTuple
 
 from .._loading import signals_deferred
 from .compiler import Kernel, brief_entry, entry, helper
-from .emit.intrinsics import WORD, below, call, fetch_add, load_shared, on_stack, unlikely, words
+from .emit.intrinsics import (
+    WORD,
+    call,
+    emit_fetch_add,
+    emit_load_shared,
+    fetch_add,
+    on_stack,
+    words,
+)
+from .emit.scalars import Word, emits_words, when
 from .emit.signals import a_handler_raises, nanoseconds, reraise
 
 # Work for one thread, in nanoseconds, below which waking it costs more than it saves.
@@ -56,23 +65,24 @@ def claim(seat: int, tasks: int) -> int:
     return _NO_TASK if halted(seat, _CLOCK_WORK // 8) else fetch_add(words(seat)[_CREW], tasks)
 
 
-@helper
-def halted(seat_at: int, work: int) -> int:
+def emit_halted(seat: Word, work: Word) -> Word:
     """Whether to give up. `work` is roughly the elements handled since the last time."""
-    seat = words(seat_at)
+    builder, flag = seat.builder, seat[_CREW] + _HALTED * WORD
     seat[_WORK] += work
-    if unlikely(seat[_WORK] > _CLOCK_WORK):
+    with when(seat[_WORK].compare(">", _CLOCK_WORK), likely=False):
         seat[_WORK] = 0
-        if seat[_LISTENS]:
-            now = nanoseconds()
-            if not seat[_HEARD_AT]:
-                seat[_HEARD_AT] = now
-            if not below(now - seat[_HEARD_AT], _LISTEN_NANOSECONDS):
+        with when(seat[_LISTENS]):
+            now = nanoseconds(builder)
+            seat[_HEARD_AT] = seat[_HEARD_AT].where(seat[_HEARD_AT], now)
+            with when((now - seat[_HEARD_AT]).compare(">=", _LISTEN_NANOSECONDS, signed=False)):
                 seat[_HEARD_AT] = 0
-                if a_handler_raises():
+                with when(a_handler_raises(builder)):
                     seat[_LISTENS], seat[_RAISED] = 0, 1
-                    fetch_add(seat[_CREW] + _HALTED * WORD, 1)
-    return load_shared(seat[_CREW] + _HALTED * WORD)
+                    emit_fetch_add(builder, flag.value, seat.like(1).value)
+    return Word(builder, emit_load_shared(builder, flag.value))
+
+
+halted = emits_words(emit_halted)
 
 
 @helper

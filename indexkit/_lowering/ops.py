@@ -277,7 +277,7 @@ def named(name: object, table: Mapping[str, AnyOp]) -> AnyOp:
         return table[name]
     own = _UFUNC_NAMES.get(name) if isinstance(name, np.ufunc) else name
     if isinstance(own, str):
-        for spelling in own, SYNONYMS.get(own):
+        for spelling in own, SYNONYMS.get(own, own):
             if spelling in table:
                 return table[spelling]
     raise ValueError(f"op must be one of {', '.join(map(repr, table))}; got {name!r}")

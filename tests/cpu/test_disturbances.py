@@ -35,6 +35,10 @@ CALLS = {
     "read a mask": lambda x: ik.getitem(x, MASK),
     "assign": lambda x: ik.setitem(x, INDEX, ROWS),
     "replicas": lambda x: ik.accumulate(x[:50], FEW, ROWS, "max"),
+    "one run": lambda x: ik.segment_reduce(np.broadcast_to(x[0], 2**38), offsets=[0, 2**38]),
+    "two walks of a run": lambda x: ik.segment_reduce(
+        np.broadcast_to(x[:3], (2**36, 3)), offsets=[0, 5, 2**36], op="logsumexp"
+    ),
     "segments": lambda x: ik.segment_reduce(x, INDEX, N, gather=FEW),
     "variance": lambda x: ik.segment_reduce(x, FEW, 50, "var"),
     "sorted means": lambda x: ik.segment_reduce(x, np.arange(N) // 7, op="mean"),
@@ -146,6 +150,10 @@ ENDLESS = {
     "columns": lambda x: ik.accumulate(x.reshape(-1, 4), S[:, np.arange(10**6) % 4], 1.0),
     "segment table": lambda x: ik.segment_reduce(
         np.broadcast_to(x[0], 2**36), np.broadcast_to(np.int8(-1), 2**36), 2, "var"
+    ),
+    "one run": lambda x: ik.segment_reduce(np.broadcast_to(x[0], 2**38), offsets=[0, 2**38]),
+    "two walks of a run": lambda x: ik.segment_reduce(
+        np.broadcast_to(x[:3], (2**36, 3)), offsets=[0, 5, 2**36], op="logsumexp"
     ),
     "segments": lambda x: ik.segment_reduce(
         x.reshape(4, -1), np.arange(10**6) % 3, 3, gather=np.arange(10**6) % 4

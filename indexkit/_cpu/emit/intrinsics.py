@@ -137,13 +137,14 @@ def unlikely(builder: Builder, condition: Value) -> Value:
     return call_llvm(builder, "llvm.expect.i1", taken.type, taken, cgutils.false_bit)
 
 
-@emits()
-def fetch_add(builder: Builder, address: Value, amount: Value) -> Value:
+def emit_fetch_add(builder: Builder, address: Value, amount: Value) -> Value:
     return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), amount, "seq_cst")
 
 
-@emits()
-def load_shared(builder: Builder, address: Value) -> Value:
+fetch_add = emits()(emit_fetch_add)
+
+
+def emit_load_shared(builder: Builder, address: Value) -> Value:
     """A word that another thread may have changed."""
     return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "monotonic", WORD)
 

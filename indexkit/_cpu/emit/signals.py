@@ -8,7 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .intrinsics import Context, Intrinsic, Signature, emit_on_stack, emits
+from .intrinsics import Context, Intrinsic, Signature, emit_on_stack
+from .scalars import Word
 from .vectors import I32, I64, Builder, Value, call_llvm
 
 # C11's clock. Python's own needs the GIL, or is private.
@@ -16,21 +17,19 @@ _CLOCK = "_timespec64_get" if os.name == "nt" else "timespec_get"
 _TIME_UTC = 1
 
 
-@emits()
-def nanoseconds(builder: Builder) -> Value:
+def nanoseconds(builder: Builder) -> Word:
     time = builder.inttoptr(emit_on_stack(builder, [I64(0), I64(0)]), I64.as_pointer())
     call_llvm(builder, _CLOCK, I32, time, I32(_TIME_UTC))
     seconds, rest = builder.load(time), builder.load(builder.gep(time, [I32(1)]))
-    return builder.add(builder.mul(seconds, I64(10**9)), rest)
+    return Word(builder, seconds) * 10**9 + Word(builder, rest)
 
 
-@emits(types.boolean)
-def a_handler_raises(builder: Builder) -> Value:
+def a_handler_raises(builder: Builder) -> Word:
     """Run the handlers of any pending signals. An exception stays set, for `reraise`."""
     gil = call_llvm(builder, "PyGILState_Ensure", I32)
     status = call_llvm(builder, "PyErr_CheckSignals", I32)
     call_llvm(builder, "PyGILState_Release", ir.VoidType(), gil)
-    return cgutils.is_not_null(builder, status)
+    return Word(builder, builder.sext(status, I64))
 
 
 @intrinsic

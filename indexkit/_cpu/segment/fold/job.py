@@ -11,6 +11,8 @@ RAISE, WRAP, CLIP, DROP = range(len(MODES))
 RESET, ABSORB, FINISH, TURN, ABSORB_AGAIN = range(5)
 # Runs that advance in step. Each sum waits three or four cycles for its last addition.
 ABREAST = 4
+# Places or states between two looks for an interrupt.
+STEP = 1 << 16
 
 
 class Variant(NamedTuple):
@@ -82,3 +84,5 @@ class Frame(NamedTuple):
     # `FINISH` merges so many tables, which lie so far apart.
     tables: int
     spacing: int
+    # The thread's, for `halted`.
+    seat: int

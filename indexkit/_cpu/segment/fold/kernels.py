@@ -20,10 +20,8 @@ from ...emit.scalars import Word, emits_words
 from ...threads import claim, halted
 from .emit.block import Block
 from .emit.walks import Absorb, act, by_ids, in_step, walk_runs
-from .job import ABREAST, ABSORB, ABSORB_AGAIN, FINISH, RESET, TURN, Frame, Job, Variant
+from .job import ABREAST, ABSORB, ABSORB_AGAIN, FINISH, RESET, STEP, TURN, Frame, Job, Variant
 
-# Places or states between two looks for an interrupt.
-_STEP = 1 << 16
 # Of one column's state: a variance's is the largest.
 _MOST_STATE_WORDS = 4
 _SIZE, _PLACES, _WIDTH, _STARTS = map(Job._fields.index, ("size", "places", "width", "starts"))
@@ -88,7 +86,7 @@ def _keeper(variant: Variant, absorb: Absorb) -> Callable[..., int]:
 
 
 @helper
-def _frame(tasks_at: int, job_at: int, unit: int) -> Frame:
+def _frame(seat: int, tasks_at: int, job_at: int, unit: int) -> Frame:
     tasks = _read_tasks(tasks_at)
     batch, strip = split(unit, tasks.strips)
     values, weights, out = tasks.values, tasks.weights, tasks.out
@@ -100,7 +98,7 @@ def _frame(tasks_at: int, job_at: int, unit: int) -> Frame:
         out += position * loop[3]
     column = strip * tasks.strip
     end = smaller(column + tasks.strip, words(job_at)[_WIDTH])
-    return Frame(values, weights, out, column, end, tasks.parts, tasks.spacing)
+    return Frame(values, weights, out, column, end, tasks.parts, tasks.spacing, seat)
 
 
 @stage
@@ -109,14 +107,14 @@ def run_driver(abreast: bool) -> Callable[..., int]:
         tasks = _read_tasks(tasks_at)
         while True:
             bundle, part = split(claim(seat, 1), tasks.parts)
-            if bundle >= tasks.units or halted(seat, _STEP):
+            if bundle >= tasks.units or halted(seat, STEP):
                 return 0
             start = bundle * tasks.units_per_task
             if start >= tasks.units:
                 return 0
             first, end = words(tasks.cuts)[part], words(tasks.cuts)[part + 1]
             for unit in range(start, smaller(start + tasks.units_per_task, tasks.units)):
-                frame = on_stack(_frame(tasks_at, job_at, unit))
+                frame = on_stack(_frame(seat, tasks_at, job_at, unit))
                 if abreast:
                     _walk_abreast(seat, tasks_at, job_at, frame, first, end)
                 else:
@@ -143,7 +141,7 @@ def _walk_abreast(seat: int, tasks_at: int, job_at: int, frame: int, group: int,
     for lane in range(ABREAST):
         left[lane], own[lane] = 0, -1
     while True:
-        steps, busy = _STEP, -1
+        steps, busy = STEP, -1
         for lane in range(ABREAST):
             while not left[lane] and (own[lane] >= 0 or group < end):
                 key = own[lane]
@@ -187,7 +185,7 @@ def table_driver() -> Callable[..., int]:
             table = tasks.tables + (part if tasks.parts > 1 else own) * tasks.spacing
             first, end = part * share, smaller((part + 1) * share, places)
             for unit in range(start, smaller(start + tasks.units_per_task, tasks.units)):
-                common = seat, tasks.keeper, job_at, on_stack(_frame(tasks_at, job_at, unit))
+                common = seat, tasks.keeper, job_at, on_stack(_frame(seat, tasks_at, job_at, unit))
                 _in_steps(common, RESET, table, 0, size)
                 _in_steps(common, ABSORB, table, first, end)
                 if tasks.parts > 1:
@@ -208,7 +206,7 @@ def _in_steps(common: tuple[int, ...], action: int, table: int, first: int, end:
     seat, keeper, job_at, frame = common
     found = 0
     while first < end:
-        stop = smaller(first + _STEP, end)
+        stop = smaller(first + STEP, end)
         if halted(seat, stop - first):
             return 0
         found |= call(keeper, job_at, frame, action, table, first, stop)

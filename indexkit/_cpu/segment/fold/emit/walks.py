@@ -8,7 +8,8 @@ from numba.core import cgutils
 from ....emit.intrinsics import STREAM_LEAD, emit_prefetch
 from ....emit.scalars import Variable, Word, looping, when
 from ....emit.vectors import I64, VECTOR_BYTES
-from ..job import ABREAST, ABSORB, ABSORB_AGAIN, FINISH, RESET, TURN
+from ....threads import emit_halted
+from ..job import ABREAST, ABSORB, ABSORB_AGAIN, FINISH, RESET, STEP, TURN
 from .block import Block, Registers, integer, record_bytes
 
 # Edges from prefetching a state to using it: about a miss's time.
@@ -28,6 +29,19 @@ Absorb = Callable[[Block, Word, Word, Word, bool], None]
 def between(start: Word, stop: Word, step: int = 1) -> Iterator[Word]:
     with cgutils.for_range_slice(start.builder, start.value, stop.value, I64(step)) as (k, _):
         yield Word(start.builder, k)
+
+
+@contextmanager
+def _until_halted(block: Block, start: Word, stop: Word, step: int = 1) -> Iterator[Word]:
+    """As `between`, for a run that may be long enough to keep an interrupt waiting."""
+    first = Variable(start)
+    with looping(block.builder, plain=True) as leave_if:
+        end = (first + STEP).at_most(stop)
+        with between(first, end, step) as place:
+            yield place
+        leave_if(end.compare("==", stop), likely=True)
+        leave_if(emit_halted(block.frame.seat, end.like(STEP)))
+        first.set(end)
 
 
 def walk_runs(block: Block, first: Word, end: Word) -> None:
@@ -59,7 +73,7 @@ def _reduce_run(block: Block, group: Word) -> None:
     states, length = Registers(block, block.initial()), stop - start
 
     def absorb(again: bool) -> None:
-        with between(start, stop) as place:
+        with _until_halted(block, start, stop) as place:
             block.prefetch(place)
             with block.row_of(place) as row:
                 states.set(block.absorbed(states.get(), row, place, again))
@@ -83,7 +97,10 @@ def _reduce_along(block: Block, start: Word, stop: Word, states: Registers) -> W
     wide, in_order = block.along_run(lanes), Variable(start.like(1))
     with when((stop - start).compare(">=", lanes)):
         partial = Registers(wide, wide.initial())
-        with between(start, stop, lanes) as place, wide.row_of(place.at_most(stop - lanes)) as row:
+        with (
+            _until_halted(block, start, stop, lanes) as place,
+            wide.row_of(place.at_most(stop - lanes)) as row,
+        ):
             emit_prefetch(block.builder, (row + 2 * STREAM_LEAD).value)
             partial.set(wide.absorbed(partial.get(), row, place))
         (kept,) = partial.get()
