@@ -66,29 +66,55 @@ def coalesce(put):
     return lambda: ik.coalesce(ids, grad, len(table))[1], {"torch coalesce": with_torch}
 
 
+def _graph_peers(features, targets, sources, weights):
+    """Torch's ways that take the edges as they come."""
+    torch = optional("torch")
+
+    def messages(features, targets, sources, weights):
+        terms = features.index_select(0, sources) * weights[:, None]
+        return features.new_zeros(features.shape).index_add_(0, targets, terms)
+
+    arrays, compiled = (features, targets, sources, weights), torch.compile(messages)
+    return {
+        "torch index_add_": lambda: messages(*arrays),
+        "compiled torch": lambda: compiled(*arrays),
+    }
+
+
+def _as_bags(nodes, targets, sources, weights):
+    torch = optional("torch")
+    ends, order = targets.sort(stable=True)
+    starts = torch.searchsorted(ends, torch.arange(nodes, device=ends.device))
+    return sources[order], starts, weights[order]
+
+
+def _bag_sums(features, rows, starts, weights):
+    bag = optional("torch").nn.functional.embedding_bag
+    return bag(rows, features, starts, mode="sum", per_sample_weights=weights)
+
+
 def graph_sum(put):
     """A weighted sum over each node's incoming edges."""
-    features, targets, sources, weights = _tensors(put, *datasets.graph())
-
-    def with_torch():
-        messages = features.index_select(0, sources) * weights[:, None]
-        return features.new_zeros(features.shape).index_add_(0, targets, messages)
-
-    def ours():
-        return ik.segment_reduce(features, targets, len(features), gather=sources, weights=weights)
-
-    return ours, {"torch index_add_": with_torch}
+    features, *edges = _tensors(put, *datasets.graph())
+    nodes, (targets, sources, weights) = len(features), edges
+    return lambda: ik.segment_reduce(features, targets, nodes, gather=sources, weights=weights), {
+        **_graph_peers(features, *edges),
+        "sort and F.embedding_bag": lambda: _bag_sums(features, *_as_bags(nodes, *edges)),
+    }
 
 
 def graph_sum_prepared(put):
+    """The peers' weights are sorted beforehand too. Ours stay in the order of the edges."""
     arrays = datasets.graph()
-    features, targets, sources, weights = map(put, arrays)
-    nodes = len(features)
+    features, *edges = _tensors(put, *arrays)
+    nodes, (targets, sources, weights) = len(features), edges
     into, out_of = ik.prepare((nodes,), targets), ik.prepare((nodes,), sources)
-    sparse = optional("scipy.sparse").sparse
+    sparse, bags = optional("scipy.sparse").sparse, _as_bags(nodes, *edges)
     matrix = sparse.csr_array((arrays[3], (arrays[1], arrays[2])), (nodes, nodes))
     return lambda: ik.segment_reduce(features, into, nodes, gather=out_of, weights=weights), {
-        "SciPy CSR": lambda: matrix @ arrays[0]
+        **_graph_peers(features, *edges),
+        "F.embedding_bag": lambda: _bag_sums(features, *bags),
+        "SciPy CSR": lambda: matrix @ arrays[0],
     }
 
 
