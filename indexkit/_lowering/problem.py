@@ -19,6 +19,9 @@ import numpy as np
 from .._arrays.buffer import Buffer
 from .ops import Op, SegmentOp
 
+# Lowerings or plans kept by each cache. A program has few call sites, but their shapes may vary.
+CACHE_SIZE = 1024
+
 
 class Bounds(NamedTuple):
     """What becomes of an index outside its axis. With "drop", its entry is skipped."""

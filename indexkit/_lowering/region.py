@@ -10,10 +10,7 @@ import numpy as np
 from .._arrays.buffer import Ints, byte_span
 from .._frontend.resolve import Resolved, out_of_bounds, resolve
 from .._frontend.subscripts import Along, Mask, Subscript
-from .problem import IndexAxis
-
-# Lowerings kept by each cache. A program has few call sites, but their shapes may vary.
-CACHE_SIZE = 1024
+from .problem import CACHE_SIZE, IndexAxis
 
 # The dtype and strides of an index array. Its shape is in its subscript.
 IndexLayout = tuple[np.dtype, Ints]

@@ -11,7 +11,8 @@ from .._arrays.buffer import HOST, ArrayLike, Buffer, Ints
 from .._arrays.dtypes import NUMBERS, check_arithmetic, is_placeholder, name_of, promote, same_bytes
 from .._arrays.libraries import describe
 from .ops import Op, check_kind
-from .region import CACHE_SIZE, broadcast_strides
+from .problem import CACHE_SIZE
+from .region import broadcast_strides
 
 _PYTHON_SCALARS = (bool, int, float, complex)
 

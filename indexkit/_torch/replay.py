@@ -12,7 +12,7 @@ import torch
 from .._arrays import torch as tensors
 from .._arrays.buffer import Buffer, Ints, c_strides
 from .._lowering.ops import GATHER
-from .._lowering.region import CACHE_SIZE
+from .._lowering.problem import CACHE_SIZE
 from .._ops import calls
 from .._ops.engines import engine_for
 from .._ops.index import as_index

@@ -58,7 +58,8 @@ def test_mypy_finds_the_mistakes_and_nothing_else(tmp_path):
     ("names", "table"), [(ops.UpdateName, ops.UPDATES), (ops.SegmentName, ops.SEGMENT_OPS)]
 )
 def test_the_literals_name_every_row(names, table):
-    assert set(typing.get_args(names)) == set(table)
+    spelt = {name for literal in typing.get_args(names) for name in typing.get_args(literal)}
+    assert spelt == {*table, *ops.SYNONYMS}
 
 
 def test_the_version_is_the_installed_one():

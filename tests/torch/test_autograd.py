@@ -324,7 +324,9 @@ def test_a_gradient_is_never_lost_in_silence():
         with pytest.raises(TypeError, match="x is not a torch tensor"):
             write(table, [0], leaf(1), op)
         with pytest.raises(RuntimeError, match="requires grad"):
-            write(x.clone(), [0], [leaf()], op)
+            write(torch.zeros(3), [0], [leaf()], op)
+        item = leaf()
+        assert torch.autograd.grad(write(x.clone(), [0], [item], op).sum(), item)[0] == 1
     assert out == 0 and not table.any()
 
 

@@ -60,7 +60,10 @@ def test_opcheck(recorded, name):
             followed = tensor.is_floating_point() and tensor.ndim > 0 and not name.endswith("_")
             return tensor.detach().clone().requires_grad_(followed)
 
-        torch.library.opcheck(operator, tree_map_only(torch.Tensor, fresh, args))
+        checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
+        # That check cannot take a sparse result. The tracers' tests compile this operator.
+        checks += ["test_aot_dispatch_dynamic"] * (name != "indexkit::sparse_rows")
+        torch.library.opcheck(operator, tree_map_only(torch.Tensor, fresh, args), test_utils=checks)
 
 
 def test_the_schemas_are_those_that_programs_were_stored_with():

@@ -5,6 +5,7 @@ import pytest
 from indexkit import aten
 
 torch = pytest.importorskip("torch")
+pytest.importorskip("expecttest")  # torch's samples import it
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ..._lowering.ops import CHECK
-from ..._lowering.problem import Loop, Problem
+from ..._lowering.problem import CACHE_SIZE, Loop, Problem
 from ..._numerics.number import Number
 from ..compiler import Kernel
 from ..emit.intrinsics import WORD
@@ -62,7 +62,7 @@ class Schedule(NamedTuple):
     assumes_scattered: bool = False
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=CACHE_SIZE)
 def schedule(problem: Problem, allowed_threads: int, clustered: bool = False) -> Schedule:
     nest = arrange(problem)._replace(clustered=clustered)
     threads = useful_threads(nest, allowed_threads)

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..._lowering.problem import IndexAxis, Loop, Problem, Tally
+from ..._lowering.problem import CACHE_SIZE, IndexAxis, Loop, Problem, Tally
 from ..._numerics.number import INT64
 from ..kernels.address import MASK, TRUST, Packed
 from ..kernels.mask import TILE, mask_counter, mask_sweeper
@@ -29,7 +29,7 @@ def mask_nest(loops: Sequence[Loop]) -> Nest:
     return indexed_nest(loops, [_MASK_AXIS], MASK, False, 0)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=CACHE_SIZE)
 def _counting_nest(problem: Problem) -> Nest:
     return mask_nest(problem.entries)
 

@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ..._lowering.ops import ADD, Order
-from ..._lowering.problem import Loop, Operands, Problem
+from ..._lowering.problem import CACHE_SIZE, Loop, Operands, Problem
 from ..._numerics.number import FLOAT32, Number
 from ..jit import Capability
 from ..kernels.address import Packed
@@ -39,7 +39,7 @@ class Schedule(NamedTuple):
     launch: Launcher
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=CACHE_SIZE)
 def schedule(
     problem: Problem, x: int, dense: int, index: int, constant: bool, capability: Capability
 ) -> Schedule:

@@ -266,7 +266,14 @@ class _ReduceGrad(Operator):
             to_values = gradients(grad, (True, False), values, of_weights, *rule)[0]
         if weights is not None and wanted[2] and of_values is not None:
             to_weights = gradients(grad, (False, True), of_values, weights, *rule)[1]
-        return to_grad, to_values, to_weights
+        found = to_grad, to_values, to_weights
+        if not torch.compiler.is_compiling():
+            return found
+        # Compiled autograd adds up whatever is wanted, and takes no `None` for zeros.
+        return [
+            torch.zeros_like(array) if own is None and needed else own
+            for own, needed, array in zip(found, wanted, args[:3], strict=True)
+        ]
 
 
 reduce = _Reduce()

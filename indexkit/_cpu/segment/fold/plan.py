@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._arrays.buffer import Ints
-from ...._lowering.bounds import Bounds
 from ...._lowering.ops import Order, SegmentOp, State
-from ...._lowering.region import CACHE_SIZE
+from ...._lowering.problem import CACHE_SIZE, Bounds
 from ...._numerics.number import INT64, Number
 from ...compiler import Kernel, has_feature
 from ...emit.vectors import VECTOR_BYTES
