@@ -66,6 +66,11 @@ def is_watched(*arguments: Any) -> bool:
     return False
 
 
+def is_traced(tensor: Any) -> bool:
+    """`is_watched`, for a backward pass: compiled autograd reads its Python."""
+    return is_compiling() or is_watched(tensor)
+
+
 @cache
 def _tensors() -> Any:
     from .._arrays import watched

@@ -16,7 +16,7 @@ from ..operators import MaybeTensor, Operator
 from ..reads import getitem, getitem_grad
 from ..segment.edges import Edges, renumbered
 from ..segment.reduce import gradients, reduce
-from ..tracking import is_watched
+from ..tracking import is_traced
 from ..write_gradients import stand_in
 
 # Takes ids, with -1 for those to leave out, and a number of rows. Gives those rows' gradient.
@@ -34,7 +34,7 @@ def _table_gradient(
     """A sparse one is the dense gradient of a table of just the rows that were named."""
     rows, places = None, ids
     if sparse:
-        rows, places = renumbered(ids) if is_watched(ids) else _distinct(ids, size)
+        rows, places = renumbered(ids) if is_traced(ids) else _distinct(ids, size)
     sums = summed(places, size if rows is None else rows.shape[0])
     if by_frequency:
         ones = torch.ones((), dtype=torch.int64, device=sums.device).expand(places.shape)
@@ -43,7 +43,7 @@ def _table_gradient(
     sums = sums.to(dtype)
     if rows is None:
         return sums
-    return sparse_rows(sums, rows, size) if is_watched(ids) else _sparse(rows, sums, size)
+    return sparse_rows(sums, rows, size) if is_traced(ids) else _sparse(rows, sums, size)
 
 
 def _sparse(rows: torch.Tensor, sums: torch.Tensor, size: int) -> torch.Tensor:

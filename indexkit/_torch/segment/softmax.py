@@ -10,7 +10,7 @@ from ..._lowering.ops import SUM
 from ..._ops.segment import calls
 from ..._ops.segment.softmax import softmax_dtype
 from ..operators import BatchAxes, Operator, has_batch
-from ..tracking import is_watched
+from ..tracking import is_traced
 from ..write_gradients import stand_in
 from .edges import SEGMENTS_SCHEMA, Edges, parse_edges, renumbered
 from .reduce import gradients, reduce
@@ -66,7 +66,7 @@ def _times_jacobian(
 ) -> torch.Tensor:
     """The Jacobian is symmetric, so this serves both modes."""
     own = Edges(*edges)
-    if size is None and own.ids is not None and is_watched(own.ids):
+    if size is None and own.ids is not None and is_traced(own.ids):
         size, own = own.ids.numel(), own._replace(ids=renumbered(own.ids)[1])
     rule = SUM.name, False, 0.0, *own
     wide = shares.to(torch.promote_types(shares.dtype, torch.float32))
