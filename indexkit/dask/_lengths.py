@@ -1,15 +1,15 @@
 """Lazy masks as coordinates, and operands whose lengths are not known until they are computed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
+from dask.task_spec import TaskRef
 
-from .._arrays.buffer import Ints
 from .._frontend.broadcast import broadcast_shapes
 from .._frontend.subscripts import Extent
-from ._batches import Column
+from ._batches import Column, check_lengths
 from ._chunks import Sizes, cut, in_c_order, is_unknown, starts_of, unknown
 from ._graph import Graph
 from ._indexing import Indexing
@@ -52,13 +52,86 @@ def columns_of(
         sources = {origins[k] for k in loose} | ({None} if wanted is None else set())
         if extent is None and len(counts) == len(sources) == 1:
             continue
-        sizes = unknown(max(counts)) if extent is None else cut(extent, extent // max(counts) + 1)
+        sizes = _sizes(extent, max(counts))
         extents = _Extents(shape[axis], wanted, len(loose))
-        realigned = _realigned(operands, extents, sizes)
+        realigned = _realigned(operands, sizes, _broadcast_extent, extents)
         for k in loose:
             columns[k] = Column(realigned.pop(0), columns[k].axis)
         value, shape[axis] = realigned[0] if realigned else value, extent
     return columns, tuple(shape), value
+
+
+def of_one_length(arrays: list[Operand], axis: int) -> list[Operand]:
+    """Arrays that must be as long as each other along an axis. None is broadcast.
+
+    Their chunk sizes there are then all known, or unknown and alike. Tasks check the lengths.
+    """
+    extents = [shape_of(array)[axis] for array in arrays]
+    loose = {
+        k: (array, axis - array.ndim)
+        for k, array in enumerate(arrays)
+        if isinstance(array, da.Array) and extents[k] is None
+    }
+    if not loose:
+        return arrays
+    lazy, extent = list(loose.values()), next((n for n in extents if n is not None), None)
+    counts = {array.numblocks[axis] for array, _ in lazy}
+    if extent is None and len(counts) == 1:
+        return [_checked(array, own, lazy) for array, own in lazy]
+    realigned = _realigned(lazy, _sizes(extent, max(counts)), _same_extent, extent)
+    return [realigned.pop(0) if k in loose else array for k, array in enumerate(arrays)]
+
+
+def _checked(array: da.Array, axis: int, operands: Sequence[tuple[da.Array, int]]) -> da.Array:
+    """The array, each of whose chunks must be as long as those of the operands."""
+    graph = Graph("checked", array.name, axis, [(a.name, own) for a, own in operands])
+    lengths = [_lengths(graph, other, own) for other, own in operands if other is not array]
+    for block in np.ndindex(array.numblocks):
+        wanted = [line[block[axis]] for line in lengths]
+        graph.put(block, graph.add(_if_as_long, graph.chunk(array, block), axis, *wanted))
+    return graph.array(array.chunks, array.dtype)
+
+
+def _if_as_long(chunk: np.ndarray, axis: int, *lengths: int) -> np.ndarray:
+    for length in lengths:
+        check_lengths((None,), (chunk.shape[axis],), (length,))
+    return chunk
+
+
+def pretended(array: da.Array, axis: int) -> da.Array:
+    """With a known length, far too great, for each chunk along an axis."""
+    chunks = list(array.chunks)
+    chunks[axis] = (_PRETENDED_LENGTH,) * array.numblocks[axis]
+    return array.map_blocks(np.asarray, chunks=tuple(chunks), dtype=array.dtype)
+
+
+def pretended_places(vector: da.Array) -> da.Array:
+    """Where each element is in `pretended(vector, 0)`. No chunk waits for another."""
+    graph = Graph("places", vector.name)
+    for k, length in enumerate(_lengths(graph, vector, -1)):
+        graph.put((k,), graph.add(_count_from, k * _PRETENDED_LENGTH, length))
+    return graph.array(vector.chunks, _INT64)
+
+
+def _count_from(start: int, length: int) -> np.ndarray:
+    return np.arange(start, start + length, dtype=_INT64)
+
+
+def true_places(places: da.Array, vector: da.Array) -> da.Array:
+    """The inverse of `pretended_places`. Any other number gives junk."""
+    graph = Graph("places", places.name, vector.name)
+    starts = graph.add(_starts, *_lengths(graph, vector, -1))
+    for block in np.ndindex(places.numblocks):
+        graph.put(block, graph.add(_unpretended, graph.chunk(places, block), starts))
+    return graph.array(places.chunks, _INT64)
+
+
+def _unpretended(places: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    return starts.take(places // _PRETENDED_LENGTH, mode="clip") + places % _PRETENDED_LENGTH
+
+
+def _sizes(extent: Extent, count: int) -> Sizes:
+    return unknown(count) if extent is None else cut(extent, extent // count + 1)
 
 
 def _extent(array: Operand | None, axis: int) -> Extent:
@@ -93,35 +166,32 @@ class _Extents(NamedTuple):
 
 
 def _realigned(
-    operands: Sequence[tuple[da.Array, int]], extents: _Extents, sizes: Sizes
+    operands: Sequence[tuple[da.Array, int]], sizes: Sizes, rule: Callable[..., int], known: object
 ) -> list[da.Array]:
-    """Each operand, broadcast along its axis and cut into these chunks: or evenly, if unknown."""
-    results = []
+    """Each operand, broadcast along its axis and cut into these chunks: or evenly, if unknown.
+
+    `rule(known, *starts)` gives the extent, from where each operand's chunks turn out to start.
+    """
+    results, names = [], [(array.name, axis) for array, axis in operands]
     for number, (array, axis) in enumerate(operands):
-        graph = Graph("places", [(a.name, own) for a, own in operands], extents, sizes, number)
-        lengths = [
-            graph.add(_starts, *[graph.add(_length, graph.chunk(a, b), own) for b in _line(a, own)])
-            for a, own in operands
-        ]
-        extent = graph.add(_broadcast_extent, extents, *lengths)
+        graph = Graph("places", names, rule, known, sizes, number)
+        lengths = [graph.add(_starts, *_lengths(graph, *operand)) for operand in operands]
+        extent = graph.add(rule, known, *lengths)
         bounds = None if is_unknown(sizes) else starts_of(sizes)
         for k in range(len(sizes)):
             own_bounds = bounds and bounds[k : k + 2]
             places = graph.add(_places, lengths[number], extent, own_bounds, k, len(sizes))
             graph.put((k,), places)
-        pretended = list(array.chunks)
-        pretended[axis] = (_PRETENDED_LENGTH,) * array.numblocks[axis]
-        table = array.map_blocks(np.asarray, chunks=tuple(pretended), dtype=array.dtype)
         index = (..., graph.array((sizes,), _INT64), *[slice(None)] * (-1 - axis))
-        indexing = Indexing(table, index, "raise", True)
+        indexing = Indexing(pretended(array, axis), index, "raise", True)
         results.append(read_entries(indexing, [Column(*indexing.items[0])]))
     return results
 
 
-def _line(array: da.Array, axis: int) -> list[Ints]:
-    """One block for each chunk along an axis."""
+def _lengths(graph: Graph, array: da.Array, axis: int) -> list[TaskRef]:
+    """Of each chunk along an axis, which is counted from the end."""
     counts = [n if own == axis else 1 for own, n in enumerate(array.numblocks, -array.ndim)]
-    return list(np.ndindex(*counts))
+    return [graph.add(_length, graph.chunk(array, block), axis) for block in np.ndindex(*counts)]
 
 
 def _length(chunk: np.ndarray, axis: int) -> int:
@@ -141,6 +211,13 @@ def _broadcast_extent(extents: _Extents, *starts: np.ndarray) -> int:
         raise ValueError(f"shape mismatch: cannot assign {values} values to {extent} entries")
     assert extent is not None
     return extent
+
+
+def _same_extent(known: Extent, *starts: np.ndarray) -> int:
+    totals = {int(own[-1]) for own in starts} | ({known} if known is not None else set())
+    if len(totals) > 1:
+        raise ValueError(f"operands of unknown length turned out to differ: {sorted(totals)}")
+    return totals.pop()
 
 
 def _places(

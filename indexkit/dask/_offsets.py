@@ -13,7 +13,7 @@ from dask.task_spec import TaskRef
 from .._arrays import numpy as host
 from .._lowering.bounds import DROP_MARKED
 from .._lowering.ops import ADD
-from .._ops.segment.arguments import _checked_offsets
+from .._ops.segment.arguments import checked_offsets
 from ._calls import written
 from ._chunks import Sizes, starts_of
 from ._graph import Graph
@@ -31,7 +31,7 @@ def ids_of_runs(
     starts = starts_of(sizes)
     if isinstance(offsets, da.Array):
         return _counted(_checked(offsets, starts[-1], segments), sizes), None
-    offsets = _checked_offsets(offsets, starts[-1], segments, _ON_HOST)
+    offsets = checked_offsets(offsets, starts[-1], segments, _ON_HOST)
     graph = Graph("ids", tokenize(offsets), sizes)
     for k, (start, stop) in enumerate(itertools.pairwise(starts)):
         first, last = np.searchsorted(offsets, [start, stop], "right")
@@ -46,7 +46,7 @@ def _repeated(first: int, lengths: np.ndarray) -> np.ndarray:
 
 def _checked(offsets: da.Array, edges: int, segments: int | None) -> da.Array:
     shape = known_shape_of(offsets, "offsets")
-    _checked_offsets(np.zeros([min(n, 2) for n in shape], offsets.dtype), edges, None, _ON_HOST)
+    checked_offsets(np.zeros([min(n, 2) for n in shape], offsets.dtype), edges, None, _ON_HOST)
     if segments not in (None, shape[0] - 1):
         raise ValueError(f"offsets describes {shape[0] - 1} segments, not {segments}")
     graph = Graph("offsets", offsets.name, edges)

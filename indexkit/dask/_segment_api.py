@@ -1,7 +1,7 @@
 """`segment_reduce` and `bincount`: their arguments, as terms and ids."""
 
 import operator
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 import dask.array as da
 import numpy as np
@@ -16,10 +16,11 @@ from .._frontend.subscripts import Shape
 from .._lowering.bounds import DROP_MARKED, Mode, as_bounds
 from .._lowering.ops import SEGMENT_OPS, SegmentName, State, named, way_for
 from .._lowering.problem import Bounds
-from .._ops.segment.arguments import largest, parse_rows, row_count
+from .._ops.segment.arguments import largest, parse_rows, rank_of, row_count
 from ._calls import as_fill, converted, read
 from ._graph import mapped
 from ._grid import DROPPED, positions_in
+from ._lengths import of_one_length
 from ._offsets import ids_of_runs
 from ._operands import (
     Operand,
@@ -80,7 +81,7 @@ def segment_reduce(
     >>> dk.segment_reduce(da.from_array([1.0, 5.0, 3.0], 2), [2, 0, 2], 3, "mean").compute()
     array([5., 0., 2.])
     """
-    refuse_lazy(num_segments=num_segments, axis=axis, ddof=ddof)
+    refuse_lazy(num_segments=num_segments, axis=axis, skipna=skipna, ddof=ddof)
     row, terms = named(op, SEGMENT_OPS), as_lazy(as_operand(values, "values"))
     factors = None if weights is None else as_operand(weights, "weights")
     # A call on no edges checks the dtypes and the options, and shows what an empty segment gets.
@@ -101,6 +102,7 @@ def segment_reduce(
     size = None if num_segments is None else row_count(num_segments, "num_segments")
     given, extents = as_bounds(mode, wrap_negative_indices), shape_of(terms)
     before, after, rank = extents[:first], extents[first + 1 :], 1
+    sources = None
     if gather is not None:
         rows = known_shape_of(terms, "values")[first]
         sources, _, gathering = _ids(gather, "gather", rows, before, after, given)
@@ -109,16 +111,28 @@ def segment_reduce(
     ids: Operand
     runs = None
     if offsets is None:
+        if sources is None:
+            after = extents[first + max(1, rank_of(segment_ids)) :]
         ids, size, bounds = _ids(segment_ids, "segment_ids", size, before, after, given)
+        if not ids.ndim:
+            raise ValueError("segment_ids must have at least one axis")
     else:
-        known_shape_of(terms, "values")
+        if sources is not None and rank != 1:
+            raise ValueError(f"with offsets, gather must have one axis; got shape {sources.shape}")
+        known_shape_of(terms, "values" if sources is None else "gather")
         given_offsets, bounds = as_operand(offsets, "offsets"), DROP_MARKED
         ids, runs = ids_of_runs(given_offsets, terms.chunks[first], size)
         size = len(given_offsets) - 1
     edges = shape_of(terms)[first : first + (ids.ndim if gather is None else rank)]
-    if not ids.ndim or not _agree(edges, shape_of(ids)):
+    if not _agree(edges, shape_of(ids)):
         raise ValueError(f"the edges have shape {edges}, but segment_ids has {shape_of(ids)}")
-    if gather is not None and gathering.mode == "drop":
+    if first:
+        terms = da.moveaxis(terms, range(first, first + ids.ndim), range(ids.ndim))
+    if factors is not None:
+        factors = _against(factors, shape_of(terms), shape_of(ids))
+    terms, ids, factors, sources = _matched(ids.ndim, terms, ids, factors, sources)
+    # A count reads no terms, so there the ids carry the check of `gather`.
+    if sources is not None and (gathering.mode == "drop" or row.state is State.TALLY):
         own = mapped(_positions, ids, INT64, size, bounds)
         found = mapped(_positions, sources, INT64, rows, gathering)
         if isinstance(own, np.ndarray) and isinstance(found, np.ndarray):
@@ -129,12 +143,9 @@ def segment_reduce(
 
     wide = None if acc_dtype is None else as_dtype(acc_dtype)
     compute = row.compute_dtype(terms.dtype, (terms if factors is None else factors).dtype, wide)
-    if first:
-        terms = da.moveaxis(terms, range(first, first + ids.ndim), range(ids.ndim))
     terms = converted(terms, compute)
     if factors is not None:
-        factors = converted(_against(factors, shape_of(terms), ids.ndim), compute)
-        terms = elementwise(np.multiply, compute, factors, terms)
+        terms = elementwise(np.multiply, compute, converted(factors, compute), terms)
     skips = bool(skipna) and compute.kind not in "biu"
     segments = Segments(terms, ids, size, bounds, deterministic, skips, float(ddof), runs)
     result = converted(way_for(row, row.state, WAYS)(segments, row), empty.dtype)
@@ -158,6 +169,14 @@ def _ids(
     return array, size, bounds
 
 
+def _matched(rank: int, *operands: Operand | None) -> list[Any]:
+    """The operands, cut alike along any of their first axes whose length is unknown."""
+    arrays = [array for array in operands if array is not None]
+    for axis in range(rank):
+        arrays = of_one_length(arrays, axis)
+    return [None if array is None else arrays.pop(0) for array in operands]
+
+
 def _positions(array: np.ndarray, size: int, bounds: Bounds) -> np.ndarray:
     return positions_in(array, 0, size, bounds).astype(INT64, copy=False)
 
@@ -171,13 +190,14 @@ def _agree(one: Shape, other: Shape) -> bool:
     return len(one) == len(other) and all(n == m or None in (n, m) for n, m in pairs)
 
 
-def _against(weights: Operand, terms: Shape, rank: int) -> Operand:
-    """With as many axes as the terms, whose first `rank` are the edges."""
-    own = shape_of(weights)
+def _against(weights: Operand, terms: Shape, ids: Shape) -> Operand:
+    """With as many axes as the terms, whose first are those of the ids."""
+    own, rank = shape_of(weights), len(ids)
     heads = all(n in (1, m) for n, m in zip(own[rank:], terms[rank:], strict=False))
-    if not (_agree(own[:rank], terms[:rank]) and len(own) <= len(terms) and heads):
+    edges = tuple(m if n is None else n for n, m in zip(ids, terms, strict=False))
+    if not (_agree(own[:rank], edges) and len(own) <= len(terms) and heads):
         raise ValueError(
-            f"weights has shape {own}, but it needs the shape {terms[:rank]} of the edges, and "
+            f"weights has shape {own}, but it needs the shape {edges} of the edges, and "
             f"after that only leading axes of a term, whose shape is {terms[rank:]}"
         )
     return weights[(..., *[None] * (len(terms) - len(own)))]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property, reduce
+from typing import cast
 
 import dask.array as da
 import numpy as np
@@ -16,11 +17,11 @@ from .._lowering.problem import Bounds
 from .._ops.target import Target
 from .._ops.update import update
 from ._calls import converted, read, unravelled, written
-from ._chunks import configured_elements, cut, largest, starts_of
+from ._chunks import configured_elements, cut, is_unknown, largest, starts_of
 from ._graph import Graph
 from ._indexing import Indexing
-from ._lengths import columns_of
-from ._operands import Operand, elementwise, known_shape_of
+from ._lengths import columns_of, pretended, pretended_places, true_places
+from ._operands import Operand, elementwise, known_shape_of, shape_of
 from ._reads import read_entries
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
@@ -44,6 +45,11 @@ class Segments:
         self._ids, self._bounds, self._ordered = ids, bounds, ordered
         self._offsets = offsets
         self._features = terms.chunks[ids.ndim :]
+        if any(map(is_unknown, self._features)):
+            known_shape_of(terms, "values")
+        # The ids, if they are a vector whose chunk sizes are unknown.
+        is_loose = isinstance(ids, da.Array) and shape_of(ids) == (None,)
+        self._loose = cast(da.Array, ids) if is_loose else None
         self._rows = cut(size, max(1, configured_elements(8) // largest(self._features)))
         self._skipped = elementwise(np.isnan, BOOL, terms) if skipna else None
 
@@ -74,7 +80,9 @@ class Segments:
 
     @cached_property
     def numbers(self) -> da.Array:
-        """Of the edges, in C order."""
+        """Of the edges, in C order. There are gaps where chunk sizes are unknown."""
+        if self._loose is not None:
+            return pretended_places(self._loose)[(..., *[None] * len(self._features))]
         rank, shape = self._ids.ndim, known_shape_of(self.terms, "values")
         chunks = self.terms.chunks[:rank] + ((1,),) * len(self._features)
         strides = c_strides(shape[:rank], 1) + (0,) * len(self._features)
@@ -84,15 +92,19 @@ class Segments:
             graph.put(block, graph.add(_numbers, spans, strides))
         return graph.array(chunks, INT64)
 
+    def without_gaps(self, numbers: da.Array) -> da.Array:
+        return numbers if self._loose is None else true_places(numbers, self._loose)
+
     def picked(self, step: Op) -> da.Array:
         """The term of the edge with the least or the greatest number."""
         rank, numbers = self._ids.ndim, self.reduced(self.numbers, step)
-        shape = known_shape_of(self.terms, "values")
+        terms = self.terms if self._loose is None else pretended(self.terms, 0)
+        shape = known_shape_of(terms, "values")
         rest = [Along(n, len(shape) - 1 - k) for k, n in enumerate(shape) if k >= rank]
         if self._skipped is None:  # then it is the same edge for a whole row
             numbers, rest = numbers[(slice(None), *[0] * len(rest))], []
         index = *unravelled(numbers, shape[:rank], DROP_MARKED), *rest
-        return read(self.terms, index, 0, *DROP_MARKED)
+        return read(terms, index, 0, *DROP_MARKED)
 
     @property
     def zeros(self) -> da.Array:
@@ -142,7 +154,7 @@ def _truth(segments: Segments, op: SegmentOp) -> da.Array:
 def _edge(segments: Segments, op: SegmentOp) -> da.Array:
     extremes = segments.at_edges(_plain(segments, op))
     hits = elementwise(_number_if_extreme, INT64, segments.terms, extremes, segments.numbers)
-    return segments.reduced(hits, MIN)
+    return segments.without_gaps(segments.reduced(hits, MIN))
 
 
 def _number_if_extreme(terms: np.ndarray, extremes: np.ndarray, numbers: np.ndarray) -> np.ndarray:

@@ -229,3 +229,18 @@ def test_long_means_and_logsumexps_are_right():
     assert njit(lambda v, i: ik.segment_reduce(v, i, 1, "mean"))(values, ids) == expected
     assert ik.segment_reduce(0 * values, ids, 1, "logsumexp") == np.float32(np.log(count))
     assert (ik.segment_reduce_grad([1], values, ids, "mean")[0] == np.float32(1 / count)).all()
+
+
+@pytest.mark.parametrize("form", [list, np.array])
+def test_bincount_refuses_the_id_that_corrupts_numpys_heap(route, form):
+    with pytest.raises(ValueError, match="too large"):
+        ik.bincount(form([1, 2**63 - 1]))
+
+
+@pytest.mark.parametrize("call", [ik.segment_reduce, ik.segment_softmax])
+def test_keys_that_are_not_ids_get_advice(route, call):
+    for keys in ["a", "b"], np.array([0.0, np.nan]):
+        with pytest.raises(IndexError, match=r"segment_ids must hold integers.*factorize"):
+            call([1.0, 2.0], keys)
+    with pytest.raises(IndexError, match='mode="drop"'):
+        call([1.0, 2.0], [1, -1])

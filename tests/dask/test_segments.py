@@ -100,6 +100,59 @@ def test_operands_of_unknown_length():
     assert computed(got).tolist() == [0, 9, 10, 11]
 
 
+def of_unknown_length(array, chunks):
+    """Its chunks lose their last rows."""
+    ends = np.cumsum(chunks)
+    padded = lazy(
+        np.insert(array, ends, 0, axis=0), (tuple(n + 1 for n in chunks), *array.shape[1:])
+    )
+    return padded[lazy(np.insert(np.ones(len(array), bool), ends, False), padded.chunks[:1])]
+
+
+@pytest.mark.parametrize(
+    ("op", "skipna", "cuts"),
+    [
+        ("argmax", False, [(3, 0, 5), (3, 0, 5), (3, 0, 5)]),
+        ("last", True, [(3, 0, 5), (1, 7), (8,)]),
+        ("var", False, [(3, 5), (3, 5)]),
+        ("logsumexp", True, [(3, 5), (8,), None]),
+        ("sum", False, [None, None, (3, 5)]),
+    ],
+)
+def test_any_mixture_of_known_and_unknown_lengths(op, skipna, cuts):
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=(8, 2)), np.arange(8) % 3, rng.normal(size=8)][: len(cuts)]
+    arrays[0][7, 0] = np.nan
+    given = [of_unknown_length(a, cut) if cut else a for a, cut in zip(arrays, cuts, strict=True)]
+
+    def call(library, values, ids, weights=None):
+        return library.segment_reduce(values, ids, 4, op, weights=weights, skipna=skipna)
+
+    assert_same(computed(call(dk, *given)), call(ik, *arrays))
+
+
+def test_an_unknown_length_is_checked_and_never_broadcast():
+    one, two = [of_unknown_length(np.zeros(n, int), (n,)) for n in (1, 2)]
+    for op, values, ids, weights in [
+        ("count", one, two, None),
+        ("sum", one, two, None),
+        ("sum", one, [0, 0], None),
+        ("sum", two, two, one),
+    ]:
+        with pytest.raises(ValueError, match="turned out to differ"):
+            dk.segment_reduce(values, ids, 1, op, weights=weights).compute()
+
+
+def test_a_count_checks_a_lazy_gather():
+    with pytest.raises(IndexError, match="index 9"):
+        dk.segment_reduce(np.ones(3), [0, 0], op="count", gather=lazy([0, 9], 1)).compute()
+
+
+def test_a_label_image_prepared_for_the_result():
+    values, ids = np.ones((2, 2, 3)), ik.prepare((2, 3), np.eye(2, dtype=int))
+    assert_same(computed(dk.segment_reduce(values, ids)), ik.segment_reduce(values, ids))
+
+
 def test_refusals():
     ids = da.from_array([0, 5, -1], 2)
     for call in lambda: dk.segment_reduce(ids, ids), lambda: dk.bincount(ids):

@@ -88,7 +88,7 @@ def parse_call(
     segments: Segments
     if offsets is None:
         if sources is None:
-            after = given.shape[axis + max(1, _rank_of(segment_ids)) :]
+            after = given.shape[axis + max(1, rank_of(segment_ids)) :]
         segments = parse_rows(segment_ids, "segment_ids", size, before, after, given, mode, wrap)
         shape, owner = segments.shape, "segment_ids"
         if not shape:
@@ -98,7 +98,7 @@ def parse_call(
         shape, owner = sources.shape if sources else given.shape[axis : axis + 1], "the edges"
         if len(shape) != 1:
             raise ValueError(f"with offsets, gather must have one axis; got shape {shape}")
-        segments = Runs(_checked_offsets(offsets, shape[0], size, given), shape[0], given)
+        segments = Runs(checked_offsets(offsets, shape[0], size, given), shape[0], given)
 
     stop = axis + (1 if sources else len(shape))
     if sources and sources.shape != shape:
@@ -139,7 +139,7 @@ def _check_weights(weights: Ints, edges: Ints, features: Ints, owner: str) -> No
         )
 
 
-def _rank_of(index: IndexLike) -> int:
+def rank_of(index: IndexLike) -> int:
     """Only a Selection's matters: it decides which shape that may have been prepared for."""
     arrays = index._index.arrays if isinstance(index, Selection) else []
     return len(arrays[0].shape) if arrays else 0
@@ -156,6 +156,7 @@ def parse_rows(
     wrap: bool,
 ) -> Rows:
     """Take an integer array, or a Selection of one for `(size,)` or `(*before, size, *after)`."""
+    given = index
     if not isinstance(index, Selection):
         index = (np.asarray(index) if isinstance(index, int | np.integer) else index,)
         before = after = ()
@@ -164,7 +165,14 @@ def parse_rows(
     axis = len(before)
     if size is None and isinstance(index, Selection):
         size = sum(index._shape[axis : axis + 1])
-    parsed = as_index(index, (*before, size or 0, *after), like.device, mode, wrap)
+    try:
+        parsed = as_index(index, (*before, size or 0, *after), like.device, mode, wrap)
+    except IndexError as error:
+        if "out of bounds" in str(error):  # an integer beyond 64 bits
+            raise
+        dtype = (given if hasattr(given, "dtype") else np.asarray(given)).dtype
+        advice = "; `pandas.factorize` numbers other keys" if role == "segment_ids" else ""
+        raise IndexError(f"{role} must hold integers, got dtype {dtype}{advice}") from None
     subscripts = list(parsed.subscripts)
     if subscripts[:1] == [...] and len(subscripts) == len(after) + 2:
         subscripts[:1] = [WHOLE_AXIS] * axis
@@ -195,7 +203,7 @@ def largest(ids: Buffer) -> int:
     return max(-1, int(ids.library.download(ids).max()))
 
 
-def _checked_offsets(offsets: IndexLike, edges: int, size: int | None, like: Buffer) -> np.ndarray:
+def checked_offsets(offsets: IndexLike, edges: int, size: int | None, like: Buffer) -> np.ndarray:
     buffer = None if type(offsets) is np.ndarray else describe(offsets)
     if buffer and buffer.device not in (HOST, like.device):
         raise ValueError(f"the array is on {like.device}, but offsets is on {buffer.device}")
@@ -226,7 +234,7 @@ def parse_sparse(
 ) -> tuple[Rows, Buffer]:
     """The arguments of `coalesce`."""
     entries = as_numbers(values, "values")
-    features = entries.shape[_rank_of(index) :]
+    features = entries.shape[rank_of(index) :]
     rows = parse_rows(index, "index", row_count(size, "size"), (), features, entries, mode, wrap)
     if entries.shape[: len(rows.shape)] != rows.shape:
         raise ValueError(

@@ -29,8 +29,13 @@ def count_bins(x: ArrayLike, weights: ArrayLike, minlength: SupportsIndex) -> An
         return result
     ids = describe(x)
     if ids is None:
+        array = np.asarray(x)
+        if array.dtype.kind in "iu" and hasattr(x, "dtype"):  # such as a column of pandas
+            return count_bins(array, weights, minlength)
         # Reading a list takes longer than counting it, and NumPy has rules of its own for one.
-        return np.bincount(x, weights, minlength)
+        if array.dtype.itemsize >= INT64.itemsize and np.any(array == small.FATAL_BIN):
+            raise ValueError(f"the result is too large: {small.FATAL_BIN + 1} bins")
+        return np.bincount(array if array.dtype.kind == "i" else x, weights, minlength)
     if len(ids.shape) != 1:
         raise ValueError(f"x must have one axis, got shape {ids.shape}")
     if ids.dtype.kind not in "biu":

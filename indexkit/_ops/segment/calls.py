@@ -48,14 +48,18 @@ def reduce(
     result = destination = None if out is None else _destination(out, call, dtype)
     if result is None or not _is_private(result, call):
         result = new_like(terms.values, call.result_shape, dtype)
-    else:
-        edges.check(terms.values)
     default = op.empty(term_dtype, bool(skipna))
     empty = assigned_value(default if fill_value is None else fill_value, result.dtype)
     if empty.shape:
         raise ValueError(f"fill_value must be a scalar, got shape {empty.shape}")
 
-    reduce_segments(terms, edges, recipe, axis_first(result, call.axis), empty)
+    try:
+        if result is destination:
+            edges.check(terms.values)
+        reduce_segments(terms, edges, recipe, axis_first(result, call.axis), empty)
+    except IndexError as error:
+        _explain(error, num_segments, offsets)
+        raise
     if destination is None:
         return result.owner
     if destination is not result:
@@ -113,8 +117,18 @@ def softmax(
     call = parse_call(values, segment_ids, num_segments, offsets, axis, mode=mode, wrap=wrap)
     given = call.terms.values
     result = new_like(given, call.values_shape, softmax_dtype(given.dtype))
-    write_softmax(given, call.edges, _edges_first(result, given.shape, call.axis))
+    try:
+        write_softmax(given, call.edges, _edges_first(result, given.shape, call.axis))
+    except IndexError as error:
+        _explain(error, num_segments, offsets)
+        raise
     return result.owner
+
+
+def _explain(error: IndexError, num_segments: SupportsIndex | None, offsets: IndexLike) -> None:
+    """That -1 is out of bounds would otherwise look like a mistake."""
+    if num_segments is offsets is None and str(error).startswith("index -"):
+        error.add_note('Without num_segments a negative id never wraps; mode="drop" skips it.')
 
 
 def _recipe(

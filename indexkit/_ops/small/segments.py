@@ -20,6 +20,8 @@ from .writes import quietly, update
 
 # Those that are one `ufunc.at`, and for a mean a division.
 _OPS = frozenset(SEGMENT_OPS[name] for name in ("sum", "prod", "mean", "min", "max"))
+# `np.bincount` overflows as it adds one to this, and then writes outside its result.
+FATAL_BIN = 2**63 - 1
 
 
 def reduce(
@@ -174,7 +176,10 @@ def bincount(x: ArrayLike, weights: ArrayLike, minlength: Any) -> ndarray | None
         return None
     try:
         # NumPy finds the range of x first, and then trusts it.
-        return np.bincount(x.copy(), None if weights is None else _array(weights), minlength)
+        x = x.copy()
+        if x.item(x.argmax()) == FATAL_BIN:
+            return None
+        return np.bincount(x, None if weights is None else _array(weights), minlength)
     except REFUSALS:
         return None
 
