@@ -244,3 +244,22 @@ def test_keys_that_are_not_ids_get_advice(route, call):
             call([1.0, 2.0], keys)
     with pytest.raises(IndexError, match='mode="drop"'):
         call([1.0, 2.0], [1, -1])
+
+
+@pytest.mark.slow
+def test_njit_refuses_what_python_refuses():
+    from numba import TypingError, njit
+
+    ids = np.zeros(2, int)
+    for call, argument, message in [
+        (lambda i, a: ik.segment_reduce(i, i, out=a), np.broadcast_to(0, 1), "out is read-only"),
+        (lambda i, a: ik.segment_reduce(i, i, ddof=a), None, "none as ddof"),
+        (lambda i, a: ik.segment_reduce(i, i, fill_value=a), 1j, "complex128 as fill_value"),
+        (lambda i, a: ik.bincount(i, minlength=a), 2.5, "float64 as minlength"),
+    ]:
+        with pytest.raises(TypingError, match=message):
+            njit(call)(ids, argument)
+    filled = njit(lambda i, a: ik.segment_reduce(i, i, 2, fill_value=a))
+    assert filled(ids, 7.0).tolist() == [0, 7]
+    with pytest.raises(ValueError, match="must be finite"):
+        filled(ids, np.nan)

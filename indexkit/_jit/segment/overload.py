@@ -19,8 +19,8 @@ from ..bridge import Refusal, kernel
 _SUPPORTED = (
     "inside @njit, segment_reduce takes an array of numbers (not float16) as values, 1-d integer "
     "arrays as segment_ids, offsets and gather, an array of numbers as weights, an integer as "
-    "num_segments, numbers as fill_value and ddof, constant strings as op and mode, and "
-    "constants as axis, skipna and acc_dtype"
+    "num_segments or minlength, real numbers as ddof and (for a real result) fill_value, constant "
+    "strings as op and mode, constants as axis and skipna, and a type as acc_dtype"
 )
 
 
@@ -35,6 +35,13 @@ def array_dtype(given: types.Type, role: str, kinds: str, flat: bool = True) -> 
     known = dtype.name in NUMBERS and dtype.name not in HALVES
     require(known and dtype.kind in kinds and (given.ndim == 1 or not flat), role, given)
     return dtype
+
+
+def require_number(given, role: str, kinds: str) -> None:
+    """An argument that was left out arrives as its default, which is an integer."""
+    if not isinstance(given, int | types.Omitted):
+        is_number = isinstance(given, types.Number | types.Boolean)
+        require(is_number and as_dtype(types.unliteral(given)).kind in kinds, role, given)
 
 
 def constant(given, role: str, kind: type):
@@ -93,10 +100,9 @@ def _segment_reduce(
     array_dtype(*((offsets, "offsets") if by_offsets else (segment_ids, "segment_ids")), "iu")
     if gathers:
         array_dtype(gather, "gather", "iu")
-    require(not sized or isinstance(num_segments, types.Integer), "num_segments", num_segments)
-    require(
-        not fills or isinstance(fill_value, types.Number | types.Boolean), "fill_value", fill_value
-    )
+    if sized:
+        require_number(num_segments, "num_segments", "iu")
+    require_number(ddof, "ddof", "biuf")
     first, order = axis_first(axis, values.ndim)
     after, skips = first + 1, constant(skipna, "skipna", bool)
     require(is_absent(acc_dtype) or isinstance(acc_dtype, types.DTypeSpec), "acc_dtype", acc_dtype)
@@ -112,6 +118,11 @@ def _segment_reduce(
         values.ndim,
     ):
         raise TypingError(f"out is {out}, but the result has {values.ndim} axes of {out_dtype}")
+    if has_out and not out.mutable:
+        raise TypingError("out is read-only")
+    if fills:
+        require_number(fill_value, "fill_value", "biufc" if out_dtype.kind in "bc" else "biuf")
+    needs_finite = out_dtype.kind in "iu" and isinstance(fill_value, types.Float)
     default = out_dtype.type(row.empty(terms, skips))
     segments = "offsets" if by_offsets else "ids" if sized else "unsigned_ids"
     run = kernel("segment_kernel", f"{row.name} {segments} {compute.name} {skips:d}", bounds)
@@ -147,6 +158,8 @@ def _segment_reduce(
         result = np.empty(values.shape[:first] + (size,) + values.shape[after:], out_dtype)
         if (out if has_out else result).shape != result.shape:
             raise ValueError("out does not have the result's shape")
+        if not np.isfinite(fill_value if needs_finite else 0):
+            raise ValueError("fill_value must be finite, since the result holds integers")
         fill(result, fill_value if fills else default)
         arrays = result.transpose(order), values.transpose(order)
         edges = offsets if by_offsets else segment_ids, gather if gathers else 0

@@ -16,7 +16,7 @@ from ..._lowering.ops import SHARE
 from ..._numerics.number import Number
 from ..._ops.segment.softmax import softmax_dtype
 from ..arguments import constant_choice, is_absent
-from .overload import array_dtype, axis_first, inferred_size
+from .overload import array_dtype, axis_first, inferred_size, require_number
 
 
 @intrinsic
@@ -98,6 +98,7 @@ def _segment_softmax(
 @overload(bincount)
 def _bincount(x, weights=None, minlength=0):
     array_dtype(x, "x", "biu")
+    require_number(minlength, "minlength", "iu")
     weighted, is_bool = not is_absent(weights), x.dtype == types.boolean
     if weighted:
         array_dtype(weights, "weights", "biuf")
