@@ -9,6 +9,7 @@ from dask.task_spec import TaskRef
 
 from .._frontend.broadcast import broadcast_shapes
 from .._frontend.subscripts import Extent
+from .._ops.segment.terms import INT64
 from ._batches import Column, check_lengths
 from ._chunks import Sizes, cut, in_c_order, is_unknown, starts_of, unknown
 from ._graph import Graph
@@ -18,7 +19,6 @@ from ._reads import read_entries
 
 # No chunk is this long, so one of unknown length may pass for it as long as only its start is read.
 _PRETENDED_LENGTH = 1 << 40
-_INT64 = np.dtype(np.int64)
 
 
 def columns_of(
@@ -110,11 +110,11 @@ def pretended_places(vector: da.Array) -> da.Array:
     graph = Graph("places", vector.name)
     for k, length in enumerate(_lengths(graph, vector, -1)):
         graph.put((k,), graph.add(_count_from, k * _PRETENDED_LENGTH, length))
-    return graph.array(vector.chunks, _INT64)
+    return graph.array(vector.chunks, INT64)
 
 
 def _count_from(start: int, length: int) -> np.ndarray:
-    return np.arange(start, start + length, dtype=_INT64)
+    return np.arange(start, start + length, dtype=INT64)
 
 
 def true_places(places: da.Array, vector: da.Array) -> da.Array:
@@ -123,7 +123,7 @@ def true_places(places: da.Array, vector: da.Array) -> da.Array:
     starts = graph.add(_starts, *_lengths(graph, vector, -1))
     for block in np.ndindex(places.numblocks):
         graph.put(block, graph.add(_unpretended, graph.chunk(places, block), starts))
-    return graph.array(places.chunks, _INT64)
+    return graph.array(places.chunks, INT64)
 
 
 def _unpretended(places: np.ndarray, starts: np.ndarray) -> np.ndarray:
@@ -147,7 +147,7 @@ def _coordinates(mask: da.Array, first_axis: int) -> list[Column]:
         for number, block in enumerate(np.ndindex(mask.numblocks)):
             chunk = graph.chunk(mask, block)
             graph.put((number,), graph.add(_nonzero, chunk, axis, starts[block[axis]]))
-        array = graph.array((unknown(mask.npartitions),), _INT64)
+        array = graph.array((unknown(mask.npartitions),), INT64)
         columns.append(Column(array, first_axis + axis if rank else None))
     return columns
 
@@ -182,7 +182,7 @@ def _realigned(
             own_bounds = bounds and bounds[k : k + 2]
             places = graph.add(_places, lengths[number], extent, own_bounds, k, len(sizes))
             graph.put((k,), places)
-        index = (..., graph.array((sizes,), _INT64), *[slice(None)] * (-1 - axis))
+        index = (..., graph.array((sizes,), INT64), *[slice(None)] * (-1 - axis))
         indexing = Indexing(pretended(array, axis), index, "raise", True)
         results.append(read_entries(indexing, [Column(*indexing.items[0])]))
     return results

@@ -10,18 +10,15 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import TaskRef
 
-from .._arrays import numpy as host
 from .._lowering.bounds import DROP_MARKED
 from .._lowering.ops import ADD
 from .._ops.segment.arguments import checked_offsets
+from .._ops.segment.terms import INT64
 from ._calls import written
 from ._chunks import Sizes, starts_of
 from ._graph import Graph
 from ._indexing import Indexing
-from ._operands import Operand, known_shape_of
-
-_INT64 = np.dtype(np.int64)
-_ON_HOST = host.describe(np.empty(0))
+from ._operands import ON_HOST, Operand, known_shape_of
 
 
 def ids_of_runs(
@@ -31,22 +28,22 @@ def ids_of_runs(
     starts = starts_of(sizes)
     if isinstance(offsets, da.Array):
         return _counted(_checked(offsets, starts[-1], segments), sizes), None
-    offsets = checked_offsets(offsets, starts[-1], segments, _ON_HOST)
+    offsets = checked_offsets(offsets, starts[-1], segments, ON_HOST)
     graph = Graph("ids", tokenize(offsets), sizes)
     for k, (start, stop) in enumerate(itertools.pairwise(starts)):
         first, last = np.searchsorted(offsets, [start, stop], "right")
         lengths = np.diff(offsets[first:last], prepend=start, append=stop)
         graph.put((k,), graph.add(_repeated, int(first) - 1, lengths))
-    return graph.array((sizes,), _INT64), offsets
+    return graph.array((sizes,), INT64), offsets
 
 
 def _repeated(first: int, lengths: np.ndarray) -> np.ndarray:
-    return np.repeat(np.arange(first, first + len(lengths), dtype=_INT64), lengths)
+    return np.repeat(np.arange(first, first + len(lengths), dtype=INT64), lengths)
 
 
 def _checked(offsets: da.Array, edges: int, segments: int | None) -> da.Array:
     shape = known_shape_of(offsets, "offsets")
-    checked_offsets(np.zeros([min(n, 2) for n in shape], offsets.dtype), edges, None, _ON_HOST)
+    checked_offsets(np.zeros([min(n, 2) for n in shape], offsets.dtype), edges, None, ON_HOST)
     if segments not in (None, shape[0] - 1):
         raise ValueError(f"offsets describes {shape[0] - 1} segments, not {segments}")
     graph = Graph("offsets", offsets.name, edges)
@@ -56,7 +53,7 @@ def _checked(offsets: da.Array, edges: int, segments: int | None) -> da.Array:
         chunk = graph.chunk(offsets, (k,))
         graph.put((number,), graph.add(_check, chunk, before, edges))
         before = graph.add(_last, chunk)
-    return graph.array((tuple(offsets.chunks[0][k] for k in filled),), _INT64)
+    return graph.array((tuple(offsets.chunks[0][k] for k in filled),), INT64)
 
 
 def _last(offsets: np.ndarray) -> int:
@@ -67,7 +64,7 @@ def _check(offsets: np.ndarray, before: int, edges: int) -> np.ndarray:
     low, high = int(offsets.min()), int(offsets.max())
     if low < 0 or high > edges:
         raise ValueError(f"offsets hold {low if low < 0 else high}, outside the {edges} edges")
-    offsets = offsets.astype(_INT64)
+    offsets = offsets.astype(INT64)
     if (falls := np.diff(offsets, prepend=before) < 0).any():
         raise ValueError(f"offsets must not decrease, but fall to {offsets[falls.argmax()]}")
     return offsets
@@ -75,7 +72,7 @@ def _check(offsets: np.ndarray, before: int, edges: int) -> np.ndarray:
 
 def _counted(offsets: da.Array, sizes: Sizes) -> da.Array:
     """An edge's id is one less than the number of offsets up to its own number."""
-    zeros = da.zeros(sum(sizes), dtype=_INT64, chunks=(sizes,))
+    zeros = da.zeros(sum(sizes), dtype=INT64, chunks=(sizes,))
     marks = written(Indexing(zeros, offsets, *DROP_MARKED), 1, ADD)
     graph = Graph("ids", marks.name)
     before: TaskRef | int = -1
@@ -83,7 +80,7 @@ def _counted(offsets: da.Array, sizes: Sizes) -> da.Array:
         chunk = graph.chunk(marks, (k,))
         graph.put((k,), graph.add(_running_total, chunk, before))
         before = graph.add(_total, chunk, before)
-    return graph.array((sizes,), _INT64)
+    return graph.array((sizes,), INT64)
 
 
 def _running_total(marks: np.ndarray, before: int) -> np.ndarray:

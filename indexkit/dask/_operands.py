@@ -17,6 +17,8 @@ from ._chunks import Chunks, common, is_unknown
 from ._graph import Graph
 
 Operand = da.Array | np.ndarray
+# For the checks that want an array to take the device from.
+ON_HOST = host.describe(np.empty(0))
 
 
 def lazy_or_none(argument: object, role: str) -> da.Array | None:

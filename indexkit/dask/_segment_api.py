@@ -17,12 +17,14 @@ from .._lowering.bounds import DROP_MARKED, Mode, as_bounds
 from .._lowering.ops import SEGMENT_OPS, SegmentName, State, named, way_for
 from .._lowering.problem import Bounds
 from .._ops.segment.arguments import largest, parse_rows, rank_of, row_count
+from .._ops.segment.terms import INT64
 from ._calls import as_fill, converted, read
 from ._graph import mapped
 from ._grid import DROPPED, positions_in
 from ._lengths import of_one_length
 from ._offsets import ids_of_runs
 from ._operands import (
+    ON_HOST,
     Operand,
     as_lazy,
     as_operand,
@@ -33,9 +35,7 @@ from ._operands import (
     refuse_lazy,
     shape_of,
 )
-from ._segments import INT64, WAYS, Segments
-
-_ON_HOST = host.describe(np.empty(0))
+from ._segments import WAYS, Segments
 
 
 def segment_reduce(
@@ -160,7 +160,7 @@ def _ids(
     """An integer array, how many rows it picks among, and the bounds to read it with."""
     if (array := lazy_or_none(index, role)) is None:
         around = [tuple(n or 0 for n in shape) for shape in (before, after)]
-        rows = parse_rows(index, role, size, around[0], around[1], _ON_HOST, *bounds)
+        rows = parse_rows(index, role, size, around[0], around[1], ON_HOST, *bounds)
         return on_host(rows.index.arrays[0], role), rows.size, rows.index.bounds
     if array.dtype.kind not in "iu":
         raise TypeError(f"{role} must be an array of integers, not of {array.dtype}")

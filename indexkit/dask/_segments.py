@@ -14,6 +14,8 @@ from .._frontend.subscripts import Along
 from .._lowering.bounds import DROP_MARKED
 from .._lowering.ops import ADD, MIN, MOST_CANCELLATION, PLUS_LOG, SHARE, Op, SegmentOp, State
 from .._lowering.problem import Bounds
+from .._ops.segment.elementwise import BOOL
+from .._ops.segment.terms import INT64
 from .._ops.target import Target
 from .._ops.update import update
 from ._calls import converted, read, unravelled, written
@@ -23,8 +25,6 @@ from ._indexing import Indexing
 from ._lengths import columns_of, pretended, pretended_places, true_places
 from ._operands import Operand, elementwise, known_shape_of, shape_of
 from ._reads import read_entries
-
-BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 
 
 class Segments:
