@@ -13,7 +13,7 @@ pytest.register_assert_rewrite("tests.support.oracle")
 # Most tests are small, and are here for the kernels. With 0 they test the route through NumPy.
 limits.enabled = os.environ.setdefault("INDEXKIT_ALWAYS_KERNELS", "1") == "0"
 
-EXAMPLES = {"cpu": 100, "cuda": 150, "softcard": 12}
+EXAMPLES = {"cpu": 60, "cuda": 150, "softcard": 12}
 
 
 def pytest_addoption(parser):

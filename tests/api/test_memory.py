@@ -90,6 +90,7 @@ def test_naming_a_bad_index_copies_nothing():
     assert peak_bytes(fail) < index.nbytes // 10
 
 
+@pytest.mark.slow
 def test_caches_stay_bounded_when_shapes_vary():
     x = np.zeros(20_000)
 

@@ -53,6 +53,7 @@ def test_a_second_process_compiles_nothing(warm):
     assert run(GATHER, NUMBA_CACHE_DIR=warm) == "0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("helpers", ["_cpu/emit/intrinsics.py", "_numerics/combine.py"])
 def test_only_a_change_to_the_source_makes_kernels_stale(warm, tmp_path, helpers):
     home = copy_package(tmp_path)
@@ -92,6 +93,7 @@ if os.geteuid() == 0:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux permissions")
 def test_a_read_only_install_with_a_read_only_home():
     with tempfile.TemporaryDirectory() as name:

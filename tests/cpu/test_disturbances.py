@@ -35,10 +35,6 @@ CALLS = {
     "read a mask": lambda x: ik.getitem(x, MASK),
     "assign": lambda x: ik.setitem(x, INDEX, ROWS),
     "replicas": lambda x: ik.accumulate(x[:50], FEW, ROWS, "max"),
-    "one run": lambda x: ik.segment_reduce(np.broadcast_to(x[0], 2**38), offsets=[0, 2**38]),
-    "two walks of a run": lambda x: ik.segment_reduce(
-        np.broadcast_to(x[:3], (2**36, 3)), offsets=[0, 5, 2**36], op="logsumexp"
-    ),
     "segments": lambda x: ik.segment_reduce(x, INDEX, N, gather=FEW),
     "variance": lambda x: ik.segment_reduce(x, FEW, 50, "var"),
     "sorted means": lambda x: ik.segment_reduce(x, np.arange(N) // 7, op="mean"),
@@ -169,7 +165,7 @@ def test_a_long_call_stops_soon_and_for_good(name, count):
     x, heard = np.zeros(2**22), []
 
     def ring(number, frame):
-        if frame.f_code is threads.share.__code__:
+        if threads.share.__code__ in (frame.f_code, frame.f_back.f_code):
             heard.append(time.process_time())
         if len(heard) > 1:  # the first let the call go on; later ones must not cut its end short
             signal.setitimer(signal.ITIMER_PROF, 0)

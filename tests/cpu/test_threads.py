@@ -118,6 +118,7 @@ def work():
 """
 
 
+@pytest.mark.slow
 def test_six_threads_make_the_first_call_at_once(tmp_path):
     code = """
 from concurrent.futures import ThreadPoolExecutor

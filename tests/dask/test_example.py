@@ -24,6 +24,7 @@ def store(path, **columns):
     return path
 
 
+@pytest.mark.slow
 def test_it_runs_without_a_store(tmp_path):
     output = finish(start(GRIDDING, "--plot", tmp_path / "plot.png"))
     assert "100% Completed" in output

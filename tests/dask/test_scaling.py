@@ -21,6 +21,7 @@ def test_ten_times_the_chunks_make_at_most_25_times_the_tasks(call, chunks):
     assert tasks(call, 10 * chunks) <= 25 * tasks(call, chunks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spread", ["even", "sorted", "skewed"])
 @pytest.mark.parametrize("held", [np.asarray, lambda index: lazy(index, 110)], ids=["own", "lazy"])
 def test_order_survives_several_stages(spread, held):

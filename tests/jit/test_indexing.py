@@ -147,6 +147,7 @@ def outcome(call, x, *arguments):
     return result.shape, result.tobytes(), x.tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["array", "pair", "mask", "whole mask", "0-d"])
 def test_random_shapes_end_as_they_do_outside(form):
     rng = np.random.default_rng(0)

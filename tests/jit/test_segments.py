@@ -9,6 +9,7 @@ from ..support.processes import finish, start
 from ..support.segment_reference import DERIVED, OPS, PADDED, assert_matches, graph, reference
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
 def test_every_op_has_the_bits_of_the_python_call(op):
     @njit
