@@ -1,4 +1,4 @@
-"""What autograd can do and has no public name for."""
+"""What torch can do and has no public name for."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -15,6 +15,15 @@ def view_origin(x: torch.Tensor) -> tuple[torch.Tensor | None, bool]:
     with private_api("torch", "check a write in place"):
         base, autograd = x._base, torch._C._autograd
         return base, base is None or autograd._get_creation_meta(x) == autograd.CreationMeta.DEFAULT
+
+
+def jagged_like(model: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """The public constructor refuses a tracer, and the longest length decides a padded shape."""
+    with private_api("torch", "make a jagged tensor"):
+        from torch.nested._internal.nested_tensor import nested_view_from_values_offsets_lengths
+
+        known = model._ragged_idx, model._maybe_min_seqlen, model._maybe_max_seqlen
+    return nested_view_from_values_offsets_lengths(values, model.offsets(), model.lengths(), *known)
 
 
 def apply_on_this_level(function: type[torch.autograd.Function], *args: Any) -> Any:

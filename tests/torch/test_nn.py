@@ -84,7 +84,31 @@ def test_jagged_ids():
     bags = torch.nested.nested_tensor([IDS[0], IDS[2, :2]], layout=torch.jagged)
     assert_close(results(nn.embedding_bag, bags), results(functional.embedding_bag, bags))
     table = torch.randn(9, 4)
-    assert_close(nn.embedding(bags, table).unbind(), functional.embedding(bags, table).unbind())
+    padded = [module.embedding(bags, table).to_padded_tensor(0.0) for module in (nn, functional)]
+    assert_close(*padded)
+    pairs = torch.nested.nested_tensor([IDS.T, IDS[:2]], layout=torch.jagged).transpose(1, 2)
+    assert_close(nn.embedding(pairs, table).unbind(), [table[part] for part in pairs.unbind()])
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+def test_nested_ids_that_are_refused():
+    gaps = torch.nested.nested_tensor_from_jagged(IDS[0], torch.tensor([0, 2, 3]), IDS[0, :2] // 4)
+    with pytest.raises(ValueError, match="no gaps"):
+        nn.embedding_bag(gaps, torch.ones(9, 4))
+    for function in nn.embedding, nn.embedding_bag:
+        with pytest.raises(TypeError, match="jagged"):
+            function(torch.nested.nested_tensor(list(IDS)), torch.ones(9, 4))
+
+
+@pytest.mark.parametrize("mode", ["sum", "max"])
+def test_offsets_start_at_zero_under_a_transform_too(mode):
+    with pytest.raises(ValueError, match="offsets"):
+        torch.vmap(nn.embedding_bag, (0, None, None))(IDS, torch.ones(9, 4), IDS[1], mode=mode)
+
+
+def test_a_batch_of_sparse_gradients_is_refused():
+    with pytest.raises(NotImplementedError, match="sparse=False"):
+        torch.func.jacrev(lambda table: nn.embedding(IDS, table, sparse=True))(torch.ones(9, 4))
 
 
 @pytest.mark.parametrize("function", [nn.embedding, nn.embedding_bag])
@@ -137,6 +161,15 @@ def test_modules_stand_in_for_torchs(name):
     stored = pickle.dumps(ours)
     assert isinstance(ours, type(theirs)) and b"indexkit._" not in stored
     assert_close(pickle.loads(stored)(IDS), theirs(IDS))
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is")
+@pytest.mark.parametrize("kind", [nn.Embedding, nn.EmbeddingBag])
+def test_modules_under_the_older_tracers(kind):
+    model = torch.nn.Sequential(kind(9, 4, padding_idx=2))
+    assert torch.equal(torch.fx.symbolic_trace(model)(IDS), model(IDS))
+    with pytest.raises(RuntimeError, match=r"use torch\.export"):
+        torch.jit.script(model)
 
 
 def test_a_sparse_optimizer_takes_the_gradient():

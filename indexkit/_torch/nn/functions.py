@@ -4,9 +4,11 @@ import operator
 from typing import Literal
 
 import torch
+from torch.fx import Proxy
+from torch.overrides import handle_torch_function
 
 from ..._frontend.subscripts import Along
-from .. import small
+from .. import private, small
 from ..keys import along, key_of_items
 from ..operators import MaybeTensor
 from ..reads import getitem
@@ -63,11 +65,12 @@ def embedding(
     >>> table.grad.flatten()
     tensor([0., 0., 0., 2.])
     """
+    options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+    if isinstance(input, Proxy) or isinstance(weight, Proxy):  # `torch.fx.symbolic_trace`
+        return handle_torch_function(embedding, (input, weight), input, weight, *options)
     ids, padding = _arguments(input, weight, padding_idx)
     if ids.is_nested:
-        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        rows = embedding(ids.values(), weight, *options)
-        return torch.nested.nested_tensor_from_jagged(rows, ids.offsets(), ids.lengths())
+        return private.jagged_like(ids, embedding(_jagged_values(ids), weight, *options))
     if max_norm is not None:
         _renorm(weight, ids, max_norm, norm_type)
     if not (scale_grad_by_freq or sparse):
@@ -97,7 +100,7 @@ def embedding_bag(
     Parameters
     ----------
     input : Tensor
-        Ids: one bag in each row if it is 2-d or nested, else all the bags one after another.
+        Ids: one bag in each row if it is 2-d or jagged, else all the bags one after another.
     weight : Tensor
         The table, of shape ``(rows, width)``.
     offsets : Tensor, optional
@@ -127,6 +130,10 @@ def embedding_bag(
     tensor([[1.],
             [4.]])
     """
+    if isinstance(input, Proxy) or isinstance(weight, Proxy):
+        first = input, weight, offsets, max_norm, norm_type, scale_grad_by_freq, mode, sparse
+        last = per_sample_weights, include_last_offset, padding_idx
+        return handle_torch_function(embedding_bag, (input, weight), *first, *last)
     _check_mode(mode, scale_grad_by_freq, sparse, per_sample_weights)
     ids, offsets, factors = _bags(input, offsets, per_sample_weights, include_last_offset)
     ids, padding = _arguments(ids, weight, padding_idx)
@@ -149,9 +156,8 @@ def _arguments(
     ids: torch.Tensor, weight: torch.Tensor, padding_idx: int | None
 ) -> tuple[torch.Tensor, int]:
     """Signed ids, and the padding row or -1."""
-    for role, tensor in ("input", ids), ("weight", weight):
-        if not isinstance(tensor, torch.Tensor):
-            raise TypeError(f"{role} must be a tensor, not {type(tensor).__name__}")
+    _check_tensor(ids, "input")
+    _check_tensor(weight, "weight")
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise TypeError(f"input must hold integers, not {ids.dtype}")
     if weight.ndim != 2:
@@ -166,6 +172,17 @@ def _arguments(
     if not -size <= padding_idx < size:
         raise ValueError(f"padding_idx {padding_idx} is out of bounds for {size} rows")
     return ids, padding_idx + size if padding_idx < 0 else padding_idx
+
+
+def _check_tensor(argument: object, role: str) -> None:
+    if not isinstance(argument, torch.Tensor):
+        raise TypeError(f"{role} must be a tensor, not {type(argument).__name__}")
+
+
+def _jagged_values(nested: torch.Tensor) -> torch.Tensor:
+    if nested.layout is not torch.jagged:
+        raise TypeError("a nested tensor must have layout=torch.jagged")
+    return nested.values()
 
 
 def _checked(ids: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
@@ -192,20 +209,27 @@ def _bags(
     ids: torch.Tensor, offsets: MaybeTensor, factors: MaybeTensor, has_end: bool
 ) -> tuple[torch.Tensor, torch.Tensor, MaybeTensor]:
     """The ids and their factors on one axis, and offsets that end with the last bag's end."""
-    if not isinstance(ids, torch.Tensor):
-        raise TypeError(f"input must be a tensor, not {type(ids).__name__}")
-    if factors is not None and factors.shape != ids.shape:
-        raise ValueError(
-            f"per_sample_weights has shape {tuple(factors.shape)}, but input has {tuple(ids.shape)}"
-        )
+    _check_tensor(ids, "input")
+    values = _jagged_values(ids) if ids.is_nested else ids
+    if factors is not None:
+        _check_tensor(factors, "per_sample_weights")
+        if factors.shape != ids.shape:
+            raise ValueError(
+                f"per_sample_weights has shape {tuple(factors.shape)}, "
+                f"but input has {tuple(ids.shape)}"
+            )
     if ids.is_nested:
-        return ids.values(), ids.offsets(), None if factors is None else factors.values()
+        if ids.ndim != 2 or ids.lengths() is not None:
+            raise ValueError("a jagged input must be 2-d, with no gaps between its bags")
+        return values, ids.offsets(), None if factors is None else factors.values()
     if ids.ndim == 2 and offsets is None:
         starts = torch.arange(ids.shape[0] + 1, device=ids.device) * ids.shape[1]
         return ids.flatten(), starts, None if factors is None else factors.flatten()
     if ids.ndim != 1 or not isinstance(offsets, torch.Tensor) or offsets.ndim != 1:
         raise ValueError("input must be 2-d with no offsets, or 1-d with 1-d offsets")
-    if not is_watched(offsets) and len(offsets) and (first := offsets[0].item()):
+    if is_watched(offsets):  # it has no values to read here, so have the kernel refuse it
+        offsets = offsets.where((offsets[:1] == 0).all(), -1)
+    elif len(offsets) and (first := offsets[0].item()):
         raise ValueError(f"offsets must start at 0, got {first}")
     if not has_end:
         end = torch.full((1,), ids.shape[0], dtype=torch.int64, device=offsets.device)

@@ -6,6 +6,10 @@ from ..operators import MaybeTensor
 from .functions import embedding, embedding_bag
 
 
+def _refuse_script(module: torch.nn.Module) -> None:
+    raise RuntimeError("torch.jit.script cannot compile indexkit; use torch.export")
+
+
 class Embedding(torch.nn.Embedding):
     """`torch.nn.Embedding`, with its arguments and `state_dict`, on `embedding`.
 
@@ -18,6 +22,7 @@ class Embedding(torch.nn.Embedding):
     """
 
     __module__ = "indexkit.nn"  # a pickled model holds it, and private modules may move
+    __prepare_scriptable__ = _refuse_script
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
@@ -36,6 +41,7 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
     """
 
     __module__ = "indexkit.nn"
+    __prepare_scriptable__ = _refuse_script
 
     def forward(
         self,

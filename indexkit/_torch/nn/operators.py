@@ -12,7 +12,7 @@ from ..._ops.segment.coalesce import sum_duplicates
 from ..._ops.segment.direct import distinct_keys
 from ..._ops.segment.edges import Rows, group_rows
 from ..keys import along, tensor_of
-from ..operators import MaybeTensor, Operator
+from ..operators import BatchAxes, MaybeTensor, Operator
 from ..reads import getitem, getitem_grad
 from ..segment.edges import Edges, renumbered
 from ..segment.reduce import gradients, reduce
@@ -96,6 +96,9 @@ class _SparseRows(Operator):
     @staticmethod
     def tangent(result: torch.Tensor, tangents: Any, values: torch.Tensor, *others: Any) -> Any:
         return sparse_rows(tangents[0], *others)
+
+    def batched(self, size: int, axes: BatchAxes, *args: Any) -> Any:
+        raise NotImplementedError("vmap cannot give a batch of sparse gradients; use sparse=False")
 
 
 class _Embedding(Operator):
