@@ -7,7 +7,7 @@ import torch
 
 from .._private import private_api
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 with private_api("torch", "tell whether a tensor is being traced"):
     # True under a dispatch mode, and for meta, sparse, batched and wrapper tensors.
@@ -21,7 +21,7 @@ with private_api("torch", "tell whether a tensor is being traced"):
 
 
 def is_watched(tensor: torch.Tensor) -> bool:
-    return type(tensor) not in _PLAIN or is_intercepted(tensor)
+    return type(tensor) not in PLAIN or is_intercepted(tensor)
 
 
 def is_intercepted(tensor: torch.Tensor) -> bool:

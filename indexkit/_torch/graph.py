@@ -20,6 +20,7 @@ from . import private
 from .keys import Key, items_of, key_of_items
 
 _CONSTANTS = (bool, int, float, complex, str, slice, torch.dtype, torch.SymInt, torch.SymFloat)
+_COUNTS = "num_segments", "minlength", "padding_idx"
 # What may stand for a dtype or for an op.
 _NUMPY_NAMES = [
     *sorted(name for name in NUMBERS if hasattr(np, name)),
@@ -33,8 +34,10 @@ def add_call(
     """A graph calls the function by its name. `first` is the array whose kind the result has."""
     unfit: list[Any] = []
     if name and isinstance(first, torch.Tensor) and not isinstance(kwargs.get("out"), np.ndarray):
-        positional = _packed(args, unfit)
-        keywords = {key: _packed(value, unfit) for key, value in kwargs.items()}
+        roles = function.__code__.co_varnames[: function.__code__.co_argcount]
+        named = [_as_meant(role, value) for role, value in zip(roles, args, strict=False)]
+        positional = _packed((*named, *args[len(roles) :]), unfit)
+        keywords = {key: _packed(_as_meant(key, value), unfit) for key, value in kwargs.items()}
         if not unfit:
             return _call(name, positional, keywords, _is_in_forward_mode())
     return _call_eagerly(function, args, kwargs)
@@ -43,6 +46,11 @@ def add_call(
 @torch.compiler.disable(reason="indexkit has no operator for this call, or it is not on tensors")
 def _call_eagerly(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
+
+
+def _as_meant(role: str, argument: Any) -> Any:
+    """A tensor that stands for a number is read here, where the compiler knows how to."""
+    return argument.item() if role in _COUNTS and isinstance(argument, torch.Tensor) else argument
 
 
 def _packed(argument: Any, unfit: list[Any]) -> Any:

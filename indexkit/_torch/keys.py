@@ -16,6 +16,7 @@ from .._frontend.subscripts import Along, Indices, Integer, Mask, Slice
 from .._lowering.bounds import as_bounds
 from .._lowering.values import assigned_value, operand_value
 from .._ops.index import PREPARED, Index, Selection, as_index, selection_of
+from .tracking import is_met
 
 KEY_SCHEMA = "str pattern, Tensor?[] arrays, SymInt[] integers, str bounds, bool wrap"
 
@@ -109,8 +110,10 @@ def _normalized(item: Any) -> Any:
     if isinstance(item, slice):
         parts = item.start, item.stop, item.step
         return slice(*[n if isinstance(n, torch.SymInt) else _bound(n) for n in parts])
-    if isinstance(item, list | tuple) and any(map(is_watched, tensors_in(item))):
-        return _stacked(item, torch.as_tensor)
+    if isinstance(item, list | tuple) and (
+        _has_symbols(item) or any(map(is_watched, tensors_in(item)))
+    ):
+        return _stacked(item, _exact)
     index = Index(*parse((item,), describe), as_bounds("raise", True))
     return items_of(index, [tensor_of(array) for array in index.arrays])[0]
 
@@ -123,13 +126,29 @@ def tensors_in(argument: Any) -> list[torch.Tensor]:
     return [argument] if isinstance(argument, torch.Tensor) else []
 
 
+def _has_symbols(argument: Any) -> bool:
+    if isinstance(argument, list | tuple) and not _NUMBERS.issuperset(map(type, argument)):
+        return any(map(_has_symbols, argument))
+    return isinstance(argument, _SYMBOLS)
+
+
 def _stacked(nested: Any, convert: Callable[[Any], torch.Tensor]) -> torch.Tensor:
-    """A list that holds tensors. NumPy would read their values behind torch's back."""
+    """A list that holds tensors or symbols. NumPy would read their values behind torch's back."""
     if isinstance(nested, torch.Tensor):
         return nested
-    if not (held := tensors_in(nested)):
+    held = tensors_in(nested)
+    if isinstance(nested, _SYMBOLS) or not (held or _has_symbols(nested)):
         return convert(nested)
-    return torch.stack([_stacked(part, convert).to(held[0].device) for part in nested])
+    device = held[0].device if held else "cpu"
+    return torch.stack([_stacked(part, convert).to(device) for part in nested])
+
+
+def _exact(numbers: Any) -> torch.Tensor:
+    """`as_tensor` would make a constant of a symbol."""
+    if not isinstance(numbers, _SYMBOLS):
+        return torch.as_tensor(numbers)
+    wide = torch.float64 if isinstance(numbers, torch.SymFloat) else torch.int64
+    return torch.scalar_tensor(numbers, dtype=wide, device="cpu")
 
 
 def _bound(part: Any) -> int | None:
@@ -206,11 +225,25 @@ def value_tensor(value: ArrayLike, dtype: torch.dtype, assigned: bool) -> torch.
     """A value for an array of this dtype, converted as an assignment or as `ufunc.at` would."""
     if isinstance(value, torch.Tensor):
         return value
-    if isinstance(value, _SYMBOLS):
-        wide = torch.float64 if isinstance(value, torch.SymFloat) else torch.int64
-        return torch.scalar_tensor(value, dtype=wide, device="cpu")
-    convert = assigned_value if assigned else operand_value
-    return _stacked(value, lambda part: tensor_of(convert(part, tensors.numpy_dtype(dtype))))
+    conversion = assigned_value if assigned else operand_value
+
+    def convert(part: Any) -> torch.Tensor:
+        if not isinstance(part, _SYMBOLS):
+            return tensor_of(conversion(part, tensors.numpy_dtype(dtype)))
+        if assigned and isinstance(part, torch.SymInt):
+            _check_fits(part, dtype)
+        return _exact(part)
+
+    return _stacked(value, convert)
+
+
+def _check_fits(integer: Any, dtype: torch.dtype) -> None:
+    """An assigned Python integer must, where a tensor's would wrap around."""
+    if dtype.is_floating_point or dtype.is_complex or dtype in (torch.bool, torch.int64):
+        return
+    limits = torch.iinfo(dtype)
+    if not (is_met(integer >= limits.min) and is_met(integer <= min(limits.max, 2**63 - 1))):
+        raise OverflowError(f"Python integer {int(integer)} out of bounds for {dtype}")
 
 
 def as_torch_dtype(dtype: Any) -> torch.dtype | None:

@@ -17,14 +17,13 @@ from torch.jit import is_tracing
 
 from .._arrays.buffer import ArrayLike, IndexLike
 from .._arrays.torch import is_lazy, numpy_dtype
-from .._arrays.watched import is_watched
+from .._arrays.watched import PLAIN, is_watched
 from .._lowering.ops import ADD, SCATTER, Op
 from .._ops.small import limits, writes
 from .._ops.small.limits import PLAIN_LAUNCH, REFUSALS, TORCH_SERIAL
 from .._ops.small.memory import window, words
 from .tracking import needs_grad
 
-_KINDS = Tensor, torch.nn.Parameter
 # Torch sums the gradients of the other numbers in their own precision, and we do not.
 _SUMMED = frozenset([torch.float32, torch.float64, torch.int32, torch.int64])
 _MOVED = _SUMMED | {torch.bool, torch.int8, torch.uint8, torch.int16, torch.half, torch.bfloat16}
@@ -131,7 +130,7 @@ def put(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op) -> boo
             return False
     except _REFUSALS:
         return False
-    if type(value) not in _KINDS:
+    if type(value) not in PLAIN:
         return op is SCATTER and _apply(Tensor.index_fill_, x, axis, index, value)
     if axis and value.requires_grad:
         index = _steady(index, axis, x)
@@ -155,7 +154,7 @@ def scatter(
             return False
     except _REFUSALS:
         return False
-    is_array = type(value) in _KINDS
+    is_array = type(value) in PLAIN
     if is_array and value.shape != index.shape:
         return False
     if op is ADD:
@@ -235,7 +234,7 @@ class _DenseGradient(torch.autograd.Function):
 def _has_memory(tensor: Any) -> bool:
     """A tensor with no storage still has an address: its offset."""
     return (
-        type(tensor) in _KINDS
+        type(tensor) in PLAIN
         and tensor.is_cpu
         and tensor.data_ptr() > tensor.storage_offset() * _WIDEST_ITEM
     )
@@ -295,7 +294,7 @@ def _may_write(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, whole: 
         and not start - entries * _INDEX_BYTES < address < start + length
     ):
         return False
-    if type(value) in _KINDS:
+    if type(value) in PLAIN:
         source = value.data_ptr()
         fits = (
             value.dtype is dtype

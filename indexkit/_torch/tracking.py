@@ -66,9 +66,41 @@ def is_watched(*arguments: Any) -> bool:
     return False
 
 
+def meets_subclass(x: Any, operands: tuple[Any, ...]) -> bool:
+    """Whether `x` is a tensor, and an operand is of a subclass that torch's result would have."""
+    torch = modules.get("torch")
+    if torch is None or not isinstance(x, torch.Tensor):
+        return False
+    plain = _tensors().PLAIN
+    for operand in operands:
+        if type(operand) not in plain and isinstance(operand, torch.Tensor):
+            return True
+    return False
+
+
 def is_traced(tensor: Any) -> bool:
     """`is_watched`, for a backward pass: compiled autograd reads its Python."""
     return is_compiling() or is_watched(tensor)
+
+
+def holds(condition: Any) -> bool:
+    """A comparison of extents. It counts as false if they depend on values, as after a mask."""
+    if type(condition) is bool:
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+    return guard_or_false(condition)
+
+
+def is_met(condition: Any) -> bool:
+    """A requirement on extents. If they depend on values, the graph checks it when it runs."""
+    if type(condition) is bool:
+        return condition
+    torch = modules["torch"]
+    if holds(torch.sym_not(condition)):
+        return False
+    torch._check(condition)
+    return True
 
 
 @cache

@@ -58,10 +58,11 @@ def put(
 
 
 def copy_for(x: torch.Tensor, operands: Any) -> torch.Tensor:
-    """A contiguous copy. Under `vmap` it takes the operands' batch axes, so it can be written."""
-    if not watched.is_transforming():
+    """A contiguous copy. It takes the operands' subclass and batch axes, so it can be written."""
+    tensors = tensors_in((x, operands))
+    if not watched.is_transforming() and all(type(t) in (type(x), *watched.PLAIN) for t in tensors):
         return x.clone(memory_format=torch.contiguous_format)
-    zeros = [t.new_zeros((), device=x.device, dtype=torch.bool) for t in tensors_in((x, operands))]
+    zeros = [t.new_zeros((), device=x.device, dtype=torch.bool) for t in tensors]
     return torch.stack(zeros).new_empty(x.shape, dtype=x.dtype).copy_(x)
 
 

@@ -18,7 +18,7 @@ from torch.autograd import forward_ad  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
-from indexkit import nn  # noqa: E402
+from indexkit import aten, nn  # noqa: E402
 
 from .calls import arguments, embeddings, flat, masks, prepared, reads, statistics, writes  # noqa: E402
 from .test_transforms import each_call, with_gradients  # noqa: E402
@@ -202,6 +202,57 @@ def test_a_compiled_sparse_gradient(kind, backend):
         for function in (layer, torch.compile(layer, backend=backend))
     ]
     assert got.indices().tolist() == [[0, 5, 7]] and torch.equal(got.values(), want.values())
+
+
+@pytest.mark.slow
+def test_compiled_jagged_ids():
+    layer = nn.Embedding(9, 4)
+    ids = torch.nested.nested_tensor([torch.arange(2), torch.arange(3)], layout=torch.jagged)
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    assert_close(compiled(ids).unbind(), layer(ids).unbind())
+
+
+@pytest.mark.slow
+def test_aten_takes_what_a_mask_has_selected():
+    def model(x, v, i):
+        v, i = v[i > 1], i[i > 1]  # two extents that are equal, which no tracer can know
+        places = i[:, None].expand(-1, 2)
+        return (
+            aten.gather(x, 0, places),
+            aten.scatter_add(x, 0, places, v),
+            aten.index_add(x, 0, i, v),
+            aten.put(x, i, v[:, 0]),
+            aten.masked_fill(v, v > 0, 1.0),
+        )
+
+    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    x, v, i = arguments()
+    for ids in i, 0 * i:
+        assert_close(compiled(x, v, ids), model(x, v, ids))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_a_tensor_serves_as_a_count(fullgraph):
+    def model(v, i):
+        size = i.max() + 2
+        return ik.segment_reduce(ik.segment_softmax(v, i, size), i, num_segments=size)
+
+    compiled = torch.compile(model, fullgraph=fullgraph, backend="aot_eager")
+    _, v, i = arguments(requires_grad=True)
+    for ids in i, 0 * i:
+        assert_close(compiled(v, ids), model(v, ids))
+
+
+def test_symbolic_sizes_serve_as_numbers():
+    def model(x, v):
+        return ik.at(x)[[0, v.shape[0]]].set([100 * v.shape[0], 1])
+
+    x = torch.zeros(9, dtype=torch.uint8)
+    trace = make_fx(model, tracing_mode="symbolic")
+    assert trace(x.long(), torch.ones(2))(x.long(), torch.ones(4))[::4].tolist() == [400, 1, 0]
+    with pytest.raises(OverflowError, match="300 out of bounds"):
+        trace(x, torch.ones(3))
 
 
 @pytest.mark.slow

@@ -125,6 +125,23 @@ def test_subclasses(call):
     assert_close((both.a, both.b), (flat(call)(x, v, i), flat(call)(2 * x, v, i)))
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, v, i: ik.aten.index_add(x, 0, i, v, alpha=2),
+        lambda x, v, i: ik.aten.index_reduce(x, 0, i, source=v, reduce="mean"),
+        lambda x, v, i: ik.aten.masked_fill(x, x > 0, v[0, 0]),
+    ],
+)
+def test_a_copy_of_a_plain_tensor_takes_the_subclass_of_the_value(write):
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    x, v, i = arguments()
+    assert type(write(x, v.as_subclass(Marked), i)) is Marked
+    both = write(x, TwoTensor(v, 2 * v), i)
+    assert_close((both.a, both.b), (write(x, v, i), write(x, 2 * v, i)))
+
+
 class Wrapper(torch.Tensor):
     """As PyG's `EdgeIndex`: it has no memory, and gives its tensor to the operators."""
 

@@ -1,5 +1,6 @@
 """Arguments, as torch reads them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.dtypes import HALVES, name_of, widened
 from ..._arrays.libraries import describe, describe_array
+from ..._torch.tracking import holds
 from ..copies import part_of
 from ..indices import AxisIndex
 
@@ -22,6 +24,15 @@ def on_axis(x: AnyArray, dim: int, index: IndexLike) -> tuple[Any, AxisIndex]:
 def as_array(value: ArrayLike) -> tuple[Any, Ints]:
     buffer = describe(value)
     return (value, buffer.shape) if buffer else as_array(np.asarray(value))
+
+
+def is_empty(shape: Ints) -> bool:
+    return any(holds(n == 0) for n in shape)
+
+
+def are_equal(a: Ints, b: Ints, test: Callable[[Any], bool] = holds) -> bool:
+    """`test` decides for extents that depend on values."""
+    return len(a) == len(b) and all(test(n == m) for n, m in zip(a, b, strict=True))
 
 
 def scalar(value: ArrayLike, role: str, x: AnyArray) -> Any:

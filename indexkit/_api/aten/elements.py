@@ -7,12 +7,12 @@ import numpy as np
 from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.libraries import describe_array
 from ..._lowering.ops import ADD, SCATTER
-from ..._torch.tracking import traceable
+from ..._torch.tracking import is_met, traceable
 from .. import core, spellings
 from ..copies import filled, flattened, part_of, written_through
 from ..small import routes
 from ..typing import Array
-from .arguments import as_array, on_axis, scalar
+from .arguments import are_equal, as_array, is_empty, on_axis, scalar
 from .flat import take
 from .reducing import Reduce, reduce_into
 from .twins import copying
@@ -228,12 +228,13 @@ def _elements(x: AnyArray, dim: int, index: IndexLike) -> tuple[Any, Any, Ints]:
     shape = chosen.array.shape
     if len(chosen.shape) == 1 and not shape:
         return x, chosen.slices(), shape
-    if 0 in shape and len(shape) != len(chosen.shape):
+    empty = is_empty(shape)
+    if empty and len(shape) != len(chosen.shape):
         # Torch takes an empty index of any rank. This one selects nothing, in that shape.
         return x, (np.empty(shape, np.intp),) * len(chosen.shape), shape
     selection = chosen.elements(shape)
     for axis, (extent, size) in enumerate(zip(shape, chosen.shape, strict=True)):
-        if extent > size and axis != chosen.axis and 0 not in shape:
+        if not (axis == chosen.axis or empty or is_met(extent <= size)):
             raise ValueError(
                 f"the index, of shape {shape}, is longer on axis {axis} than x, "
                 f"of shape {chosen.shape}"
@@ -244,12 +245,12 @@ def _elements(x: AnyArray, dim: int, index: IndexLike) -> tuple[Any, Any, Ints]:
 def _corner(src: ArrayLike, shape: Ints) -> Any:
     """The leading part of `src` that has the shape of the index."""
     array, own = as_array(src)
-    if own in (shape, ()):
+    if not own or are_equal(own, shape):
         return src
-    if len(own) == 1 and own[0] and not shape:
+    if len(own) == 1 and not shape and own[0]:
         return part_of(array, 0)
-    if len(own) == len(shape) and all(n >= m for n, m in zip(own, shape, strict=True)):
+    if len(own) == len(shape) and all(is_met(n >= m) for n, m in zip(own, shape, strict=True)):
         return part_of(array, tuple(map(slice, shape)))
-    if 0 in shape:  # nothing is written, and torch does not look at src
+    if is_empty(shape):  # nothing is written, and torch does not look at src
         return 0
     raise ValueError(f"src, of shape {own}, does not cover the index, of shape {shape}")

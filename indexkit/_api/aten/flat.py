@@ -4,12 +4,12 @@ import math
 
 from ..._arrays.buffer import ArrayLike, IndexLike
 from ..._arrays.libraries import describe_array
-from ..._torch.tracking import traceable
+from ..._torch.tracking import is_met, is_watched, traceable
 from .. import core
 from ..copies import contiguous, flattened, written_through
 from ..indices import AxisIndex
 from ..typing import Array
-from .arguments import as_array, sum_dtype
+from .arguments import are_equal, as_array, sum_dtype
 from .twins import copying
 
 
@@ -71,10 +71,10 @@ def put_(x: Array, index: IndexLike, source: ArrayLike, accumulate: bool = False
     flat = flattened(packed)
     chosen = AxisIndex(describe_array(flat, "x"), 0, index)
     (source, own), shape = as_array(source), chosen.array.shape
-    if math.prod(own) != math.prod(shape):
+    if not is_met(math.prod(own) == math.prod(shape)):
         raise ValueError(f"source has {math.prod(own)} elements, but index has {math.prod(shape)}")
-    if own != shape:
-        source = contiguous(source).reshape(shape)
+    if not are_equal(own, shape):
+        source = (source if is_watched(source) else contiguous(source)).reshape(shape)
     if accumulate:
         core.accumulate(flat, chosen.slices(), source, acc_dtype=sum_dtype(x))
     else:

@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike
+from ..._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints
 from ..._arrays.libraries import describe_array
 from ..._ops.hooks import has_hook
 from ..._ops.index import Selection, as_index
 from ..._ops.target import Target
 from ..._torch.tracking import is_watched, traceable
 from .. import core
-from ..copies import filled, flattened, part_of, working_copy
+from ..copies import filled, flattened, part_of
 from ..indices import broadcast_mask, common_shape, mask_array
 from ..small import routes
 from ..typing import Array
-from .arguments import as_array, scalar
-from .twins import copying
+from .arguments import are_equal, as_array, scalar
+from .twins import copy_for, copying
 
 
 @traceable
@@ -46,7 +46,7 @@ def masked_select(x: Array, mask: IndexLike) -> Array:
         return result
     source = describe_array(x, "x")
     array = mask_array(mask, source)
-    if (shape := common_shape(source.shape, array.shape)) != source.shape:
+    if (shape := _common_shape(source, array)) != source.shape:
         x = filled(source, shape, x)
     return core.getitem(x, broadcast_mask(shape, array))
 
@@ -136,14 +136,18 @@ def _masked(x: AnyArray, mask: IndexLike) -> Selection:
     return broadcast_mask(source.shape, mask_array(mask, source))
 
 
+def _common_shape(x: Buffer, mask: Buffer) -> Ints:
+    return x.shape if are_equal(x.shape, mask.shape) else common_shape(x.shape, mask.shape)
+
+
 def _broadcast_copy(x: AnyArray, mask: IndexLike, *args: Any, **kwargs: Any) -> Any:
     source = describe_array(x, "x")
-    shape = common_shape(source.shape, mask_array(mask, source).shape)
+    shape = _common_shape(source, mask_array(mask, source))
     if has_hook(x):
         x = np.broadcast_to(x, shape, subok=True)
     elif shape != source.shape:
         x = filled(source, shape, x)
-    return working_copy(x, mask, *args, *kwargs.values())
+    return copy_for(x, mask, *args, **kwargs)
 
 
 _NOTE = " `x` and the mask broadcast against each other."

@@ -6,13 +6,13 @@ from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.libraries import describe_array
 from ..._lowering.ops import ADD, SCATTER
 from ..._ops.hooks import has_hook
-from ..._torch.tracking import traceable
+from ..._torch.tracking import is_met, traceable
 from .. import core
 from ..copies import filled, written_through
 from ..indices import AxisIndex
 from ..small import ONLY_1D, routes
 from ..typing import Array
-from .arguments import as_array, on_axis, scalar, sum_dtype
+from .arguments import are_equal, as_array, on_axis, scalar, sum_dtype
 from .reducing import Reduce, reduce_into
 from .twins import copying
 
@@ -226,6 +226,6 @@ def _source_shape(chosen: AxisIndex, source: ArrayLike) -> Ints:
     """Check that `source` holds one slice for each entry of the index."""
     shape, axis = as_array(source)[1], chosen.axis
     expected = chosen.shape[:axis] + chosen.array.shape + chosen.shape[axis + 1 :]
-    if shape not in (expected, ()):
+    if shape and not are_equal(shape, expected, is_met):
         raise ValueError(f"source has shape {shape}, but the index selects shape {expected}")
     return shape

@@ -6,20 +6,25 @@ from typing import Any, Concatenate, ParamSpec
 
 from ..._arrays.buffer import AnyArray
 from ..._ops.hooks import without_hook
-from ..._torch.tracking import traceable
+from ..._torch.tracking import meets_subclass, traceable
 from ..copies import working_copy
+from ..torch_layer import torch_layer
 from ..typing import Array
 
 Others = ParamSpec("Others")
 
 
-def _copy(x: AnyArray, *args: Any, **kwargs: Any) -> Any:
-    return working_copy(x, *args, *kwargs.values())
+def copy_for(x: AnyArray, *args: Any, **kwargs: Any) -> Any:
+    """A copy of `x` that can take a write with these arguments."""
+    operands = *args, *kwargs.values()
+    if meets_subclass(x, operands):
+        return torch_layer().writes.copy_for(x, operands)
+    return working_copy(x, *operands)
 
 
 def copying(
     write: Callable[Concatenate[Array, Others], Array],
-    start: Callable[..., Any] = _copy,
+    start: Callable[..., Any] = copy_for,
     note: str = "",
 ) -> Callable[Concatenate[Array, Others], Array]:
     """`write` on a new array, which `start` makes from the arguments. It drops the underscore."""
