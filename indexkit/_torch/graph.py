@@ -20,7 +20,8 @@ from . import private
 from .keys import Key, items_of, key_of_items
 
 _CONSTANTS = (bool, int, float, complex, str, slice, torch.dtype, torch.SymInt, torch.SymFloat)
-_COUNTS = "num_segments", "minlength", "padding_idx"
+# Arguments that are numbers, or tuples of them.
+_NUMERIC = "axis", "ddof", "dim", "minlength", "num_segments", "padding_idx", "shape", "value_shape"
 # What may stand for a dtype or for an op.
 _NUMPY_NAMES = [
     *sorted(name for name in NUMBERS if hasattr(np, name)),
@@ -50,7 +51,11 @@ def _call_eagerly(function: Callable[..., Any], args: Any, kwargs: dict[str, Any
 
 def _as_meant(role: str, argument: Any) -> Any:
     """A tensor that stands for a number is read here, where the compiler knows how to."""
-    return argument.item() if role in _COUNTS and isinstance(argument, torch.Tensor) else argument
+    if role not in _NUMERIC:
+        return argument
+    if isinstance(argument, (tuple, list)):
+        return tuple([_as_meant(role, part) for part in argument])
+    return argument.item() if isinstance(argument, torch.Tensor) and not argument.ndim else argument
 
 
 def _packed(argument: Any, unfit: list[Any]) -> Any:

@@ -51,7 +51,11 @@ def selected_shape(shape: Sequence[int], items: Sequence[Any]) -> list[int]:
 
 def check_value(shape: Sequence[int], items: Sequence[Any], value: Sequence[int]) -> None:
     """Refuse a write that shapes show to be wrong. Only a kernel can count a mask."""
-    if any(isinstance(_subscript(item), Mask) for item in items):
+    # A slice's length might be a new symbol, which a tracer would look for in the result.
+    bounds = [n for item in items if isinstance(item, slice) for n in (item.start, item.stop)]
+    sized = [*bounds, *shape] if any(n is not None for n in bounds) else []
+    has_mask = any(isinstance(_subscript(item), Mask) for item in items)
+    if has_mask or any(isinstance(n, torch.SymInt) for n in sized):
         structure(len(shape), items)
         return
     selected = selected_shape(shape, items)

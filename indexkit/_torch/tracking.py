@@ -8,7 +8,7 @@ from functools import cache, wraps
 from sys import modules
 from typing import Any, ParamSpec, TypeVar
 
-from .._arrays.buffer import HOST
+from .._arrays.buffer import HOST, Ints
 from .._ops.index import Selection
 
 Arguments = ParamSpec("Arguments")
@@ -101,6 +101,11 @@ def is_met(condition: Any) -> bool:
         return False
     torch._check(condition)
     return True
+
+
+def are_equal(a: Ints, b: Ints, test: Callable[[Any], bool] = holds) -> bool:
+    """`test` decides for extents that depend on values."""
+    return len(a) == len(b) and all(test(n == m) for n, m in zip(a, b, strict=True))
 
 
 @cache

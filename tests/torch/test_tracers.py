@@ -213,7 +213,7 @@ def test_compiled_jagged_ids():
 
 
 @pytest.mark.slow
-def test_aten_takes_what_a_mask_has_selected():
+def test_extents_that_depend_on_values():
     def model(x, v, i):
         v, i = v[i > 1], i[i > 1]  # two extents that are equal, which no tracer can know
         places = i[:, None].expand(-1, 2)
@@ -223,6 +223,8 @@ def test_aten_takes_what_a_mask_has_selected():
             aten.index_add(x, 0, i, v),
             aten.put(x, i, v[:, 0]),
             aten.masked_fill(v, v > 0, 1.0),
+            ik.at(x)[1 : i.shape[0]].add(1.0),
+            nn.embedding_bag(i, x, i.new_zeros(1), mode="sum", per_sample_weights=v[:, 0]),
         )
 
     compiled = torch.compile(model, fullgraph=True, backend="eager")
@@ -236,7 +238,8 @@ def test_aten_takes_what_a_mask_has_selected():
 def test_a_tensor_serves_as_a_count(fullgraph):
     def model(v, i):
         size = i.max() + 2
-        return ik.segment_reduce(ik.segment_softmax(v, i, size), i, num_segments=size)
+        sums = ik.segment_reduce(ik.segment_softmax(v, i, size), i, num_segments=size)
+        return sums + ik.getitem_grad(v, i, (size, 3))
 
     compiled = torch.compile(model, fullgraph=fullgraph, backend="aot_eager")
     _, v, i = arguments(requires_grad=True)

@@ -1,6 +1,5 @@
 """Arguments, as torch reads them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,11 +27,6 @@ def as_array(value: ArrayLike) -> tuple[Any, Ints]:
 
 def is_empty(shape: Ints) -> bool:
     return any(holds(n == 0) for n in shape)
-
-
-def are_equal(a: Ints, b: Ints, test: Callable[[Any], bool] = holds) -> bool:
-    """`test` decides for extents that depend on values."""
-    return len(a) == len(b) and all(test(n == m) for n, m in zip(a, b, strict=True))
 
 
 def scalar(value: ArrayLike, role: str, x: AnyArray) -> Any:

@@ -7,12 +7,12 @@ import numpy as np
 from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.libraries import describe_array
 from ..._lowering.ops import ADD, SCATTER
-from ..._torch.tracking import is_met, traceable
+from ..._torch.tracking import are_equal, is_met, traceable
 from .. import core, spellings
 from ..copies import filled, flattened, part_of, written_through
 from ..small import routes
 from ..typing import Array
-from .arguments import are_equal, as_array, is_empty, on_axis, scalar
+from .arguments import as_array, is_empty, on_axis, scalar
 from .flat import take
 from .reducing import Reduce, reduce_into
 from .twins import copying

@@ -4,12 +4,12 @@ import math
 
 from ..._arrays.buffer import ArrayLike, IndexLike
 from ..._arrays.libraries import describe_array
-from ..._torch.tracking import is_met, is_watched, traceable
+from ..._torch.tracking import are_equal, is_met, is_watched, traceable
 from .. import core
 from ..copies import contiguous, flattened, written_through
 from ..indices import AxisIndex
 from ..typing import Array
-from .arguments import are_equal, as_array, sum_dtype
+from .arguments import as_array, sum_dtype
 from .twins import copying
 
 

@@ -10,13 +10,13 @@ from ..._arrays.libraries import describe_array
 from ..._ops.hooks import has_hook
 from ..._ops.index import Selection, as_index
 from ..._ops.target import Target
-from ..._torch.tracking import is_watched, traceable
+from ..._torch.tracking import are_equal, is_watched, traceable
 from .. import core
 from ..copies import filled, flattened, part_of
 from ..indices import broadcast_mask, common_shape, mask_array
 from ..small import routes
 from ..typing import Array
-from .arguments import are_equal, as_array, scalar
+from .arguments import as_array, scalar
 from .twins import copy_for, copying
 
 

@@ -6,13 +6,13 @@ from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.libraries import describe_array
 from ..._lowering.ops import ADD, SCATTER
 from ..._ops.hooks import has_hook
-from ..._torch.tracking import is_met, traceable
+from ..._torch.tracking import are_equal, is_met, traceable
 from .. import core
 from ..copies import filled, written_through
 from ..indices import AxisIndex
 from ..small import ONLY_1D, routes
 from ..typing import Array
-from .arguments import are_equal, as_array, on_axis, scalar, sum_dtype
+from .arguments import as_array, on_axis, scalar, sum_dtype
 from .reducing import Reduce, reduce_into
 from .twins import copying
 

@@ -13,7 +13,7 @@ from ..keys import along, key_of_items
 from ..operators import MaybeTensor
 from ..reads import getitem
 from ..segment.reduce import reduce
-from ..tracking import is_watched, traceable
+from ..tracking import are_equal, is_met, is_watched, traceable
 from ..write_gradients import stand_in
 from . import operators
 
@@ -213,7 +213,7 @@ def _bags(
     values = _jagged_values(ids) if ids.is_nested else ids
     if factors is not None:
         _check_tensor(factors, "per_sample_weights")
-        if factors.shape != ids.shape:
+        if not are_equal(factors.shape, ids.shape, is_met):
             raise ValueError(
                 f"per_sample_weights has shape {tuple(factors.shape)}, "
                 f"but input has {tuple(ids.shape)}"
