@@ -132,8 +132,8 @@ class Indexed(Generic[Array]):
     ) -> Array:
         if not copy:
             return write(self._x, self._index, *operands, **options)
-        eager = TRACER not in modules or not is_compiling()
-        if eager and (x := routes[type(self._x)].copy(self._x)) is not None:
+        plain = type(self._x) is ndarray and (TRACER not in modules or not is_compiling())
+        if plain and (x := routes[type(self._x)].copy(self._x)) is not None:
             return write(x, self._index, *operands, **options)
         x = working_copy(self._x, self._index, operands[0])
         return without_hook(write(x, self._index, *operands, **options))

@@ -8,7 +8,7 @@ from .._arrays import borrowed
 from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints, Library, c_strides
 from .._arrays.libraries import describe_array
 from .._ops.hooks import has_hook
-from .._torch.tracking import is_watched, traceable
+from .._torch.tracking import is_watched, meets_subclass, traceable
 from .core import getitem, setitem
 from .small import routes
 from .torch_layer import torch_layer
@@ -23,9 +23,10 @@ def filled(like: Buffer, shape: Ints, value: ArrayLike, dtype: np.dtype | None =
 @traceable
 def copied(x: Array, *operands: Any) -> Array:
     """A C-contiguous copy, fit for a write with these operands: an index and a value."""
-    if (result := routes[type(x)].copy(x)) is not None:
+    takes_subclass = meets_subclass(x, operands)
+    if not takes_subclass and (result := routes[type(x)].copy(x)) is not None:
         return result
-    if is_watched(x):
+    if takes_subclass or is_watched(x):
         return torch_layer().writes.copy_for(x, operands)
     source = describe_array(x, "x")
     return filled(source, source.shape, x)

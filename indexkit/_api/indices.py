@@ -1,13 +1,13 @@
 """Build the indices that the familiar spellings hand to the core."""
 
 import operator
-from typing import Any, cast
+from itertools import zip_longest
+from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
 from .._arrays.buffer import Buffer, IndexLike, Ints
 from .._arrays.libraries import describe, describe_array
-from .._frontend.broadcast import broadcast_shapes
 from .._frontend.parse import parse
 from .._frontend.resolve import resolve
 from .._frontend.subscripts import WHOLE_AXIS, Along, Indices, Mask, Subscript
@@ -15,7 +15,7 @@ from .._lowering.bounds import DEFAULT
 from .._lowering.problem import Bounds
 from .._lowering.values import expanded
 from .._ops.index import Index, Selection, as_index, selection_of
-from .._torch.tracking import is_watched
+from .._torch.tracking import holds, is_met, is_watched
 
 
 def checked_axis(axis: Any, rank: int) -> int:
@@ -133,10 +133,10 @@ def broadcast_mask(shape: Ints, mask: Buffer) -> Selection:
 
 def common_shape(a: Ints, b: Ints) -> Ints:
     """What two shapes broadcast to. NumPy's function would make a symbolic extent a constant."""
-    try:
-        return cast(Ints, broadcast_shapes([a, b]))
-    except IndexError:
-        raise ValueError(f"shapes {a} and {b} cannot be broadcast together") from None
+    pairs = list(zip_longest(a[::-1], b[::-1], fillvalue=1))[::-1]
+    if not all(holds(n == 1) or holds(m == 1) or is_met(n == m) for n, m in pairs):
+        raise ValueError(f"shapes {a} and {b} cannot be broadcast together")
+    return tuple([m if holds(n == 1) else n for n, m in pairs])
 
 
 def _broadcast(array: Buffer, shape: Ints) -> Buffer:

@@ -223,6 +223,7 @@ def test_extents_that_depend_on_values():
             aten.index_add(x, 0, i, v),
             aten.put(x, i, v[:, 0]),
             aten.masked_fill(v, v > 0, 1.0),
+            aten.masked_fill(v, v[:, :1] > 0, 1.0),
             ik.at(x)[1 : i.shape[0]].add(1.0),
             nn.embedding_bag(i, x, i.new_zeros(1), mode="sum", per_sample_weights=v[:, 0]),
         )

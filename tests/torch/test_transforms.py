@@ -131,6 +131,7 @@ def test_subclasses(call):
         lambda x, v, i: ik.aten.index_add(x, 0, i, v, alpha=2),
         lambda x, v, i: ik.aten.index_reduce(x, 0, i, source=v, reduce="mean"),
         lambda x, v, i: ik.aten.masked_fill(x, x > 0, v[0, 0]),
+        lambda x, v, i: ik.at(x)[i].add(v),
     ],
 )
 def test_a_copy_of_a_plain_tensor_takes_the_subclass_of_the_value(write):

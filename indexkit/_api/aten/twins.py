@@ -6,9 +6,8 @@ from typing import Any, Concatenate, ParamSpec
 
 from ..._arrays.buffer import AnyArray
 from ..._ops.hooks import without_hook
-from ..._torch.tracking import meets_subclass, traceable
+from ..._torch.tracking import traceable
 from ..copies import working_copy
-from ..torch_layer import torch_layer
 from ..typing import Array
 
 Others = ParamSpec("Others")
@@ -16,10 +15,7 @@ Others = ParamSpec("Others")
 
 def copy_for(x: AnyArray, *args: Any, **kwargs: Any) -> Any:
     """A copy of `x` that can take a write with these arguments."""
-    operands = *args, *kwargs.values()
-    if meets_subclass(x, operands):
-        return torch_layer().writes.copy_for(x, operands)
-    return working_copy(x, *operands)
+    return working_copy(x, *args, *kwargs.values())
 
 
 def copying(
