@@ -4,11 +4,11 @@ A time covers building the graph and computing every chunk of the result, from i
 """
 
 import argparse
-import resource
-import sys
+import re
 import tempfile
 import time
 from functools import partial
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -96,9 +96,8 @@ def graphs(args):
 
 
 def peak_bytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    """On Linux. `getrusage` would give the peak of the process that started this one."""
+    return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def memory(args):

@@ -114,3 +114,13 @@ def test_sorted_wide_rows_are_shared_in_long_blocks(plans):
     assert_same(ik.accumulate(x, index, value), want)
     program = plans[-1].walk.program
     assert program.shards > 1 and program.shard_shift > tasks.SHARD_SHIFT
+
+
+@pytest.mark.parametrize("row", [(), (3,), (40,)])
+@pytest.mark.parametrize("rows", [50, 10_000, 700_000])
+def test_threads_that_fill_a_cached_x_keep_to_their_own_parts(plans, row, rows):
+    x, index = np.zeros((rows, *row), "f4"), spread(np.random.default_rng(6), rows // 2, COUNT)
+    want = expected_write(x, index, 7, "set")
+    assert_same(ik.setitem(x, index, 7), want)
+    shared = plans[0].walk.program.entry_parts > 1 and not plans[0].partition
+    assert shared == (x.nbytes > tasks.ELEMENTS_CACHED_BYTES)

@@ -8,7 +8,7 @@ from ..emit.transposes import SIDE
 from ..emit.vectors import VECTOR_BYTES as LINE
 from ..threads import STEP_BYTES, threads_for
 from .nest import Nest, ceil_div
-from .stages import CACHED_BYTES, LONG_ROW_BYTES, transposes
+from .stages import CACHED_BYTES, ELEMENTS_CACHED_BYTES, LONG_ROW_BYTES, transposes
 from .stretch import size_of
 
 # Claims for each thread: enough to even out their speeds, and few enough that two threads seldom
@@ -153,7 +153,9 @@ def _independent_entries(nest: Nest) -> int:
         return mask_chunk(nest.length)
     if not problem.op.writes_x or not problem.axes:
         return SIDE if transposes(nest) else 1
-    if problem.op is SCATTER and not any(loop.dense for loop in entries):
-        return 1  # duplicates write the same bytes
+    # Duplicates write the same bytes, but in a cached x threads would fight over every line.
+    fills = problem.op is SCATTER and not any(loop.dense for loop in entries)
+    if fills and nest.reach > ELEMENTS_CACHED_BYTES:
+        return 1
     colliding = next((k for k, loop in enumerate(entries) if not loop.indexed), len(entries))
     return size_of(entries[colliding:])

@@ -157,6 +157,10 @@ def by_ids(prefetches: bool) -> Absorb:
         def id_at(place: Word) -> Word:
             return integer(job.ids, place * job.id_stride, number)
 
+        def prefetch_streams(place: Word) -> None:
+            block.prefetch(place)
+            emit_prefetch(block.builder, (job.ids + STREAM_LEAD + place * job.id_stride).value)
+
         def take(place: Word, key: Word) -> None:
             with block.row_of(place) as row:
                 at = table + key * record
@@ -167,23 +171,23 @@ def by_ids(prefetches: bool) -> Absorb:
 
         def one_by_one(start: Word, stop: Word) -> None:
             with between(start, stop) as place:
-                block.prefetch(place)
+                prefetch_streams(place)
                 if prefetches:
                     state = table + id_at((place + _STATES_AHEAD).at_most(job.places - 1)) * record
                     for line in range(0, record, VECTOR_BYTES):
                         emit_prefetch(block.builder, (state + line).value, write=True)
-                emit_prefetch(block.builder, (job.ids + STREAM_LEAD + place * job.id_stride).value)
                 with block.picked(id_at(place), number, "id", job.size) as key:
                     take(place, key)
 
         if prefetches or again or block.variant.sources or block.variant.lanes > 1:
             one_by_one(first, end)
             return
-        # A step is so short that prefetches would slow it, and the loop's own work matters.
+        # A step is so short that the loop's own work matters, so several steps share it.
         place = Variable(first)
         with looping(block.builder) as leave_if:
             with looping(block.builder, plain=True) as slow_down_if:
                 slow_down_if((place + _IDS_AT_ONCE).compare(">", end))
+                prefetch_streams(place)
                 keys = [id_at(place + k) for k in range(_IDS_AT_ONCE)]
                 for key in keys:
                     slow_down_if(key.compare(">=", job.size, signed=False), likely=False)
