@@ -9,6 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ..compiler import is_zen
 from .vectors import I8, I32, I64, VECTOR_BYTES, Builder, Value, call_llvm
 
 # Numba's own classes, which it does not export.
@@ -152,11 +153,13 @@ def emit_load_shared(builder: Builder, address: Value) -> Value:
 def emit_prefetch(builder: Builder, address: Value, write: bool = False, far: bool = False) -> None:
     """A hint: it cannot fault, whatever the address.
 
-    With `far` the line stops at the L2 cache, which can wait for twice as many at once as L1.
+    With `far`, a Zen's line stops at the L2 cache, which can wait for twice as many at once as L1.
+    A Xeon would lose more on the last step.
     """
     pointer = builder.inttoptr(address, I8.as_pointer())
+    locality = I32(2 if far and is_zen() else 3)
     call_llvm(
-        builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(write)), I32(3 - far), I32(1)
+        builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(write)), locality, I32(1)
     )
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..._lowering.ops import CHECK, SCATTER
+from ..compiler import is_zen
 from ..emit.masks import GROUP
 from ..emit.transposes import SIDE
 from ..emit.vectors import VECTOR_BYTES as LINE
@@ -18,8 +19,8 @@ CLAIMS = 4
 STRIDED_CHUNK = 128
 # Threads split a stretch only into pieces this long, which the hardware still sees as streams.
 STRETCH_PIECE_BYTES = 2048
-# Narrow rows repay a second thread only if x is beyond the cache that cores share.
-SHARED_CACHE_BYTES = 16 << 20
+# Narrow rows repay a second thread only if x is beyond quick reach of the cache that cores share.
+SHARED_CACHE_BYTES = (16 if is_zen() else 8) << 20
 # In a smaller x, dealing narrow rows would more than double the work of applying them.
 PARTITION_FROM_BYTES = 96 << 20
 # Shards take whole pages, which keeps them out of each other's cache lines and prefetches.
