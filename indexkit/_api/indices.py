@@ -15,7 +15,8 @@ from .._lowering.bounds import DEFAULT
 from .._lowering.problem import Bounds
 from .._lowering.values import expanded
 from .._ops.index import Index, Selection, as_index, selection_of
-from .._torch.tracking import holds, is_met, is_watched
+from .._torch.extents import holds, is_met
+from .._torch.tracking import is_watched
 
 
 def checked_axis(axis: Any, rank: int) -> int:

@@ -16,7 +16,7 @@ from .._frontend.subscripts import Along, Indices, Integer, Mask, Slice
 from .._lowering.bounds import as_bounds
 from .._lowering.values import assigned_value, operand_value
 from .._ops.index import PREPARED, Index, Selection, as_index, selection_of
-from .tracking import is_met
+from .extents import is_met
 
 KEY_SCHEMA = "str pattern, Tensor?[] arrays, SymInt[] integers, str bounds, bool wrap"
 

@@ -8,7 +8,7 @@ from functools import cache, wraps
 from sys import modules
 from typing import Any, ParamSpec, TypeVar
 
-from .._arrays.buffer import HOST, Ints
+from .._arrays.buffer import HOST
 from .._ops.index import Selection
 
 Arguments = ParamSpec("Arguments")
@@ -81,31 +81,6 @@ def meets_subclass(x: Any, operands: tuple[Any, ...]) -> bool:
 def is_traced(tensor: Any) -> bool:
     """`is_watched`, for a backward pass: compiled autograd reads its Python."""
     return is_compiling() or is_watched(tensor)
-
-
-def holds(condition: Any) -> bool:
-    """A comparison of extents. It counts as false if they depend on values, as after a mask."""
-    if type(condition) is bool:
-        return condition
-    from torch.fx.experimental.symbolic_shapes import guard_or_false
-
-    return guard_or_false(condition)
-
-
-def is_met(condition: Any) -> bool:
-    """A requirement on extents. If they depend on values, the graph checks it when it runs."""
-    if type(condition) is bool:
-        return condition
-    torch = modules["torch"]
-    if holds(torch.sym_not(condition)):
-        return False
-    torch._check(condition)
-    return True
-
-
-def are_equal(a: Ints, b: Ints, test: Callable[[Any], bool] = holds) -> bool:
-    """`test` decides for extents that depend on values."""
-    return len(a) == len(b) and all(test(n == m) for n, m in zip(a, b, strict=True))
 
 
 @cache

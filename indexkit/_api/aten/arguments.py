@@ -7,7 +7,7 @@ import numpy as np
 from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.dtypes import HALVES, name_of, widened
 from ..._arrays.libraries import describe, describe_array
-from ..._torch.tracking import holds
+from ..._torch.extents import holds
 from ..copies import part_of
 from ..indices import AxisIndex
 

@@ -7,7 +7,8 @@ import numpy as np
 from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.libraries import describe_array
 from ..._lowering.ops import ADD, SCATTER
-from ..._torch.tracking import are_equal, is_met, traceable
+from ..._torch.extents import are_equal, is_met
+from ..._torch.tracking import traceable
 from .. import core, spellings
 from ..copies import filled, flattened, part_of, written_through
 from ..small import routes

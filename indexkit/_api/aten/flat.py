@@ -4,7 +4,8 @@ import math
 
 from ..._arrays.buffer import ArrayLike, IndexLike
 from ..._arrays.libraries import describe_array
-from ..._torch.tracking import are_equal, is_met, is_watched, traceable
+from ..._torch.extents import are_equal, is_met
+from ..._torch.tracking import is_watched, traceable
 from .. import core
 from ..copies import contiguous, flattened, written_through
 from ..indices import AxisIndex

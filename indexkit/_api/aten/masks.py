@@ -10,7 +10,8 @@ from ..._arrays.libraries import describe_array
 from ..._ops.hooks import has_hook
 from ..._ops.index import Selection, as_index
 from ..._ops.target import Target
-from ..._torch.tracking import are_equal, is_watched, traceable
+from ..._torch.extents import are_equal
+from ..._torch.tracking import is_watched, traceable
 from .. import core
 from ..copies import filled, flattened, part_of
 from ..indices import broadcast_mask, common_shape, mask_array

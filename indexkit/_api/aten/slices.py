@@ -6,7 +6,8 @@ from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.libraries import describe_array
 from ..._lowering.ops import ADD, SCATTER
 from ..._ops.hooks import has_hook
-from ..._torch.tracking import are_equal, is_met, traceable
+from ..._torch.extents import are_equal, is_met
+from ..._torch.tracking import traceable
 from .. import core
 from ..copies import filled, written_through
 from ..indices import AxisIndex

@@ -9,11 +9,12 @@ from torch.overrides import handle_torch_function
 
 from ..._frontend.subscripts import Along
 from .. import private, small
+from ..extents import are_equal, is_met
 from ..keys import along, key_of_items
 from ..operators import MaybeTensor
 from ..reads import getitem
 from ..segment.reduce import reduce
-from ..tracking import are_equal, is_met, is_watched, traceable
+from ..tracking import is_watched, traceable
 from ..write_gradients import stand_in
 from . import operators
 
