@@ -165,7 +165,8 @@ def test_a_long_call_stops_soon_and_for_good(name, count):
     x, heard = np.zeros(2**22), []
 
     def ring(number, frame):
-        if threads.share.__code__ in (frame.f_code, frame.f_back.f_code):
+        caller = frame.f_back or frame  # a signal that waited for a compile brings an ended frame
+        if threads.share.__code__ in (frame.f_code, caller.f_code):
             heard.append(time.process_time())
         if len(heard) > 1:  # the first let the call go on; later ones must not cut its end short
             signal.setitimer(signal.ITIMER_PROF, 0)
