@@ -140,7 +140,6 @@ def has_feature(name: str) -> bool:
     return f"+{name}" in _target()[2].split(",")
 
 
-@functools.cache
 def is_zen() -> bool:
     """Whether code is for AMD's cores, whose outer caches are much quicker than a Xeon's."""
     return _target()[1].startswith("znver")

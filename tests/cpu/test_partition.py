@@ -28,8 +28,8 @@ def plans(monkeypatch):
         found.append(schedule(*args))
         return found[-1]
 
-    for name in "SHARED_CACHE_BYTES", "PARTITION_FROM_BYTES":
-        monkeypatch.setattr(tasks, name, SIZE)
+    monkeypatch.setattr(tasks, "_shared_cache_bytes", lambda: SIZE)
+    monkeypatch.setattr(tasks, "PARTITION_FROM_BYTES", SIZE)
     monkeypatch.setattr(partition, "_SHORTEST_CHAIN", 64)
     schedule.cache_clear()
     monkeypatch.setattr(engine, "schedule", recorded)

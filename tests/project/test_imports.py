@@ -132,3 +132,20 @@ def test_heavy_libraries_load_only_when_needed():
         loaded()
     """)
     assert output.splitlines() == ["[]", "['llvmlite', 'numba']"]
+
+
+def test_the_engine_loads_while_another_thread_compiles():
+    """Or else a compile that needs the engine, and its import, could wait for each other."""
+    run(
+        """
+        import threading
+        from numba.core.compiler_lock import global_compiler_lock
+        from indexkit._ops.engines import HOST, engine_for
+
+        loader = threading.Thread(target=engine_for, args=[HOST])
+        with global_compiler_lock:
+            loader.start()
+            loader.join(60)
+            assert not loader.is_alive()
+        """
+    )

@@ -19,8 +19,6 @@ CLAIMS = 4
 STRIDED_CHUNK = 128
 # Threads split a stretch only into pieces this long, which the hardware still sees as streams.
 STRETCH_PIECE_BYTES = 2048
-# Narrow rows repay a second thread only if x is beyond quick reach of the cache that cores share.
-SHARED_CACHE_BYTES = (16 if is_zen() else 8) << 20
 # In a smaller x, dealing narrow rows would more than double the work of applying them.
 PARTITION_FROM_BYTES = 96 << 20
 # Shards take whole pages, which keeps them out of each other's cache lines and prefetches.
@@ -118,9 +116,14 @@ def shard_shift(nest: Nest) -> int:
     return max(SHARD_SHIFT, min(long_blocks, _LONG_SHARD_SHIFT))
 
 
+def _shared_cache_bytes() -> int:
+    """Narrow rows repay a second thread only if x is beyond quick reach of the shared cache."""
+    return (16 if is_zen() else 8) << 20
+
+
 def _repays_shards(nest: Nest) -> bool:
     """Every shard reads the whole index, which takes as long as applying it to a cached element."""
-    misses = nest.reach > SHARED_CACHE_BYTES and not nest.clustered
+    misses = nest.reach > _shared_cache_bytes() and not nest.clustered
     return bool(nest.problem.axes) and (misses or not nest.is_narrow)
 
 
