@@ -9,7 +9,8 @@ import numpy as np
 
 from . import borrowed, driver
 from . import numpy as host
-from .buffer import AnyArray, Buffer, Library
+from .buffer import AnyArray, ArrayLike, Buffer, Library
+from .plain import as_array, carries_more, is_dask, only_numbers
 
 # (module that defines the class, the class, our module for it)
 _KNOWN = (
@@ -26,7 +27,10 @@ _libraries: dict[type, Library] = {np.ndarray: cast(Library, host)}
 
 
 def describe(array: AnyArray) -> Buffer | None:
-    """Describe an array of any library, or give `None` for a list, a scalar or anything else."""
+    """Describe an array of any library, or give `None` for a list, a scalar or anything else.
+
+    This looks at memory alone, and so past a subclass's unit.
+    """
     library = _libraries.get(type(array))
     if library is not None:
         return library.describe(array)
@@ -43,6 +47,9 @@ def describe(array: AnyArray) -> Buffer | None:
             raise TypeError("masked arrays are not supported; pass `.data` or `.filled()`")
         return host.describe(np.asarray(array))
     if isinstance(array, type):  # an array class has all the attributes that we go by below
+        return None
+    # These may offer DLPack too, which has no place for a unit or a null.
+    if carries_more(type(array)) or (hasattr(type(array), "null_count") and array.null_count):
         return None
     if borrowed.lends(array):
         return borrowed.describe(array)
@@ -71,15 +78,30 @@ def describe_array(array: AnyArray, role: str) -> Buffer:
     return buffer
 
 
-def is_dask(array: object) -> bool:
-    return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
+def describe_operand(given: ArrayLike, role: str) -> Buffer:
+    """Describe an array of any library, or convert anything else on the host, with no loss."""
+    if type(given) is np.ndarray:
+        return host.describe(given)
+    return describe(only_numbers(given, role)) or host.describe(as_array(given, role))
+
+
+def describe_out(out: AnyArray) -> Buffer:
+    """Describe an array that a result is to be written to."""
+    buffer = describe_array(only_numbers(out, "out"), "out")
+    buffer.library.check_writable(buffer.owner)
+    return buffer
 
 
 def warn_if_dask(call: str, *arguments: object, stacklevel: int = 3) -> None:
     """For a call that converts whatever it is given with `np.asarray`."""
-    if "dask.array" in sys.modules and any(map(is_dask, arguments)):
+    if "dask.array" in sys.modules and any(map(_is_lazy, arguments)):
         message = f"`indexkit.{call}` loads a Dask array whole; `indexkit.dask.{call}` is lazy"
         warnings.warn(message, stacklevel=stacklevel)
+
+
+def _is_lazy(argument: ArrayLike) -> bool:
+    """A Dask array, or a wrapper that holds one, such as a `DataArray`."""
+    return hasattr(type(argument), "__dask_graph__") and argument.__dask_graph__() is not None
 
 
 def _borrow(array: AnyArray) -> Buffer:

@@ -1,0 +1,157 @@
+"""Conversion to a plain `ndarray` that refuses what `np.asarray` would drop in silence.
+
+That is a unit, a mask, or a missing entry. Everything that users hand in is converted here.
+"""
+
+import sys
+from collections import deque
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from .buffer import ArrayLike
+
+# What a list may hold and need no closer look.
+SCALARS = frozenset([bool, int, float, complex, str, bytes, *np.sctypeDict.values()]) - {np.void}
+_POSITIONS = ("segment_ids", "gather", "offsets", "index", "x")
+
+
+class MissingIndexError(ValueError, IndexError):
+    """A null among ids or indices. NumPy's error for such an index is an IndexError."""
+
+
+@lru_cache(maxsize=256)
+def carries_more(kind: type) -> bool:
+    """Whether a class of arrays gives NumPy's functions a meaning of its own, as quantities do."""
+    if not issubclass(kind, ndarray):
+        lends = hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
+        return hasattr(kind, "__array_function__") and not (lends or hasattr(kind, "map_blocks"))
+    hooks = "__array_ufunc__", "__array_function__"
+    return any(getattr(kind, name) not in (None, getattr(ndarray, name)) for name in hooks)
+
+
+def only_numbers(given: Any, role: str) -> Any:
+    """`given`, unless it has a unit or a mask."""
+    if isinstance(given, np.ma.MaskedArray):
+        raise TypeError(f"masked arrays are not supported as {role}; pass `.data` or `.filled()`")
+    if carries_more(type(given)):
+        raise TypeError(
+            f"{role} is a {type(given).__name__}, and this call would drop its unit or mask; pass "
+            "plain numbers, from `.to_value(unit)`, `.filled()` or `np.asarray`"
+        )
+    return given
+
+
+def as_plain(given: ArrayLike, role: str, into: np.dtype | None = None) -> ArrayLike:
+    """Scalars, plain arrays and lists of them, which `np.asarray` takes with no loss.
+
+    `into` is the dtype that the numbers will end in.
+    """
+    if type(given) in SCALARS:
+        return given
+    if isinstance(given, list | tuple | deque):
+        if SCALARS.issuperset(map(type, given)):
+            return given
+        parts = [as_plain(part, role, into) for part in given]
+        return tuple(parts) if isinstance(given, tuple) else parts  # a tuple may be a record
+    given = only_numbers(unlabelled(given), role)
+    if is_dask(given):
+        given = with_checked_chunks(given, role).compute()
+    if isinstance(given, np.generic) or not hasattr(type(given), "__array__"):
+        return given
+    array = np.asarray(only_numbers(np.asanyarray(given), role))
+    if array.dtype == object:
+        as_plain(array.tolist(), role, into)
+    types = [] if isinstance(given, ndarray) else _nullable_types(given)
+    return _with_nulls(array, types, role, into) if types and _has_nulls(array) else array
+
+
+def as_array(given: ArrayLike, role: str) -> ndarray:
+    """As `np.asarray`. Among ids or indices, NaN and `None` count as nulls too."""
+    array = np.asarray(as_plain(given, role))
+    if role in _POSITIONS and array.ndim and array.dtype.kind in "fO" and _has_nulls(array):
+        raise _missing_index(role)
+    return array
+
+
+def unlabelled(given: Any) -> Any:
+    """The array inside one of xarray's; anything else as it is."""
+    xarray = sys.modules.get("xarray")
+    labelled = getattr(xarray, "DataArray", ()), getattr(xarray, "Variable", ())
+    return given.data if isinstance(given, labelled) else given
+
+
+def is_dask(array: object) -> bool:
+    return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def with_checked_chunks(array: Any, role: str) -> Any:
+    """A Dask array whose chunks are sure to be what it declares, which Dask never checks."""
+    meta = np.empty((0,) * array.ndim, array.dtype)
+    return array.map_blocks(checked_chunk, role, array.dtype, dtype=array.dtype, meta=meta)
+
+
+def checked_chunk(chunk: ArrayLike, role: str, declared: np.dtype) -> ndarray:
+    """A plain array of the declared dtype. One of another is cast if that changes no element."""
+    array = np.asarray(as_plain(chunk, f"a chunk of {role}", declared))
+    if array.dtype == declared:
+        return array
+    with np.errstate(all="ignore"):
+        cast = (array if declared.kind == "c" else array.real).astype(declared)
+        # There and back, since a comparison itself may round.
+        same = (cast == array) & (cast.astype(array.dtype) == array)
+    if not np.all(same | ((cast != cast) & (array != array))):
+        raise TypeError(
+            f"{role} declares dtype {declared}, which cannot hold one of its chunks, of dtype "
+            f"{array.dtype}; declare the dtype that its chunks have"
+        )
+    return cast
+
+
+def _nullable_types(table: Any) -> list[Any]:
+    """The types of the columns that can hold a null, in pandas, Polars or Arrow."""
+    if hasattr(type(table), "columns"):
+        types = table.dtypes if hasattr(table, "dtypes") else table.schema.types
+    elif hasattr(table, "isna") or hasattr(table, "null_count"):
+        types = [table.dtype if hasattr(table, "dtype") else table.type]
+    else:
+        return []
+    return [own for own in types if not isinstance(own, np.dtype)]
+
+
+def _has_nulls(array: ndarray) -> bool:
+    if array.dtype != object:
+        return array.dtype.kind in "fmM" and bool(np.isnan(array).any())
+    null = getattr(sys.modules.get("pandas"), "NA", None)
+    return any(item is None or item is null or item != item for item in array.flat)
+
+
+def _with_nulls(array: ndarray, types: list[Any], role: str, into: np.dtype | None) -> ndarray:
+    """A column whose library gave NaN for each null, and so made floats of its integers."""
+    if role in _POSITIONS:
+        raise _missing_index(role)
+    advice = "fill them first, as `fillna` does, or drop their rows"
+    if array.dtype == object or (into is not None and into.kind in "biuSU"):
+        holder = "an array of numbers" if into is None else into
+        raise ValueError(f"{role} has missing values, which {holder} cannot hold; {advice}")
+    names = [str(own).lower() for own in types]
+    if array.dtype.kind != "f" or all("float" in name or "double" in name for name in names):
+        return array
+    if (abs(array) >= 2**53).any():
+        raise ValueError(
+            f"{role} has missing values, so its integers would become floats and lose their last "
+            f"digits; {advice}"
+        )
+    return array.astype(np.float64, copy=False)
+
+
+def _missing_index(role: str) -> MissingIndexError:
+    skips = 'pass `fillna(-1)` as integers, with `mode="drop"`'
+    advice = {
+        "index": f"to skip them, {skips} and `wrap_negative_indices=False`",
+        "offsets": "every offset must be an integer",
+        "x": "drop them first, as `dropna` does",
+    }.get(role, f"to skip them, {skips}")
+    return MissingIndexError(f"{role} has missing values (nulls); {advice}")
