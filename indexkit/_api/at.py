@@ -9,7 +9,7 @@ from numpy import ndarray
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import describe_array
 from .._lowering.bounds import Mode
-from .._ops.hooks import without_hook
+from .._ops.hooks import as_result
 from .._ops.index import as_index, selection_of
 from .._ops.small.reads import read
 from .._ops.target import Target
@@ -136,7 +136,7 @@ class Indexed(Generic[Array]):
         if plain and (x := routes[type(self._x)].copy(self._x)) is not None:
             return write(x, self._index, *operands, **options)
         x = working_copy(self._x, self._index, operands[0])
-        return without_hook(write(x, self._index, *operands, **options))
+        return as_result(write(x, self._index, *operands, **options))
 
 
 def _may_be_view(index: IndexLike) -> bool:
@@ -161,4 +161,4 @@ def _get(
     parsed = as_index(index, source.shape, source.device, mode, wrap)
     result = getitem(x, selection_of(source.shape, parsed), out=out, fill_value=fill_value)
     is_view = out is None and not parsed.arrays and Target(source, parsed).region.resolved.is_view
-    return copied(result) if copy and is_view else result
+    return working_copy(result) if copy and is_view else result

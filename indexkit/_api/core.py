@@ -50,7 +50,7 @@ def getitem(
     -------
     array
         Of `x`'s kind, on its device: a view for a basic index, else a C-contiguous copy. An
-        all-scalar index gives a 0-d copy.
+        all-scalar index gives a 0-d copy. A quantity keeps its unit.
 
     Examples
     --------
@@ -199,7 +199,7 @@ def _get(
         and x.is_cuda
     ):
         return replay(x, index, fill_value, mode, wrap)
-    return calls.get(x, index, out, fill_value, mode, wrap)
+    return (hooks.get if hooks.keeps_class(x) else calls.get)(x, index, out, fill_value, mode, wrap)
 
 
 @traceable

@@ -2,6 +2,7 @@
 
 from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints
 from .._arrays.libraries import describe_array
+from .._arrays.plain import only_numbers
 from .._lowering.bounds import Mode
 from .._lowering.ops import SCATTER, UPDATES, UpdateName, differentiable, named
 from .._lowering.values import operand_value
@@ -53,7 +54,7 @@ def getitem_grad(
     >>> ik.getitem_grad(np.array([1.0, 2.0, 4.0]), [3, 0, 3], (4,))
     array([2., 0., 0., 5.])
     """
-    source, shape = describe_array(grad, "grad"), _shape_for(grad, shape)
+    source, shape = _numbers(grad, "grad"), _shape_for(grad, shape)
     if goes_to_torch(grad, index):
         reads = torch_layer().reads
         return reads.get_grad(grad, index, shape, deterministic, mode, wrap_negative_indices)
@@ -95,7 +96,7 @@ def setitem_grad(
     >>> ik.setitem_grad(np.array([1.0, 2.0, 4.0]), [0, 0, 1], (3,))
     (array([0., 0., 4.]), array([0., 1., 2.]))
     """
-    source, value_shape = describe_array(grad, "grad"), _shape_for(grad, value_shape)
+    source, value_shape = _numbers(grad, "grad"), _shape_for(grad, value_shape)
     if goes_to_torch(grad, index):
         tracked = torch_layer().write_gradients
         x, value = tracked.stand_in(grad, source.shape), tracked.stand_in(grad, value_shape)
@@ -149,7 +150,7 @@ def accumulate_grad(
     (array([0.5, 1. ]), array([0.5, 0. ]))
     """
     row = named(op, _DIFFERENTIABLE)
-    source, before = describe_array(grad, "grad"), describe_array(x, "x")
+    source, before = _numbers(grad, "grad"), _numbers(x, "x")
     if goes_to_torch(grad, x, index, value):
         tracked = torch_layer().write_gradients
         return tracked.put_grad(grad, x, index, value, row, mode, wrap_negative_indices)
@@ -186,11 +187,15 @@ def index_select_grad(grad: Array, index: IndexLike, shape: ShapeLike, axis: int
     array([[0., 2., 1.],
            [0., 2., 1.]])
     """
-    source, shape = describe_array(grad, "grad"), _shape_for(grad, shape)
+    source, shape = _numbers(grad, "grad"), _shape_for(grad, shape)
     table = Buffer(0, shape, (0,) * len(shape), source.dtype, source.device, None, source.library)
     chosen = AxisIndex(table, axis, index)
     chosen.check_at_most_1d()
     return getitem_grad(grad, chosen.slices(), shape)
+
+
+def _numbers(array: AnyArray, role: str) -> Buffer:
+    return describe_array(only_numbers(array, role), role)
 
 
 def _shape_for(grad: AnyArray, shape: ShapeLike) -> Ints:

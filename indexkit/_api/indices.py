@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .._arrays.buffer import Buffer, IndexLike, Ints
 from .._arrays.libraries import describe, describe_array
+from .._arrays.plain import only_numbers
 from .._frontend.parse import parse
 from .._frontend.resolve import resolve
 from .._frontend.subscripts import WHOLE_AXIS, Along, Indices, Mask, Subscript
@@ -29,7 +30,7 @@ def checked_axis(axis: Any, rank: int) -> int:
 
 def index_array(index: IndexLike) -> Buffer:
     """An index that stands for one array, even if it is a tuple or a number."""
-    array = index if isinstance(index, Buffer) else describe(index)
+    array = index if isinstance(index, Buffer) else describe(only_numbers(index, "index"))
     if array is not None:
         return array
     if index is None or index is ... or isinstance(index, slice):

@@ -5,10 +5,11 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
-from .._arrays.libraries import describe, describe_array, warn_if_dask
+from .._arrays.libraries import describe, describe_array, describe_out, warn_if_dask
+from .._arrays.plain import as_plain
 from .._lowering.bounds import as_bounds
 from .._lowering.ops import SCATTER, WRITES, UpdateName, named
-from .._ops.hooks import without_hook
+from .._ops.hooks import has_hook, without_hook
 from .._ops.index import Selection
 from .._ops.move import copy_of
 from .._torch.tracking import is_watched, traceable
@@ -98,7 +99,7 @@ def take(
     ):
         return result
     warn_if_dask("take", x, indices, stacklevel=4)
-    table: AnyArray = x if describe(x) else np.asarray(x)
+    table: AnyArray = x if describe(x) else np.asarray(as_plain(x, "x"))
     source = describe_array(table, "x")
     if axis is None or not source.shape:
         table, axis = flattened(table), 0 if axis is None else axis
@@ -110,7 +111,7 @@ def take(
         chosen.bounds = as_bounds("drop", True)
     selection = chosen.slices()
     if out is not None:
-        destination = describe_array(out, "out")
+        destination = describe_out(out)
         # NumPy casts the result into an `out` of a narrower dtype, and into no other.
         if destination.dtype != source.dtype and np.can_cast(destination.dtype, source.dtype):
             result = getitem(table, selection, out=source.empty(destination.shape).owner)
@@ -199,7 +200,9 @@ def put_along_axis(x: AnyArray, indices: IndexLike, values: ArrayLike, axis: int
         return
     packed = contiguous(written_through(x))
     put_along_axis(flattened(packed), indices, values, 0)
-    if packed is not x:
+    if has_hook(x):
+        x[...] = packed
+    elif packed is not x:
         setitem(x, ..., packed)
 
 

@@ -43,9 +43,7 @@ def describe(array: AnyArray) -> Buffer | None:
             _libraries[type(array)] = cast(Library, import_module(f".{ours}", __package__))
             return describe(array)
     if isinstance(array, np.ndarray):
-        if isinstance(array, np.ma.MaskedArray):
-            raise TypeError("masked arrays are not supported; pass `.data` or `.filled()`")
-        return host.describe(np.asarray(array))
+        return host.describe(np.asarray(only_numbers(array, "an operand", holder=array)))
     if isinstance(array, type):  # an array class has all the attributes that we go by below
         return None
     # These may offer DLPack too, which has no place for a unit or a null.
@@ -94,12 +92,12 @@ def describe_out(out: AnyArray) -> Buffer:
 
 def warn_if_dask(call: str, *arguments: object, stacklevel: int = 3) -> None:
     """For a call that converts whatever it is given with `np.asarray`."""
-    if "dask.array" in sys.modules and any(map(_is_lazy, arguments)):
+    if "dask.array" in sys.modules and any(map(is_lazy, arguments)):
         message = f"`indexkit.{call}` loads a Dask array whole; `indexkit.dask.{call}` is lazy"
         warnings.warn(message, stacklevel=stacklevel)
 
 
-def _is_lazy(argument: ArrayLike) -> bool:
+def is_lazy(argument: ArrayLike) -> bool:
     """A Dask array, or a wrapper that holds one, such as a `DataArray`."""
     return hasattr(type(argument), "__dask_graph__") and argument.__dask_graph__() is not None
 

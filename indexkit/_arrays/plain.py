@@ -5,7 +5,9 @@ That is a unit, a mask, or a missing entry. Everything that users hand in is con
 
 import sys
 from collections import deque
+from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,21 @@ from numpy import ndarray
 from .buffer import ArrayLike
 
 # What a list may hold and need no closer look.
-SCALARS = frozenset([bool, int, float, complex, str, bytes, *np.sctypeDict.values()]) - {np.void}
-_POSITIONS = ("segment_ids", "gather", "offsets", "index", "x")
+_SCALARS = frozenset([bool, int, float, complex, str, bytes, *np.sctypeDict.values()])
+_LISTS = frozenset([list, tuple])
+_SKIP = 'to skip them, pass `fillna(-1)` as integers, with `mode="drop"`'
+# The arguments that hold positions, and what to do about a null in each. `x` is `bincount`'s.
+_ADVICE = {
+    "segment_ids": _SKIP,
+    "gather": _SKIP,
+    "index": f"{_SKIP} and `wrap_negative_indices=False`; in a mask, `fillna(False)`",
+    "offsets": "every offset must be an integer",
+    "x": "drop them first, as `dropna` does",
+}
+
+
+class MissingValueError(ValueError):
+    """A null that the numbers cannot stand for."""
 
 
 class MissingIndexError(ValueError, IndexError):
@@ -24,56 +39,78 @@ class MissingIndexError(ValueError, IndexError):
 
 @lru_cache(maxsize=256)
 def carries_more(kind: type) -> bool:
-    """Whether a class of arrays gives NumPy's functions a meaning of its own, as quantities do."""
+    """Whether a class of arrays has a mask, or its own meaning for NumPy's functions."""
     if not issubclass(kind, ndarray):
         lends = hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
         return hasattr(kind, "__array_function__") and not (lends or hasattr(kind, "map_blocks"))
-    hooks = "__array_ufunc__", "__array_function__"
-    return any(getattr(kind, name) not in (None, getattr(ndarray, name)) for name in hooks)
+    # NumPy loads `ma` on first use, which would show in a small script.
+    masked = issubclass(kind, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ()))
+    return masked or overrides(kind, "__array_ufunc__") or overrides(kind, "__array_function__")
 
 
-def only_numbers(given: Any, role: str) -> Any:
-    """`given`, unless it has a unit or a mask."""
+def overrides(kind: type, name: str) -> bool:
+    return getattr(kind, name) not in (None, getattr(ndarray, name))
+
+
+def only_numbers(given: Any, role: str, holder: object = None) -> Any:
+    """`given`, unless it has a unit or a mask for which the array `holder` has no place."""
+    if not carries_more(kind := type(given)):
+        return given
     if isinstance(given, np.ma.MaskedArray):
         raise TypeError(f"masked arrays are not supported as {role}; pass `.data` or `.filled()`")
-    if carries_more(type(given)):
+    # A masked quantity has two such roots, and an angle has the one that any quantity has.
+    roots = [c for c in kind.__mro__ if carries_more(c) and not any(map(carries_more, c.__bases__))]
+    if not all(isinstance(holder, root) for root in roots):
         raise TypeError(
-            f"{role} is a {type(given).__name__}, and this call would drop its unit or mask; pass "
+            f"{role} is a {kind.__name__}, and this call would drop its unit or mask; pass "
             "plain numbers, from `.to_value(unit)`, `.filled()` or `np.asarray`"
         )
     return given
 
 
-def as_plain(given: ArrayLike, role: str, into: np.dtype | None = None) -> ArrayLike:
+def as_plain(
+    given: ArrayLike, role: str, into: np.dtype | None = None, holder: object = None
+) -> ArrayLike:
     """Scalars, plain arrays and lists of them, which `np.asarray` takes with no loss.
 
-    `into` is the dtype that the numbers will end in.
+    `into` is the dtype that the numbers will end in. What `holder` can take stays as it is.
     """
-    if type(given) in SCALARS:
+    if type(given) in _SCALARS:
         return given
-    if isinstance(given, list | tuple | deque):
-        if SCALARS.issuperset(map(type, given)):
+    if isinstance(given, (list, tuple, deque)):
+        if _SCALARS.issuperset(map(type, given)) or _are_rows_of_scalars(given):
             return given
-        parts = [as_plain(part, role, into) for part in given]
+        parts = [as_plain(part, role, into, holder) for part in given]
         return tuple(parts) if isinstance(given, tuple) else parts  # a tuple may be a record
-    given = only_numbers(unlabelled(given), role)
+    given = only_numbers(unlabelled(given), role, holder)
     if is_dask(given):
         given = with_checked_chunks(given, role).compute()
-    if isinstance(given, np.generic) or not hasattr(type(given), "__array__"):
+    if carries_more(type(given)) or not hasattr(type(given), "__array__"):
         return given
     array = np.asarray(only_numbers(np.asanyarray(given), role))
     if array.dtype == object:
         as_plain(array.tolist(), role, into)
+        if into is not None and into.kind in "mM":  # pandas knows best how to convert its dates
+            return given
     types = [] if isinstance(given, ndarray) else _nullable_types(given)
     return _with_nulls(array, types, role, into) if types and _has_nulls(array) else array
 
 
+def _are_rows_of_scalars(rows: Any) -> bool:
+    """A call for each row would take longer than NumPy takes to read it."""
+    entries = chain.from_iterable(rows)
+    return _LISTS.issuperset(map(type, rows)) and _SCALARS.issuperset(map(type, entries))
+
+
 def as_array(given: ArrayLike, role: str) -> ndarray:
     """As `np.asarray`. Among ids or indices, NaN and `None` count as nulls too."""
-    array = np.asarray(as_plain(given, role))
-    if role in _POSITIONS and array.ndim and array.dtype.kind in "fO" and _has_nulls(array):
-        raise _missing_index(role)
-    return array
+    if role not in _ADVICE:
+        return np.asarray(as_plain(given, role))
+    with suppress(MissingValueError):
+        array = np.asarray(as_plain(given, role, np.dtype(np.intp)))
+        if not (array.ndim and array.dtype.kind in "fO" and _has_nulls(array)):
+            return array
+    raise MissingIndexError(f"{role} has missing values (nulls); {_ADVICE[role]}")
 
 
 def unlabelled(given: Any) -> Any:
@@ -90,10 +127,10 @@ def is_dask(array: object) -> bool:
 def with_checked_chunks(array: Any, role: str) -> Any:
     """A Dask array whose chunks are sure to be what it declares, which Dask never checks."""
     meta = np.empty((0,) * array.ndim, array.dtype)
-    return array.map_blocks(checked_chunk, role, array.dtype, dtype=array.dtype, meta=meta)
+    return array.map_blocks(_checked_chunk, role, array.dtype, dtype=array.dtype, meta=meta)
 
 
-def checked_chunk(chunk: ArrayLike, role: str, declared: np.dtype) -> ndarray:
+def _checked_chunk(chunk: ArrayLike, role: str, declared: np.dtype) -> ndarray:
     """A plain array of the declared dtype. One of another is cast if that changes no element."""
     array = np.asarray(as_plain(chunk, f"a chunk of {role}", declared))
     if array.dtype == declared:
@@ -125,33 +162,21 @@ def _has_nulls(array: ndarray) -> bool:
     if array.dtype != object:
         return array.dtype.kind in "fmM" and bool(np.isnan(array).any())
     null = getattr(sys.modules.get("pandas"), "NA", None)
-    return any(item is None or item is null or item != item for item in array.flat)
+    return any(item is None or item is null or (item != item) is True for item in array.flat)
 
 
 def _with_nulls(array: ndarray, types: list[Any], role: str, into: np.dtype | None) -> ndarray:
     """A column whose library gave NaN for each null, and so made floats of its integers."""
-    if role in _POSITIONS:
-        raise _missing_index(role)
     advice = "fill them first, as `fillna` does, or drop their rows"
     if array.dtype == object or (into is not None and into.kind in "biuSU"):
         holder = "an array of numbers" if into is None else into
-        raise ValueError(f"{role} has missing values, which {holder} cannot hold; {advice}")
+        raise MissingValueError(f"{role} has missing values, which {holder} cannot hold; {advice}")
     names = [str(own).lower() for own in types]
     if array.dtype.kind != "f" or all("float" in name or "double" in name for name in names):
         return array
     if (abs(array) >= 2**53).any():
-        raise ValueError(
+        raise MissingValueError(
             f"{role} has missing values, so its integers would become floats and lose their last "
             f"digits; {advice}"
         )
     return array.astype(np.float64, copy=False)
-
-
-def _missing_index(role: str) -> MissingIndexError:
-    skips = 'pass `fillna(-1)` as integers, with `mode="drop"`'
-    advice = {
-        "index": f"to skip them, {skips} and `wrap_negative_indices=False`",
-        "offsets": "every offset must be an integer",
-        "x": "drop them first, as `dropna` does",
-    }.get(role, f"to skip them, {skips}")
-    return MissingIndexError(f"{role} has missing values (nulls); {advice}")

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from .._arrays.plain import as_array, only_numbers
 from .subscripts import (
     INTEGER,
     WHOLE_AXIS,
@@ -65,6 +66,7 @@ def parse(
                     Indices(item.shape) if kind is IntArray else Mask(item.shape, None)
                 )
                 continue
+            only_numbers(item, "index")
         array = describe(item) or describe(_sequence(item, index))
         assert array is not None
         if array.dtype.kind in "iu":
@@ -101,7 +103,7 @@ def _slice(item: slice) -> Slice:
 
 
 def _sequence(item: object, index: object) -> np.ndarray:
-    array = np.asarray(item)
+    array = as_array(item, "index")
     if array.size == 0:
         return array if array.dtype == bool else array.astype(np.intp)
     if array.dtype.kind in "iub":

@@ -10,6 +10,7 @@ from .._arrays import numpy as host
 from .._arrays.buffer import HOST, ArrayLike, Buffer, Ints
 from .._arrays.dtypes import NUMBERS, check_arithmetic, is_placeholder, name_of, promote, same_bytes
 from .._arrays.libraries import describe
+from .._arrays.plain import as_plain, only_numbers
 from .ops import Op, check_kind
 from .problem import CACHE_SIZE
 from .region import broadcast_strides
@@ -19,7 +20,7 @@ _PYTHON_SCALARS = (bool, int, float, complex)
 
 def assigned_value(value: ArrayLike, dtype: np.dtype) -> Buffer:
     """The value of an assignment. An array keeps its dtype; anything else is checked into x's."""
-    buffer = describe(value)
+    value, buffer = plain_value(value, dtype)
     if is_placeholder(dtype) and (buffer is None or buffer.dtype == object):
         # NumPy lacks this dtype, so the value is checked as for one of the same kind.
         numbers = _numbers(value)
@@ -35,10 +36,18 @@ def operand_value(value: ArrayLike, dtype: np.dtype) -> Buffer:
     """The value of an accumulation, in its own dtype: `ufunc.at` promotes, it does not cast."""
     if type(value) in _PYTHON_SCALARS:
         return _scalar(value, dtype)
-    buffer = describe(value)
+    value, buffer = plain_value(value, dtype)
     if buffer is None or buffer.dtype == object:
         return host.describe(_numbers(value))
     return buffer
+
+
+def plain_value(value: ArrayLike, dtype: np.dtype) -> tuple[ArrayLike, Buffer | None]:
+    """A value that is safe to convert to `dtype`, and its buffer if it is an array."""
+    buffer = describe(value if type(value) is np.ndarray else only_numbers(value, "the value"))
+    if buffer is None or buffer.dtype.kind == "O":
+        value = as_plain(value, "the value", dtype)
+    return value, buffer
 
 
 def _scalar(value: complex, dtype: np.dtype) -> Buffer:

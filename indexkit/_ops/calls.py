@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike
+from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.dtypes import as_dtype, check_arithmetic
-from .._arrays.libraries import describe_array
+from .._arrays.libraries import describe_array, describe_out
 from .._lowering.ops import Op
-from .._lowering.values import assigned_value, compute_dtype, operand_value
+from .._lowering.values import assigned_value, compute_dtype, operand_value, plain_value
 from .index import as_index
 from .move import read, read_into, view, write
 from .target import Target
@@ -21,7 +21,7 @@ def get(
     source = describe_array(x, "x")
     target = Target(source, as_index(index, source.shape, source.device, mode, wrap))
     if out is not None:
-        destination = _writable(out, "out")
+        destination = describe_out(out)
         read_into(target, destination, fill_value)
         destination.library.mark_written(out, destination)
         return out
@@ -40,7 +40,8 @@ def put(
     mode: str,
     wrap: bool,
 ) -> Any:
-    destination = _writable(x, "x")
+    destination = describe_array(x, "x")
+    destination.library.check_writable(destination.owner)
     dtype = destination.dtype
     target = Target(destination, as_index(index, destination.shape, destination.device, mode, wrap))
     if not op.combine:
@@ -55,6 +56,7 @@ def put(
             wide = as_dtype(acc_dtype)
             check_arithmetic(wide, "acc_dtype")
             compute_dtype(op, wide, wide)  # refuses a kind that the op lacks
+            value, _ = plain_value(value, dtype)  # `wide` may hold a null that x cannot
             update_wide(target, operand_value(value, wide), op, wide, not ordered)
     destination.library.mark_written(x, destination)
     return x
@@ -63,9 +65,3 @@ def put(
 def _in_own_kind(number: float, dtype: np.dtype) -> ArrayLike:
     """For an op that lacks some kinds, 1.0 must not pass for an integer, nor 1 for a bool."""
     return np.asarray(number) if type(number) is float or dtype.kind == "b" else number
-
-
-def _writable(array: AnyArray, role: str) -> Buffer:
-    buffer = describe_array(array, role)
-    buffer.library.check_writable(buffer.owner)
-    return buffer

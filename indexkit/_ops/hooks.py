@@ -1,9 +1,11 @@
-"""Writes to `ndarray` subclasses that override `__setitem__` or `__array_ufunc__`.
+"""Calls on `ndarray` subclasses that carry a unit or a mask, or that override `__setitem__`.
 
-Such a hook may convert units or note a change, so it does the write. It gets an index that plain
+Such a hook may convert units or note a change, so it does the work. It gets an index that plain
 NumPy understands, and operands on which NumPy is reliable.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,6 +16,7 @@ from .._arrays import numpy as host
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.dtypes import as_dtype
 from .._arrays.libraries import describe, describe_array
+from .._arrays.plain import as_plain, carries_more, only_numbers, overrides
 from .._lowering.bounds import DEFAULT
 from .._lowering.ops import Op
 from .._lowering.values import exact_scalar, value_strides
@@ -23,22 +26,60 @@ from .prepare import make_selection
 from .small.memory import items_of
 from .target import Target, on_device_of
 
-# A hook may itself call this package on its array, and that write must not come back to it.
+# A hook may itself call this package on its array, and that call must not come back to it.
 _in_hook: ContextVar[AnyArray] = ContextVar("the array whose hook is running", default=None)
 
 
 def has_hook(x: object) -> bool:
     if type(x) is ndarray or not isinstance(x, ndarray) or _in_hook.get() is x:
         return False
-    return _overrides(x, "__setitem__") or _overrides(x, "__array_ufunc__")
+    return carries_more(type(x)) or overrides(type(x), "__setitem__")
+
+
+def keeps_class(x: object) -> bool:
+    """Whether results are of x's own class, since a plain array would lose a unit or a mask."""
+    return has_hook(x) and carries_more(type(x))
 
 
 def without_hook(x: AnyArray) -> Any:
     return np.asarray(x) if has_hook(x) and describe(x) else x
 
 
-def _overrides(x: ndarray, name: str) -> bool:
-    return getattr(type(x), name) not in (None, getattr(ndarray, name))
+def as_result(copy: AnyArray) -> Any:
+    """A copy that was written through its hook, as the user gets it."""
+    return copy if keeps_class(copy) else without_hook(copy)
+
+
+@contextmanager
+def _calling_hook(x: ndarray, index: IndexLike, mode: str, wrap: bool) -> Iterator[Target]:
+    source = describe_array(x, "x")
+    target = Target(source, as_index(index, source.shape, source.device, mode, wrap))
+    token = _in_hook.set(x)
+    try:
+        yield target
+    finally:
+        _in_hook.reset(token)
+
+
+def get(
+    x: ndarray, index: IndexLike, out: AnyArray, fill_value: ArrayLike, mode: str, wrap: bool
+) -> ndarray:
+    """As `calls.get`, for an array that keeps its class."""
+    if out is not None:
+        only_numbers(x, "with `out`, x")
+    with _calling_hook(x, index, mode, wrap) as target:
+        items, kept = _plain_index(target)
+        if not any(item is ... for item in items):
+            items.append(...)  # a scalar might have no unit
+        if kept is not None:
+            result = np.zeros_like(x, order="C", shape=target.shape)
+            result[...] = as_plain(fill_value, "fill_value", x.dtype, holder=x)
+            if kept[-1].any():
+                result[kept] = x[tuple(items)]
+            return result
+        result = x[tuple(items)]
+        is_done = target.region.resolved.is_view or (result.ndim and result.flags.c_contiguous)
+        return result if is_done else result.copy("C")
 
 
 def put(
@@ -52,25 +93,22 @@ def put(
     wrap: bool,
 ) -> ndarray:
     """As `calls.put`."""
-    if op.combine or _overrides(x, "__setitem__"):
-        source = describe_array(x, "x")
-        target = Target(source, as_index(index, source.shape, source.device, mode, wrap))
-        token = _in_hook.set(x)
-        try:
+    if op.combine or overrides(type(x), "__setitem__"):
+        with _calling_hook(x, index, mode, wrap) as target:
             if _write(x, target, value, op, acc_dtype) is not NotImplemented:
                 return x
-        finally:
-            _in_hook.reset(token)
     return calls.put(x, index, value, op, ordered, acc_dtype, mode, wrap)
 
 
 def _write(x: Any, target: Target, value: ArrayLike, op: Op, acc_dtype: Any) -> object:
+    if describe(only_numbers(value, "the value", x)) is None:
+        value = as_plain(value, "the value", x.dtype, holder=x)
     index, value = _plain_operands(target, value, op)
     if not op.combine:
         return x.__setitem__(index, value)
     plain = target.x.owner
     host.check_writable(plain)
-    if not _overrides(x, "__array_ufunc__"):
+    if not overrides(type(x), "__array_ufunc__"):
         # Work out the new elements and take them back, so that the hook may still refuse them.
         before = np.array(plain[index])
         try:
@@ -88,15 +126,33 @@ def _write(x: Any, target: Target, value: ArrayLike, op: Op, acc_dtype: Any) -> 
     return x.__setitem__(index, wide[index])
 
 
-def _plain_operands(target: Target, value: ArrayLike, op: Op) -> tuple[Any, ArrayLike]:
-    """An index with the bounds applied, and the value for it, still of its own class."""
+def _plain_index(target: Target) -> tuple[list[Any], tuple[Any, ...] | None]:
+    """An index with the bounds applied; and if they drop entries, where the others belong."""
     x, index, resolved = target.x, target.index, target.region.resolved
     # NumPy checks the others itself, before it writes.
     if index.bounds is not DEFAULT or any(array.dtype.kind == "u" for array in index.arrays):
         index = make_selection(x.shape, index)._index
     # C-contiguous copies: NumPy minds neither overlap with x nor the C order of duplicates.
     items = [i.copy() if isinstance(i, ndarray) else i for i in np.index_exp[items_of(index)]]
+    places = [k for k, item in enumerate(items) if _is_integers(item)]
+    if index.bounds.mode != "drop" or not any((items[k] < 0).any() for k in places):
+        return items, None
+    first = resolved.fancy_position
+    block = target.shape[first : first + len(resolved.broadcast_shape)]
+    arrays = [np.broadcast_to(items[k], block) for k in places]
+    kept = np.all([array >= 0 for array in arrays], axis=0)
+    for k, array in zip(places, arrays, strict=True):
+        items[k] = array[kept]
+    return items, (*[slice(None)] * first, kept)
 
+
+def _is_integers(item: object) -> bool:
+    return isinstance(item, ndarray) and item.dtype != bool
+
+
+def _plain_operands(target: Target, value: ArrayLike, op: Op) -> tuple[Any, ArrayLike]:
+    """An index with the bounds applied, and the value for it, still of its own class."""
+    x, (items, kept) = target.x, _plain_index(target)
     if (given := describe(value)) and given.library is not x.library:
         value = host.download(on_device_of(x, given, "the value"))
     elif op.combine and x.dtype.kind in "iu":
@@ -107,20 +163,12 @@ def _plain_operands(target: Target, value: ArrayLike, op: Op) -> tuple[Any, Arra
     ):
         value = value.copy("C")
 
-    places = [k for k, item in enumerate(items) if isinstance(item, ndarray) and item.dtype != bool]
-    drops = index.bounds.mode == "drop" and any((items[k] < 0).any() for k in places)
-    if places and (drops or op.combine) and (shape := np.shape(value)):
+    if any(map(_is_integers, items)) and (kept or op.combine) and (shape := np.shape(value)):
         value_strides(shape, shape, target.shape, "none" if op.combine else "reshape")
-        value = np.asanyarray(value, None if op.combine or given else x.dtype)
-        value = value.reshape(shape[max(0, len(shape) - len(target.shape)) :])
+        if not given:
+            value = np.asarray(as_plain(value, "the value"), None if op.combine else x.dtype)
+        value = np.asanyarray(value).reshape(shape[max(0, len(shape) - len(target.shape)) :])
         value = np.broadcast_to(value, target.shape, subok=True)
-    if drops:
-        first = resolved.fancy_position
-        block = target.shape[first : first + len(resolved.broadcast_shape)]
-        arrays = [np.broadcast_to(items[k], block) for k in places]
-        kept = np.all([array >= 0 for array in arrays], axis=0)
-        for k, array in zip(places, arrays, strict=True):
-            items[k] = array[kept]
-        if np.ndim(value):
-            value = value[(slice(None),) * first + (kept,)] if block else np.zeros((), x.dtype)
+    if kept and np.ndim(value):
+        value = value[kept] if kept[-1].ndim else np.zeros((), x.dtype)
     return items[0] if len(items) == 1 else tuple(items), value

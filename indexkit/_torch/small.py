@@ -16,6 +16,7 @@ from torch.autograd.function import FunctionCtx
 from torch.jit import is_tracing
 
 from .._arrays.buffer import ArrayLike, IndexLike
+from .._arrays.plain import as_plain
 from .._arrays.torch import is_lazy, numpy_dtype
 from .._arrays.watched import PLAIN, is_watched
 from .._lowering.ops import ADD, SCATTER, Op
@@ -324,7 +325,7 @@ def _without_losers(value: Tensor, axis: int, index: Tensor) -> Tensor:
 def _as_tensor(index: Any) -> Tensor | None:
     if (len(index) if type(index) is list else index.size) > TORCH_SERIAL:
         return None
-    array = np.array(index, order="C")
+    array = np.array(as_plain(index, "index") if type(index) is list else index, order="C")
     return torch.from_numpy(array) if array.dtype.kind in "bi" else None
 
 

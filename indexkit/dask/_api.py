@@ -2,7 +2,7 @@
 
 import math
 from functools import partialmethod
-from typing import Any, Literal, SupportsIndex
+from typing import Any, Literal, SupportsIndex, cast
 
 import dask.array as da
 import numpy as np
@@ -21,6 +21,7 @@ from .._lowering.ops import ADD, SCATTER, UPDATES, UpdateName, named
 from .._lowering.problem import Bounds
 from .._ops.index import Selection
 from ._calls import read, unravelled, written, written_wide
+from ._chunks import check_size, configured_elements
 from ._graph import rebound
 from ._indexing import Indexing
 from ._operands import (
@@ -159,8 +160,7 @@ def _destination(x: object) -> da.Array:
         raise TypeError(
             f"x must be a Dask array, not {type(x).__name__}; `at` takes one that is in memory"
         )
-    lazy_or_none(x, "x")  # checks its chunks
-    return x
+    return cast(da.Array, lazy_or_none(x, "x"))
 
 
 class at:
@@ -218,8 +218,8 @@ class Indexed:
     min = partialmethod(_update, "min")
     max = partialmethod(_update, "max")
 
-    def _destination(self, copy: bool) -> da.Array:
-        return as_lazy(as_operand(self._x, "x")).copy() if copy else _destination(self._x)
+    def _destination(self, copy: bool) -> Any:
+        return as_lazy(as_operand(self._x, "x")).copy() if copy else self._x
 
 
 def getitem_grad(
@@ -255,6 +255,7 @@ def getitem_grad(
     refuse_lazy(shape=shape)
     source, extents = as_operand(grad, "grad"), known_shape(shape)
     check_arithmetic(source.dtype, "grad")
+    check_size(math.prod(extents), configured_elements(source.dtype.itemsize), "elements")
     zeros = da.zeros(extents, dtype=source.dtype, chunks="auto" if all(extents) else -1)
     indexing = Indexing(zeros, index, mode, wrap_negative_indices)
     own, selected = shape_of(source), indexing.resolved.final_shape

@@ -10,7 +10,13 @@ from .._arrays.buffer import ArrayLike, IndexLike, Ints, c_strides
 from .._arrays.dtypes import name_of, promote
 from .._lowering.ops import SCATTER, Op, Order
 from .._lowering.problem import Bounds
-from .._lowering.values import assigned_value, compute_dtype, operand_value, value_strides
+from .._lowering.values import (
+    assigned_value,
+    compute_dtype,
+    operand_value,
+    plain_value,
+    value_strides,
+)
 from .._ops.move import copy_of, fill
 from ._graph import Array, mapped
 from ._grid import positions_in
@@ -79,6 +85,8 @@ def written_wide(
     x = indexing.x
     if name_of(wide) == name_of(x.dtype):
         return written(indexing, value, op, ordered)
+    if lazy_or_none(value, "the value") is None:
+        value, _ = plain_value(value, x.dtype)  # `wide` may hold a null that x cannot
     table = written(indexing.of(converted(x, promote(wide, wide))), value, op, ordered)
     result = converted(table.real if x.dtype.kind not in "cb" else table, x.dtype)
     if x.dtype.kind not in "iu" or x.dtype.itemsize < 8:

@@ -12,6 +12,9 @@ from .._arrays.buffer import Ints
 Sizes = Ints  # of the chunks along one axis
 Chunks = tuple[Sizes, ...]
 
+# 8 TiB at Dask's default size. Timestamps in milliseconds, taken as ids, would need more.
+_MOST_CHUNKS = 2**16
+
 
 def is_unknown(sizes: Sizes) -> bool:
     return math.isnan(sum(sizes))
@@ -34,6 +37,16 @@ def largest(chunks: Sequence[Sizes]) -> int:
 def configured_elements(itemsize: int) -> int:
     """In a chunk of the size that Dask is set to prefer."""
     return max(1, parse_bytes(dask.config.get("array.chunk-size")) // max(1, itemsize))
+
+
+def check_size(extent: int, step: int, noun: str) -> None:
+    """For a result whose size is a mere number, so that no operand's chunks vouch for it."""
+    if extent > step * _MOST_CHUNKS:
+        raise ValueError(
+            f"{extent} {noun} are too many: the result would have over {_MOST_CHUNKS} chunks of "
+            "`array.chunk-size`; if the ids are sparse or are timestamps, number them first with "
+            "`pandas.factorize`"
+        )
 
 
 def cut(extent: int, step: int) -> Sizes:

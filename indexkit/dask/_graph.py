@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
-from dask.highlevelgraph import HighLevelGraph
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Alias, GraphNode, Task, TaskRef
 from dask.typing import DaskCollection, Key
 
@@ -17,6 +17,14 @@ from .._settings import one_thread
 from ._chunks import Chunks
 
 Array = TypeVar("Array", bound=da.Array | np.ndarray)
+
+
+class _Layer(MaterializedLayer):
+    """Tasks of ours, whose chunks are what their array declares."""
+
+
+def is_ours(array: da.Array) -> bool:
+    return isinstance(array.dask.layers.get(array.name), _Layer)
 
 
 class Graph:
@@ -51,7 +59,7 @@ class Graph:
 
     def array(self, chunks: Chunks, dtype: np.dtype) -> da.Array:
         inputs = cast(list[DaskCollection], list(self._inputs.values()))
-        graph = HighLevelGraph.from_collections(self._name, self._tasks, inputs)
+        graph = HighLevelGraph.from_collections(self._name, _Layer(self._tasks), inputs)
         return da.Array(graph, self._name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 

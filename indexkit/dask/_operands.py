@@ -11,10 +11,18 @@ from dask.task_spec import TaskRef
 
 from .._arrays import numpy as host
 from .._arrays.buffer import HOST, ArrayLike, Buffer, Ints
-from .._arrays.libraries import describe
+from .._arrays.libraries import describe, is_lazy
+from .._arrays.plain import (
+    as_array,
+    as_plain,
+    carries_more,
+    only_numbers,
+    unlabelled,
+    with_checked_chunks,
+)
 from .._frontend.subscripts import Shape
 from ._chunks import Chunks, common, is_unknown
-from ._graph import Graph
+from ._graph import Graph, is_ours
 
 Operand = da.Array | np.ndarray
 # For the checks that want an array to take the device from.
@@ -27,20 +35,25 @@ def lazy_or_none(argument: object, role: str) -> da.Array | None:
         return da.stack([as_lazy(as_operand(part, role)) for part in argument])
     if is_dask_collection(argument) and not hasattr(type(argument), "shape"):
         raise TypeError(f"{role} must be an array, not a {type(argument).__name__}")
-    if not (is_dask_collection(argument) or getattr(argument, "chunks", None)):
+    argument = only_numbers(unlabelled(argument), role)
+    # The `chunks` of Arrow's columns, which have no shape, are arrays in memory.
+    is_store = hasattr(argument, "shape") and getattr(argument, "chunks", None)
+    if not (is_dask_collection(argument) or is_store):
         return None
     array = da.asarray(argument)
     kind = type(meta_from_array(array))
-    if issubclass(kind, np.ma.MaskedArray) or not issubclass(kind, np.ndarray | np.generic):
-        raise TypeError(f"the chunks of {role} must be NumPy arrays, not {kind.__name__}")
-    return array
+    if carries_more(kind) or not issubclass(kind, np.ndarray | np.generic):
+        raise TypeError(f"the chunks of {role} must be plain NumPy arrays, not {kind.__name__}")
+    return array if is_ours(array) else with_checked_chunks(array, role)
 
 
 def _lists_lazy(argument: object) -> TypeGuard[list | tuple]:
     if not isinstance(argument, list | tuple):
         return False
     kinds = set(map(type, argument))
-    return da.Array in kinds or (bool(kinds & {list, tuple}) and any(map(_lists_lazy, argument)))
+    if any(hasattr(kind, "__dask_graph__") for kind in kinds) and any(map(is_lazy, argument)):
+        return True
+    return bool(kinds & {list, tuple}) and any(map(_lists_lazy, argument))
 
 
 def refuse_lazy(**arguments: object) -> None:
@@ -50,11 +63,13 @@ def refuse_lazy(**arguments: object) -> None:
             raise TypeError(f"{role} must be in memory; call its `compute()` first")
 
 
-def as_operand(argument: ArrayLike, role: str) -> Operand:
+def as_operand(argument: ArrayLike, role: str, positions: bool = False) -> Operand:
+    """Among `positions`, a null is an error."""
     if (array := lazy_or_none(argument, role)) is not None:
         return array
-    buffer = describe(argument)
-    return np.asarray(argument) if buffer is None else on_host(buffer, role)
+    if (buffer := describe(argument)) is not None:
+        return on_host(buffer, role)
+    return as_array(argument, role) if positions else np.asarray(as_plain(argument, role))
 
 
 def on_host(buffer: Buffer, role: str) -> np.ndarray:

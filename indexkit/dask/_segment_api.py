@@ -12,6 +12,8 @@ from .._api.indices import checked_axis
 from .._arrays import numpy as host
 from .._arrays.buffer import ArrayLike, IndexLike
 from .._arrays.dtypes import as_dtype
+from .._arrays.libraries import describe
+from .._arrays.plain import as_array
 from .._frontend.subscripts import Shape
 from .._lowering.bounds import DROP_MARKED, Mode, as_bounds
 from .._lowering.ops import SEGMENT_OPS, SegmentName, State, named, way_for
@@ -120,9 +122,12 @@ def segment_reduce(
         if sources is not None and rank != 1:
             raise ValueError(f"with offsets, gather must have one axis; got shape {sources.shape}")
         known_shape_of(terms, "values" if sources is None else "gather")
-        given_offsets, bounds = as_operand(offsets, "offsets"), DROP_MARKED
+        given_offsets, bounds = as_operand(offsets, "offsets", positions=True), DROP_MARKED
         ids, runs = ids_of_runs(given_offsets, terms.chunks[first], size)
         size = len(given_offsets) - 1
+        # A graph that is planned by the runs skips the chunks outside them, and so their check.
+        if runs is not None and isinstance(sources, da.Array) and np.ptp(runs) < len(ids):
+            runs = None
     edges = shape_of(terms)[first : first + (ids.ndim if gather is None else rank)]
     if not _agree(edges, shape_of(ids)):
         raise ValueError(f"the edges have shape {edges}, but segment_ids has {shape_of(ids)}")
@@ -159,6 +164,8 @@ def _ids(
 ) -> tuple[Operand, int, Bounds]:
     """An integer array, how many rows it picks among, and the bounds to read it with."""
     if (array := lazy_or_none(index, role)) is None:
+        if describe(index) is None:
+            as_array(index, role)  # names a null
         around = [tuple(n or 0 for n in shape) for shape in (before, after)]
         rows = parse_rows(index, role, size, around[0], around[1], ON_HOST, *bounds)
         return on_host(rows.index.arrays[0], role), rows.size, rows.index.bounds
@@ -226,7 +233,7 @@ def bincount(x: ArrayLike, weights: ArrayLike = None, minlength: SupportsIndex =
     array([1, 0, 2, 0])
     """
     refuse_lazy(minlength=minlength)
-    ids = as_operand(x, "x")
+    ids = as_operand(x, "x", positions=True)
     terms = None if weights is None else as_operand(weights, "weights")
     if ids.shape == (0,) and (terms is None or terms.shape == (0,)):
         return as_lazy(eager.bincount(np.empty(0, int), None, minlength))

@@ -19,7 +19,7 @@ from .._ops.segment.terms import INT64
 from .._ops.target import Target
 from .._ops.update import update
 from ._calls import converted, read, unravelled, written
-from ._chunks import configured_elements, cut, is_unknown, largest, starts_of
+from ._chunks import check_size, configured_elements, cut, is_unknown, largest, starts_of
 from ._graph import Graph
 from ._indexing import Indexing
 from ._lengths import columns_of, pretended, pretended_places, true_places
@@ -50,7 +50,9 @@ class Segments:
         # The ids, if they are a vector whose chunk sizes are unknown.
         is_loose = isinstance(ids, da.Array) and shape_of(ids) == (None,)
         self._loose = cast(da.Array, ids) if is_loose else None
-        self._rows = cut(size, max(1, configured_elements(8) // largest(self._features)))
+        step = max(1, configured_elements(8) // largest(self._features))
+        check_size(size, step, "segments or bins")
+        self._rows = cut(size, step)
         self._skipped = elementwise(np.isnan, BOOL, terms) if skipna else None
 
     def reduced(self, values: Operand, op: Op, start: complex | None = None) -> da.Array:

@@ -1,4 +1,4 @@
-"""A write to a subclass goes through its hook, in every spelling."""
+"""A call on a subclass goes through its hook, in every spelling."""
 
 import numpy as np
 import pytest
@@ -117,11 +117,21 @@ def test_units_are_converted(name):
 
 
 @pytest.mark.parametrize("name", COPYING)
-def test_a_copy_is_written_through_the_hook_and_comes_back_plain(name):
-    x = length(X)
+def test_a_copy_is_written_through_the_hook_and_keeps_its_unit(name):
+    x = length(X, 10)
     got = COPYING[name](x, length(VALUE, 1000))
-    assert type(got) is np.ndarray
-    assert_same(got, COPYING[name](X, VALUE * 1000))
+    assert type(got) is Length and got.scale == 10
+    assert_same(np.asarray(got), COPYING[name](X, VALUE * 100))
+    assert_same(np.asarray(x), X)
+    assert type(COPYING[name](X.view(Watched), VALUE)) is np.ndarray
+
+
+@pytest.mark.parametrize("name", IN_PLACE)
+@pytest.mark.parametrize("kind", [np.ndarray, Watched])
+def test_an_array_with_no_unit_refuses_a_value_with_one(name, kind, route):
+    x = X.copy().view(kind)
+    with pytest.raises(TypeError, match="drop its unit"):
+        IN_PLACE[name](x, length(VALUE, 1000))
     assert_same(np.asarray(x), X)
 
 
@@ -188,15 +198,83 @@ def test_a_hook_may_call_back():
         def __setitem__(self, index, value):
             ik.setitem(self, index, value)
 
+    class FastLength(Length):
+        def __getitem__(self, index):
+            return length(ik.getitem(self, index), self.scale)
+
+    assert ik.getitem(length([5, 6]).view(FastLength), [1]).tolist() == [6]
     x = np.zeros(3).view(Fast)
     x[[1]] = 5
     assert ik.accumulate(x, ROWS, 1).tolist() == [1, 5, 2]
 
 
-def test_reads_are_plain():
-    x = length(X)
-    results = ik.getitem(x, ROWS), ik.getitem(x, S[1:]), ik.take(x, ROWS), aten.take(x, ROWS)
-    assert {type(result) for result in results} == {np.ndarray}
+READS = {
+    "rows": lambda x: ik.getitem(x, ROWS),
+    "columns": lambda x: ik.getitem(x, S[..., ROWS]),
+    "slice": lambda x: ik.getitem(x, S[::-1]),
+    "element": lambda x: ik.getitem(x, (1, 2)),
+    "0-d arrays": lambda x: ik.getitem(x, (np.array(1), np.array(2))),
+    "mask": lambda x: ik.getitem(x, MASK),
+    "wrap": lambda x: ik.getitem(x, WILD, mode="wrap"),
+    "drop": lambda x: ik.getitem(x, S[:, WILD], mode="drop"),
+    "drop pairs": lambda x: ik.getitem(x, (WILD[:, None], CELLS), mode="drop"),
+    "drop a 0-d": lambda x: ik.getitem(x, S[:, np.array(5)], mode="drop"),
+    "drop from nothing": lambda x: ik.getitem(x[:0], ROWS, mode="drop"),
+    "selection": lambda x: ik.getitem(x, ik.prepare((3, 3), WILD, mode="clip")),
+    "at": lambda x: ik.at(x)[ROWS].get(),
+    "at a slice": lambda x: ik.at(x)[1:].get(),
+    "take": lambda x: ik.take(x.T, WILD, mode="clip"),
+    "take one": lambda x: ik.take(x, 4),
+    "take_along_axis": lambda x: ik.take_along_axis(x, CELLS),
+    "index_select": lambda x: ik.index_select(x, ROWS, 1),
+    "gather_nd": lambda x: ik.gather_nd(x, CELLS[:, :2]),
+    "aten.take": lambda x: aten.take(x, ROWS),
+    "aten.gather": lambda x: aten.gather(x, 0, CELLS[:2, :2]),
+    "aten.masked_select": lambda x: aten.masked_select(x[0], MASK),
+}
+
+
+@pytest.mark.parametrize("name", READS)
+def test_a_read_keeps_its_unit(name, route):
+    x, want = length(X, 1000), READS[name](X)
+    got = READS[name](x)
+    assert type(got) is Length and got.scale == 1000
+    assert_same(np.asarray(got), want)
+    assert np.shares_memory(got, x) == np.shares_memory(want, X)
+    assert got.flags.c_contiguous == want.flags.c_contiguous
+    assert type(READS[name](X.view(Watched))) is np.ndarray
+
+
+@pytest.mark.parametrize("name", READS)
+def test_a_read_keeps_astropys_unit_and_mask(name):
+    units = pytest.importorskip("astropy.units")
+    masked = pytest.importorskip("astropy.utils.masked")
+    got = READS[name](masked.Masked(X * units.km, MASK))
+    assert_same(got.unmasked.to_value(units.m)[...], READS[name](X * 1000.0))
+    assert_same(got.mask[...], READS[name](MASK))
+
+
+def test_a_fill_value_is_converted():
+    got = ik.getitem(length([5, 6]), [1, 9], mode="drop", fill_value=length(2, 1000))
+    assert got.tolist() == [6, 2000]
+
+
+def test_a_quantity_takes_other_quantities_but_no_mask():
+    units = pytest.importorskip("astropy.units")
+    masked = pytest.importorskip("astropy.utils.masked")
+    angles = pytest.importorskip("astropy.coordinates")
+    x = np.zeros(2) * units.arcmin
+    ik.setitem(x, [0, 1], [1 * units.deg, 2 * units.arcmin])
+    ik.accumulate(x, [1], angles.Latitude([1], units.deg))
+    hidden = masked.Masked([1, 2] * units.deg, [True, False])
+    for write in ik.setitem, ik.accumulate:
+        for value in hidden, list(hidden):
+            with pytest.raises(TypeError, match="mask"):
+                write(x, [0, 1], value)
+    with pytest.raises(TypeError, match="unit"):
+        ik.accumulate(x[None], [0], [[1, 2] * units.deg])
+    assert x.value.tolist() == [60, 62]
+    assert ik.at(hidden)[::-1].set(hidden).mask.tolist() == [False, True]
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")

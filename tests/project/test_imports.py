@@ -29,7 +29,7 @@ ALLOWED = {
     "_cuda": FOR_ENGINES,
     "_numerics": {"_arrays.dtypes"},
     "_arrays": {"_private"},
-    "_frontend": set(),
+    "_frontend": {"_arrays.plain"},
     "_cache": set(),
     "_loading": set(),
     "_private": set(),

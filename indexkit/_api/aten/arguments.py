@@ -7,6 +7,7 @@ import numpy as np
 from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.dtypes import HALVES, name_of, widened
 from ..._arrays.libraries import describe, describe_array
+from ..._arrays.plain import as_plain
 from ..._torch.extents import holds
 from ..copies import part_of
 from ..indices import AxisIndex
@@ -20,9 +21,12 @@ def on_axis(x: AnyArray, dim: int, index: IndexLike) -> tuple[Any, AxisIndex]:
     return x, AxisIndex(source, dim, index)
 
 
-def as_array(value: ArrayLike) -> tuple[Any, Ints]:
-    buffer = describe(value)
-    return (value, buffer.shape) if buffer else as_array(np.asarray(value))
+def as_array(value: ArrayLike, x: AnyArray = None) -> tuple[Any, Ints]:
+    """With the `x` that it is bound for, a null that `x` cannot hold is an error."""
+    if buffer := describe(value):
+        return value, buffer.shape
+    into = None if x is None else describe_array(x, "x").dtype
+    return as_array(np.asarray(as_plain(value, "the value", into)))
 
 
 def is_empty(shape: Ints) -> bool:

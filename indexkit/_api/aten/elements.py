@@ -134,7 +134,7 @@ def scatter_(
     ):
         return x
     lifted, selection, shape = _elements(written_through(x), dim, index)
-    src = _corner(src, shape) if value is None else scalar(value, "value", x)
+    src = _corner(src, shape, x) if value is None else scalar(value, "value", x)
     if reduce is None:
         core.setitem(lifted, selection, src)
         return x
@@ -214,7 +214,7 @@ def scatter_reduce_(
     array([3, 3, 4])
     """
     lifted, selection, shape = _elements(written_through(x), dim, index)
-    reduce_into(lifted, selection, _corner(src, shape), reduce, include_self)
+    reduce_into(lifted, selection, _corner(src, shape, x), reduce, include_self)
     return x
 
 
@@ -243,9 +243,9 @@ def _elements(x: AnyArray, dim: int, index: IndexLike) -> tuple[Any, Any, Ints]:
     return x, selection, shape
 
 
-def _corner(src: ArrayLike, shape: Ints) -> Any:
+def _corner(src: ArrayLike, shape: Ints, x: AnyArray) -> Any:
     """The leading part of `src` that has the shape of the index."""
-    array, own = as_array(src)
+    array, own = as_array(src, x)
     if not own or are_equal(own, shape):
         return src
     if len(own) == 1 and not shape and own[0]:

@@ -71,7 +71,7 @@ def put_(x: Array, index: IndexLike, source: ArrayLike, accumulate: bool = False
     packed = x if len(describe_array(x, "x").shape) == 1 else contiguous(written_through(x))
     flat = flattened(packed)
     chosen = AxisIndex(describe_array(flat, "x"), 0, index)
-    (source, own), shape = as_array(source), chosen.array.shape
+    (source, own), shape = as_array(source, x), chosen.array.shape
     if not is_met(math.prod(own) == math.prod(shape)):
         raise ValueError(f"source has {math.prod(own)} elements, but index has {math.prod(shape)}")
     if not are_equal(own, shape):

@@ -48,7 +48,7 @@ def masked_select(x: Array, mask: IndexLike) -> Array:
     source = describe_array(x, "x")
     array = mask_array(mask, source)
     if (shape := _common_shape(source, array)) != source.shape:
-        x = filled(source, shape, x)
+        x = np.broadcast_to(x, shape, subok=True) if has_hook(x) else filled(source, shape, x)
     return core.getitem(x, broadcast_mask(shape, array))
 
 
@@ -112,7 +112,7 @@ def masked_scatter_(x: Array, mask: IndexLike, source: ArrayLike) -> Array:
     array([5, 0, 6])
     """
     selection, destination = _masked(x, mask), describe_array(x, "x")
-    source, shape = as_array(source)
+    source, shape = as_array(source, x)
     if is_watched(x, selection):
         from ..._torch.masks import scattered
 

@@ -5,7 +5,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec
 
 from ..._arrays.buffer import AnyArray
-from ..._ops.hooks import without_hook
+from ..._ops.hooks import as_result
 from ..._torch.tracking import traceable
 from ..copies import working_copy
 from ..typing import Array
@@ -28,7 +28,7 @@ def copying(
 
     @wraps(write)
     def twin(x: Array, *args: Others.args, **kwargs: Others.kwargs) -> Array:
-        return without_hook(write(start(x, *args, **kwargs), *args, **kwargs))
+        return as_result(write(start(x, *args, **kwargs), *args, **kwargs))
 
     examples = (write.__doc__ or "").partition("Examples")[2].replace(in_place, name)
     twin.__name__ = twin.__qualname__ = name

@@ -13,6 +13,7 @@ import numpy as np
 from numpy import count_nonzero, ndarray
 
 from ..._arrays.buffer import HOST, IndexLike, Ints
+from ..._arrays.plain import as_plain
 from ..._lowering.bounds import DEFAULT, TRUSTED, as_bounds
 from ..._lowering.problem import Bounds
 from ..index import Selection, as_index
@@ -205,7 +206,7 @@ def _too_dense(mask: ndarray, budget: int) -> bool:
 
 
 def listed(item: Any) -> ndarray:
-    array = np.array(item)
+    array = np.array(as_plain(item, "index"))
     return array if array.size or array.dtype == bool else array.astype(INTP)
 
 

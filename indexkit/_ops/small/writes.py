@@ -12,6 +12,7 @@ import numpy as np
 from numpy import asarray, may_share_memory, ndarray
 
 from ..._arrays.buffer import ArrayLike, IndexLike, Ints
+from ..._arrays.plain import as_plain
 from ..._lowering.ops import Op, Order
 from ..._lowering.region import CACHE_SIZE, lower_region
 from ..._lowering.values import compute_dtype, exact_scalar
@@ -47,8 +48,11 @@ def assign(
             index += (...,)  # or NumPy would take the value as a scalar
         if type(value) is not ndarray:
             kind = type(value)
-            if not (kind in _NUMBERS or kind in _SEQUENCES or isinstance(value, np.generic)):
-                return False
+            if kind not in _NUMBERS:
+                if kind in _SEQUENCES:
+                    value = as_plain(value, "the value", dtype)
+                elif not isinstance(value, np.generic):
+                    return False
             value = asarray(value, dtype)
         elif value.dtype is not dtype and value.dtype != dtype:
             if value.dtype.kind in "OTV" or value.size > selected + 1 or 0 in value.strides:
@@ -116,7 +120,9 @@ def _operand(value: ArrayLike, dtype: np.dtype, op: Op) -> ndarray | None:
             return asarray(value, dtype)
         exact = exact_scalar(value, dtype) if kind is not float or "f" in op.kinds else None
         return asarray(value) if exact is None else exact
-    return asarray(value) if kind in _SEQUENCES or isinstance(value, np.generic) else None
+    if kind in _SEQUENCES:
+        return asarray(as_plain(value, "the value", dtype))
+    return asarray(value) if isinstance(value, np.generic) else None
 
 
 @lru_cache(maxsize=CACHE_SIZE)
