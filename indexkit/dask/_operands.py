@@ -31,6 +31,11 @@ ON_HOST = host.describe(np.empty(0))
 
 def lazy_or_none(argument: object, role: str) -> da.Array | None:
     """A Dask array for whatever is lazy: a Dask collection, or a chunked store such as zarr's."""
+    if da.array_expr_enabled():  # every call comes through here first
+        raise NotImplementedError(
+            "`indexkit.dask` builds task graphs, which Dask's arrays do not take under "
+            "`array.query-planning`; set that to false before `dask.array` is imported"
+        )
     if _lists_lazy(argument):
         return da.stack([as_lazy(as_operand(part, role)) for part in argument])
     if is_dask_collection(argument) and not hasattr(type(argument), "shape"):

@@ -234,3 +234,17 @@ def test_the_top_level_calls_point_here():
     assert caught[0].filename == __file__
     with pytest.warns(UserWarning, match=r"indexkit\.dask\.segment_reduce"):
         assert ik.segment_reduce(X, [0] * 6).tolist() == [15]
+
+
+def test_query_planning_is_refused_by_name():
+    code = """
+        import dask.array as da
+        import pytest
+        import indexkit.dask as dk
+
+        x = da.arange(4)
+        for call in dk.getitem, dk.take, dk.segment_reduce, lambda x, i: dk.setitem(x, i, 0):
+            with pytest.raises(NotImplementedError, match="array.query-planning"):
+                call(x, x)
+        """
+    run(code, DASK_ARRAY__QUERY_PLANNING=True)
