@@ -4,7 +4,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_TESTED = {"numba": "0.61 to 0.68", "numba-cuda": "0.30", "torch": "2.13", "dask": "2025.5 to 2026.11"}
+_TESTED = {
+    "numba": "0.61 to 0.68",
+    "numba-cuda": "0.30",
+    "torch": "2.13",
+    "dask": "2025.5 to 2026.11",
+}
 
 
 @contextmanager

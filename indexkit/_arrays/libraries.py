@@ -10,7 +10,7 @@ import numpy as np
 from . import borrowed, driver
 from . import numpy as host
 from .buffer import AnyArray, ArrayLike, Buffer, Library
-from .plain import as_array, carries_more, is_dask, only_numbers
+from .plain import as_array, carries_more, is_dask, is_lazy, only_numbers
 
 # (module that defines the class, the class, our module for it)
 _KNOWN = (
@@ -95,11 +95,6 @@ def warn_if_dask(call: str, *arguments: object, stacklevel: int = 3) -> None:
     if "dask.array" in sys.modules and any(map(is_lazy, arguments)):
         message = f"`indexkit.{call}` loads a Dask array whole; `indexkit.dask.{call}` is lazy"
         warnings.warn(message, stacklevel=stacklevel)
-
-
-def is_lazy(argument: ArrayLike) -> bool:
-    """A Dask array, or a wrapper that holds one, such as a `DataArray`."""
-    return hasattr(type(argument), "__dask_graph__") and argument.__dask_graph__() is not None
 
 
 def _borrow(array: AnyArray) -> Buffer:

@@ -5,6 +5,7 @@ That is a unit, a mask, or a missing entry. Everything that users hand in is con
 
 import sys
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
@@ -18,6 +19,7 @@ from .buffer import ArrayLike
 # What a list may hold and need no closer look.
 _SCALARS = frozenset([bool, int, float, complex, str, bytes, *np.sctypeDict.values()])
 _LISTS = frozenset([list, tuple])
+_FILL = "fill them first, as `fillna` does, or drop their rows"
 _SKIP = 'to skip them, pass `fillna(-1)` as integers, with `mode="drop"`'
 # The arguments that hold positions, and what to do about a null in each. `x` is `bincount`'s.
 _ADVICE = {
@@ -37,8 +39,7 @@ class MissingIndexError(ValueError, IndexError):
     """A null among ids or indices. NumPy's error for such an index is an IndexError."""
 
 
-@lru_cache(maxsize=256)
-def carries_more(kind: type) -> bool:
+def _carries_more(kind: type) -> bool:
     """Whether a class of arrays has a mask, or its own meaning for NumPy's functions."""
     if not issubclass(kind, ndarray):
         lends = hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
@@ -46,6 +47,9 @@ def carries_more(kind: type) -> bool:
     # NumPy loads `ma` on first use, which would show in a small script.
     masked = issubclass(kind, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ()))
     return masked or overrides(kind, "__array_ufunc__") or overrides(kind, "__array_function__")
+
+
+carries_more: Callable[[type], bool] = lru_cache(maxsize=256)(_carries_more)
 
 
 def overrides(kind: type, name: str) -> bool:
@@ -83,8 +87,10 @@ def as_plain(
         parts = [as_plain(part, role, into, holder) for part in given]
         return tuple(parts) if isinstance(given, tuple) else parts  # a tuple may be a record
     given = only_numbers(unlabelled(given), role, holder)
-    if is_dask(given):
-        given = with_checked_chunks(given, role).compute()
+    if is_lazy(given):  # a Dask dataframe's column comes back as pandas', nulls and all
+        given = (
+            with_checked_chunks(given, role, given.dtype) if is_dask(given) else given
+        ).compute()
     if carries_more(type(given)) or not hasattr(type(given), "__array__"):
         return given
     array = np.asarray(only_numbers(np.asanyarray(given), role))
@@ -124,10 +130,15 @@ def is_dask(array: object) -> bool:
     return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
-def with_checked_chunks(array: Any, role: str) -> Any:
+def is_lazy(argument: ArrayLike) -> bool:
+    """A Dask collection, or a wrapper that holds one, such as a `DataArray`."""
+    return hasattr(type(argument), "__dask_graph__") and argument.__dask_graph__() is not None
+
+
+def with_checked_chunks(array: Any, role: str, dtype: np.dtype) -> Any:
     """A Dask array whose chunks are sure to be what it declares, which Dask never checks."""
-    meta = np.empty((0,) * array.ndim, array.dtype)
-    return array.map_blocks(_checked_chunk, role, array.dtype, dtype=array.dtype, meta=meta)
+    meta = np.empty((0,) * array.ndim, dtype)
+    return array.map_blocks(_checked_chunk, role, dtype, dtype=dtype, meta=meta)
 
 
 def _checked_chunk(chunk: ArrayLike, role: str, declared: np.dtype) -> ndarray:
@@ -135,6 +146,8 @@ def _checked_chunk(chunk: ArrayLike, role: str, declared: np.dtype) -> ndarray:
     array = np.asarray(as_plain(chunk, f"a chunk of {role}", declared))
     if array.dtype == declared:
         return array
+    if array.dtype == object and _has_nulls(array):  # as a dataframe's nullable column gives
+        raise MissingValueError(f"{role} has missing values; {_FILL}")
     with np.errstate(all="ignore"):
         cast = (array if declared.kind == "c" else array.real).astype(declared)
         # There and back, since a comparison itself may round.
@@ -167,16 +180,15 @@ def _has_nulls(array: ndarray) -> bool:
 
 def _with_nulls(array: ndarray, types: list[Any], role: str, into: np.dtype | None) -> ndarray:
     """A column whose library gave NaN for each null, and so made floats of its integers."""
-    advice = "fill them first, as `fillna` does, or drop their rows"
     if array.dtype == object or (into is not None and into.kind in "biuSU"):
-        holder = "an array of numbers" if into is None else into
-        raise MissingValueError(f"{role} has missing values, which {holder} cannot hold; {advice}")
+        holder = "its own dtype in NumPy" if array.dtype == object else into
+        raise MissingValueError(f"{role} has missing values, which {holder} cannot hold; {_FILL}")
     names = [str(own).lower() for own in types]
     if array.dtype.kind != "f" or all("float" in name or "double" in name for name in names):
         return array
     if (abs(array) >= 2**53).any():
         raise MissingValueError(
             f"{role} has missing values, so its integers would become floats and lose their last "
-            f"digits; {advice}"
+            f"digits; {_FILL}"
         )
     return array.astype(np.float64, copy=False)

@@ -11,11 +11,12 @@ from dask.task_spec import TaskRef
 
 from .._arrays import numpy as host
 from .._arrays.buffer import HOST, ArrayLike, Buffer, Ints
-from .._arrays.libraries import describe, is_lazy
+from .._arrays.libraries import describe
 from .._arrays.plain import (
     as_array,
     as_plain,
     carries_more,
+    is_lazy,
     only_numbers,
     unlabelled,
     with_checked_chunks,
@@ -49,7 +50,9 @@ def lazy_or_none(argument: object, role: str) -> da.Array | None:
     kind = type(meta_from_array(array))
     if carries_more(kind) or not issubclass(kind, np.ndarray | np.generic):
         raise TypeError(f"the chunks of {role} must be plain NumPy arrays, not {kind.__name__}")
-    return array if is_ours(array) else with_checked_chunks(array, role)
+    # Dask declares objects for a nullable column of a dataframe.
+    dtype = getattr(getattr(argument, "dtype", None), "numpy_dtype", array.dtype)
+    return array if is_ours(array) else with_checked_chunks(array, role, dtype)
 
 
 def _lists_lazy(argument: object) -> TypeGuard[list | tuple]:

@@ -90,6 +90,25 @@ def test_nullable_columns(column):
     assert dk.segment_reduce(column([3, None]), [0, 0], skipna=True).compute() == [3]
 
 
+@pytest.mark.filterwarnings("ignore:Dask currently has limited support")
+def test_columns_of_a_dask_dataframe():
+    pytest.importorskip("pyarrow")
+    frames, big = pytest.importorskip("dask.dataframe"), 2**53 + 1
+
+    def column(*items):
+        return frames.from_pandas(NULLABLE["Series"](items), npartitions=2)
+
+    assert dk.segment_reduce(column(big, 1), column(0, 1), 2).compute().tolist() == [big, 1]
+    assert describe_operand(column(big, 1), "values").owner.tolist() == [big, 1]
+    for call in [
+        lambda: dk.segment_reduce(column(1, 1), column(0, None), 2).compute(),
+        lambda: dk.segment_reduce(column(big, None), column(0, 1), 2).compute(),
+        lambda: describe_operand(column(big, None), "values"),
+    ]:
+        with pytest.raises(ValueError, match=r"missing values.*fillna"):
+            call()
+
+
 def test_a_lazy_data_array_warns_only_if_it_is_loaded_whole():
     labelled = pytest.importorskip("xarray").DataArray([1, 0])
     for call in ik.take, ik.segment_reduce, ik.bincount:

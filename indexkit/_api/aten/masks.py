@@ -48,7 +48,7 @@ def masked_select(x: Array, mask: IndexLike) -> Array:
     source = describe_array(x, "x")
     array = mask_array(mask, source)
     if (shape := _common_shape(source, array)) != source.shape:
-        x = np.broadcast_to(x, shape, subok=True) if has_hook(x) else filled(source, shape, x)
+        x = _broadcast(x, source, shape)
     return core.getitem(x, broadcast_mask(shape, array))
 
 
@@ -141,13 +141,15 @@ def _common_shape(x: Buffer, mask: Buffer) -> Ints:
     return x.shape if are_equal(x.shape, mask.shape) else common_shape(x.shape, mask.shape)
 
 
+def _broadcast(x: Any, source: Buffer, shape: Ints) -> Any:
+    return np.broadcast_to(x, shape, subok=True) if has_hook(x) else filled(source, shape, x)
+
+
 def _broadcast_copy(x: AnyArray, mask: IndexLike, *args: Any, **kwargs: Any) -> Any:
     source = describe_array(x, "x")
     shape = _common_shape(source, mask_array(mask, source))
-    if has_hook(x):
-        x = np.broadcast_to(x, shape, subok=True)
-    elif shape != source.shape:
-        x = filled(source, shape, x)
+    if shape != source.shape:
+        x = _broadcast(x, source, shape)
     return copy_for(x, mask, *args, **kwargs)
 
 
