@@ -8,7 +8,8 @@ A kernel that `share` runs is a `stage` of `(seat, a, b)`. Its seat is its threa
 2. A task that can take long asks `halted` every few milliseconds at most, and returns if so.
 3. It returns 0. Anything else halts the others, and is what `share` returns.
 
-When `share` returns or raises, no thread is in the kernel and none will enter it.
+When `share` returns or raises, no thread is in the kernel and none will enter it. Every thread
+computes in the caller's floating-point mode, so the bits do not depend on which one took a task.
 
 Numba's own threading layers kill forked children or abort on two callers, so this is a plain pool.
 """
@@ -24,6 +25,7 @@ from typing import NamedTuple
 
 from .._loading import signals_deferred
 from .compiler import Kernel, brief_entry, entry, helper
+from .emit.float_mode import FLOAT_MODE_WORDS, adopt_float_mode, save_float_mode
 from .emit.intrinsics import (
     WORD,
     call,
@@ -48,9 +50,10 @@ _CLOCK_WORK = 1 << 15
 # Threads start only as they are needed, so the limit is never the cost.
 _MOST_HELPERS = max(os.cpu_count() or 1, 8)
 _NO_TASK = 2**62
+_BLANK_FLOAT_MODE = array("q", [0] * FLOAT_MODE_WORDS)
 
 # The words of a crew, which its threads share. `_INSIDE` counts those that may touch memory.
-_NEXT_TASK, _HALTED, _INSIDE, _RESULT, _KERNEL, _FIRST, _SECOND = range(7)
+_NEXT_TASK, _HALTED, _INSIDE, _RESULT, _KERNEL, _FIRST, _SECOND, _FLOAT_MODE = range(8)
 # The words of a seat. Only the main thread listens for signals.
 _CREW, _LISTENS, _WORK, _HEARD_AT, _RAISED = range(5)
 
@@ -93,7 +96,9 @@ def run_alone(kernel: int, a: int, b: int) -> int:
 
 @entry
 def _attendant() -> Callable[..., int]:
-    def attend(crew_at: int, listens: int) -> int:
+    def attend(crew_at: int, listens: int, is_helper: int) -> int:
+        if is_helper:
+            adopt_float_mode(crew_at + _FLOAT_MODE * WORD)
         crew, seat = words(crew_at), on_stack((crew_at, listens, 0, 0, 0))
         # In this order, and the opposite one in `dismiss`, so that one of them sees the other.
         fetch_add(crew_at + _INSIDE * WORD, 1)
@@ -106,6 +111,14 @@ def _attendant() -> Callable[..., int]:
         return 0
 
     return attend
+
+
+@brief_entry
+def _float_mode_saver() -> Callable[..., int]:
+    def save(crew_at: int) -> int:
+        return save_float_mode(crew_at + _FLOAT_MODE * WORD)
+
+    return save
 
 
 @brief_entry
@@ -123,7 +136,7 @@ def _dismisser() -> Callable[..., int]:
 class _Invitation(NamedTuple):
     """It may be opened long after the call has ended, so it holds none of the call's arrays."""
 
-    attend: Callable[[int, int], int]
+    attend: Callable[[int, int, int], int]
     crew: array
     departures: SimpleQueue[None]
 
@@ -150,7 +163,7 @@ class _Pool:
     def _help(self) -> None:
         while True:
             attend, crew, departures = self._invitations.get()
-            attend(crew.buffer_info()[0], 0)
+            attend(crew.buffer_info()[0], False, True)
             departures.put(None)
 
 
@@ -165,14 +178,16 @@ def share(kernel: Kernel, a: int, b: int, threads: int) -> int:
     The caller never waits for a helper to start: it takes whatever tasks are left.
     """
     attend, crew = _attendant().call, array("q", (0, 0, 0, 0, kernel.address, a, b))
+    crew += _BLANK_FLOAT_MODE
     crew_at, listens = crew.buffer_info()[0], threading.get_ident() == threading.main_thread().ident
     if threads == 1:
-        attend(crew_at, listens)
+        attend(crew_at, listens, False)
         return crew[_RESULT]
     dismiss, invitation = _dismisser().call, _Invitation(attend, crew, SimpleQueue())
+    _float_mode_saver().call(crew_at)
     try:
         _pool.invite(invitation, threads - 1)
-        attend(crew_at, listens)
+        attend(crew_at, listens, False)
         while crew[_INSIDE]:
             # Not every signal ends a wait, on every system.
             with contextlib.suppress(Empty):

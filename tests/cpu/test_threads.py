@@ -109,6 +109,23 @@ def test_six_threads_call_at_once(threads):
         list(pool.map(work, values))
 
 
+def test_helpers_compute_in_the_callers_floating_point_mode(threads):
+    torch = pytest.importorskip("torch")
+    tiny, index = np.full((200_000, 32), 1e-40, "f4"), np.arange(200_000) // 40
+
+    def sums(flushing):
+        if not torch.set_flush_denormal(flushing):
+            pytest.skip("this CPU cannot flush")
+        try:
+            return [ik.accumulate(np.zeros((5000, 32), "f4"), index, tiny) for _ in range(3)]
+        finally:
+            torch.set_flush_denormal(False)
+
+    # A helper starts in the mode of its maker, so it is made in one and then used in the other.
+    for flushing in False, True, False:
+        assert np.unique(sums(flushing)).tolist() == [0 if flushing else 40 * float(tiny[0, 0])]
+
+
 WORK = """
 import numpy as np, indexkit as ik
 index = np.arange(200_000) * 7 % 1000
