@@ -67,12 +67,13 @@ def copy_for(x: torch.Tensor, operands: Any) -> torch.Tensor:
 
 
 def _may_skip_the_copy(x: torch.Tensor, value: torch.Tensor, key: Key) -> bool:
-    """Whether all who watch can follow a write in place, which costs the entries and not all x."""
-    tensors = x, value, *key.arrays
-    if any(map(watched.is_intercepted, tensors)):
-        compiler = torch.compiler
-        if not compiler.is_compiling() or compiler.is_exporting() or watched.is_transforming():
-            return False
+    """Whether all who watch can follow a write in place, which costs the entries and not all x.
+
+    No graph may hold one. Inductor would run it in an input's memory even where it was meant for
+    a copy, and miss the later reads and writes of that memory, which no call can foresee.
+    """
+    if any(map(watched.is_intercepted, (x, value, *key.arrays))):
+        return False
     return not (hasattr(x, "__tensor_flatten__") or needs_grad(x, value))
 
 
@@ -135,7 +136,7 @@ class _WriteInPlace(torch.autograd.Function):
 
 
 class _WriteInto(Operator):
-    """Whatever differentiates, transforms or exports a write goes through a copy instead."""
+    """Whatever differentiates, transforms or traces a write goes through a copy instead."""
 
     schema = f"write_(Tensor(a!) x, {_SCHEMA}) -> ()"
     followed = 2
