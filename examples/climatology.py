@@ -2,13 +2,15 @@
 
 Each statistic is one call for all stations: the months are the segment ids, and `skipna` leaves out
 the missing readings. The file has a header, ISO dates in its first column, and a station in each
-other column.
+other column. Commas, semicolons or tabs may separate them.
 
 Needs pandas.
 """
 
 import argparse
 import calendar
+import csv
+import io
 import sys
 from pathlib import Path
 
@@ -35,11 +37,15 @@ def random_readings(stations: int = 500) -> pd.DataFrame:
 
 
 def read_readings(path: Path) -> pd.DataFrame:
-    readings = pd.read_csv(path, index_col=0, dtype=str).astype(float)
-    readings.index = pd.to_datetime(readings.index.astype(str), format="ISO8601")
-    if readings.empty or readings.index.hasnans:
-        raise ValueError("each row needs a date and at least one station, separated by commas")
-    return readings
+    text = io.StringIO(path.read_text("utf-8-sig").lstrip("\n"))
+    cells = pd.read_csv(
+        text, sep=None, engine="python", header=None, dtype=str, skipinitialspace=True
+    )
+    cells = cells.dropna(how="all").dropna(how="all", axis=1).to_numpy()
+    if min(cells.shape) < 2 or pd.isna(cells[1:, 0]).any():
+        raise ValueError("each row needs a date and at least one station")
+    dates = pd.to_datetime(cells[1:, 0], format="ISO8601")
+    return pd.DataFrame(cells[1:, 1:], dates, cells[0, 1:]).astype(float)
 
 
 def climatology(readings: pd.DataFrame) -> dict[str, np.ndarray]:
@@ -54,7 +60,7 @@ def main() -> None:
     path = parser.parse_args().csv
     try:
         readings = read_readings(path) if path else random_readings()
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, csv.Error) as error:
         sys.exit(f"error: {path}: {str(error).splitlines()[0]}")
 
     found = climatology(readings)

@@ -41,7 +41,7 @@ def read_rows(path: Path) -> list[tuple[int, list[str]]]:
     try:
         text = unicodedata.normalize("NFKC", path.read_text("utf-8-sig"))
         lines = ["" if line.startswith("#") else line.rstrip(" ") for line in text.splitlines()]
-        delimiter = csv.Sniffer().sniff("\n".join(lines).strip()[-4096:], ",;\t| ").delimiter
+        delimiter = csv.Sniffer().sniff("\n".join(lines).strip("\n")[-4096:], ",;\t| ").delimiter
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         return [(reader.line_num, [field.strip() for field in row]) for row in reader if any(row)]
     except OSError as error:

@@ -61,6 +61,7 @@ def test_ranks_solve_the_pagerank_equations():
         ('\ufeff"Target";"Source"\r\n b ; a\r\n;\r\nc;b\r\n', None, None),
         ("2B,410,a,1,b,2,,0,CR2\n2B,410,b,2,c,3,,0,CR2\n", None, None),
         ("n\tciting\tcited\n1\ta\tb\n2\tb\tc\n", ["citing", "Cited"], None),
+        ("\t\t\na\tb\t\n\n\t\t\nb\tc\t\n", None, None),
         ("b|0|a\nc|0|b\n", ["3", "1"], None),
         ("citing,cited\na,b\nb,c\n", None, True),
     ],
@@ -124,8 +125,11 @@ def test_the_climatology_runs_without_a_file(monkeypatch, capsys):
     assert lines[-1] == "Every statistic agrees with pandas."
 
 
-def test_a_climatology_leaves_out_gaps(file):
-    text = "date,a,b\n2001-02-03,1,\n2000-01-01,5,6\n2000-02-01,3,NA\n"
+@pytest.mark.parametrize("separator", [",", ";", "\t", ", "])
+@pytest.mark.parametrize("empty_row", ["", "\n", ",,\n"])
+def test_a_climatology_leaves_out_gaps_and_empty_rows(file, separator, empty_row):
+    rows = ["date,a,San Jose\n", "2001-02-03,1,\n", "2000-01-01,5,6\n", "2000-02-01,3,NA\n"]
+    text = empty_row.join(["", *rows, ""]).replace(",", separator)
     found = climatology["climatology"](climatology["read_readings"](file(text)))
     assert found["count"][:3].tolist() == [[1, 1], [2, 0], [0, 0]]
     np.testing.assert_array_equal(found["mean"][:2], [[5, 6], [2, np.nan]])
@@ -134,10 +138,12 @@ def test_a_climatology_leaves_out_gaps(file):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "No columns"),
+        ("", "delimiter"),
         ("date,a\n2000-01-01,\n,1\n", "needs a date"),
         ("date,a\n", "needs a date"),
         ("date,a\n2000-01-01,warm\n", "warm"),
+        ("date;a\n2000-01-01;1,5\n", "1,5"),
+        ("date,a\n2000-01-01,1,5\n", "line 2"),
         ("date,a\n01/02/2000,1\n", "01/02/2000"),
     ],
 )
