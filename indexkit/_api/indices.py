@@ -21,6 +21,12 @@ from .._torch.tracking import is_watched
 
 
 def checked_axis(axis: Any, rank: int) -> int:
+    if isinstance(axis, tuple | list):
+        raise TypeError(
+            f"this call works along one axis, so it takes an integer and not {axis!r}. For several "
+            "axes, give `getitem`, `setitem` or `accumulate` one index array for each, or reshape "
+            "the array so that they become one"
+        )
     try:
         axis = operator.index(axis)
     except TypeError:

@@ -48,7 +48,7 @@ def index_select(x: Array, index: IndexLike, axis: int = 0) -> Array:
     """
     if (
         axis is not None
-        and (result := routes[type(x)].take(x, axis, index, AT_MOST_1D, "raise")) is not None
+        and (result := routes[type(x)].take(x, axis, index, AT_MOST_1D, "raise", True)) is not None
     ):
         return result
     chosen = AxisIndex(describe_array(x, "x"), axis, index)
@@ -93,9 +93,10 @@ def take(
     """
     if mode not in _TAKE_MODES:
         raise ValueError(f"mode must be one of {', '.join(map(repr, _TAKE_MODES))}; got {mode!r}")
+    wrap = mode != "clip"
     if (
         out is None
-        and (result := routes[type(x)].take(x, axis, indices, ANY_RANK, mode)) is not None
+        and (result := routes[type(x)].take(x, axis, indices, ANY_RANK, mode, wrap)) is not None
     ):
         return result
     warn_if_dask("take", x, indices, stacklevel=4)
@@ -104,8 +105,7 @@ def take(
     if axis is None or not source.shape:
         table, axis = flattened(table), 0 if axis is None else axis
         source = describe_array(table, "x")
-    bounds = as_bounds(mode, mode != "clip")
-    chosen = AxisIndex(source, axis, _as_integers(indices), bounds)
+    chosen = AxisIndex(source, axis, _as_integers(indices), as_bounds(mode, wrap))
     outer, inner = source.shape[: chosen.axis], source.shape[chosen.axis + 1 :]
     if 0 in outer or (0 in inner and mode != "raise"):  # NumPy then looks at no index
         chosen.bounds = as_bounds("drop", True)

@@ -89,13 +89,15 @@ def copy(x: Tensor) -> Tensor | None:
     return x.clone(memory_format=torch.contiguous_format) if fits else None
 
 
-def take(x: Tensor, axis: Any, index: IndexLike, ranks: range, mode: str) -> Tensor | None:
+def take(
+    x: Tensor, axis: Any, index: IndexLike, ranks: range, mode: str, wrap: bool
+) -> Tensor | None:
     try:
         if mode != "raise" or not (_is_readable(x) and type(index) is Tensor and index.ndim == 1):
             return None
         if axis is None:
             x, axis = x if x.ndim == 1 else x.view(-1), 0
-        # Torch itself refuses an index of another dtype or device.
+        # Torch itself refuses a negative entry, and an index of another dtype or device.
         if type(axis) is not int or index.data_ptr() <= index.storage_offset() * _WIDEST_ITEM:
             return None
         if not 0 < x.numel() // x.shape[axis] * index.numel() <= TORCH_SERIAL:

@@ -151,6 +151,87 @@ def test_flat_positions(library, data):
     check_against_torch(library, draw_name(data, "put"), x, index, source, True)
 
 
+# The arguments that follow x, from x and ids for its rows.
+WITH_IDS = {
+    "index": lambda x, i: ([i],),
+    "index_put": lambda x, i: ([i], x[i] + 1, True),
+    "index_select": lambda x, i: (0, i),
+    "index_add": lambda x, i: (0, i, x[i]),
+    "index_copy": lambda x, i: (0, i, x[i] + 1),
+    "index_fill": lambda x, i: (0, i, 7),
+    "index_reduce": lambda x, i: (0, i, x[i], "prod"),
+    "gather": lambda x, i: (0, spread(i, x)),
+    "scatter": lambda x, i: (0, spread(i, x), x[i] + 1),
+    "scatter, value": lambda x, i: (0, spread(i, x), 7),
+    "scatter_add": lambda x, i: (0, spread(i, x), x[i]),
+    "scatter_reduce": lambda x, i: (0, spread(i, x), x[i], "mean"),
+    "take": lambda x, i: (i,),
+    "put": lambda x, i: (i, x.take(i) + 1),
+    "take_along_dim, flat": lambda x, i: (i,),
+    "take_along_dim": lambda x, i: (spread(i, x), 0),
+}
+
+
+def spread(ids, x):
+    return np.broadcast_to(ids, (*x.shape[1:], len(ids))).T.copy()
+
+
+def test_each_call_that_takes_integers_is_tried_on_a_negative_one():
+    assert {name for name in aten.__all__ if not name.endswith("_")} - set(WITH_IDS) == {
+        name for name in aten.__all__ if name.startswith("masked") and not name.endswith("_")
+    }
+
+
+@pytest.mark.filterwarnings("ignore:index_reduce")
+@pytest.mark.parametrize("shape", [(3,), (3, 2)])
+@pytest.mark.parametrize("case", WITH_IDS)
+def test_a_negative_index_is_refused_where_torch_refuses_it(library, route, case, shape):
+    torch = pytest.importorskip("torch")
+    x, name = counting(*shape).astype("f8"), case.split(",")[0]
+    args = [x, *WITH_IDS[case](x, np.array([0, -1]))]
+    tensors = mapped(torch.tensor, args)
+    if case == "take_along_dim":  # torch wraps here, as NumPy does, but its older releases refuse
+        tensors[1] %= len(x)
+    try:
+        want = getattr(torch.ops.aten, name)(*tensors).numpy()
+    except (IndexError, RuntimeError):
+        want = None
+    for spelling in {name, name + "_"} & set(aten.__all__):
+        own = mapped(lambda array: library.put(array.copy()), args)
+        if want is not None:
+            assert_same(library.get(getattr(aten, spelling)(*own)), want)
+            continue
+        with pytest.raises(IndexError, match="index -1 is"):
+            getattr(aten, spelling)(*own)
+        assert_same(library.get(own[0]), x)
+
+
+def test_a_negative_index_is_refused_in_a_list_and_on_a_0d_array(route):
+    with pytest.raises(IndexError, match="index -1 is"):
+        aten.index_select(np.ones(3), 0, [0, -1])
+    with pytest.raises(IndexError, match="index -1 is"):
+        aten.gather(np.ones(()), 0, -1)
+    assert aten.index_fill(np.ones(()), 0, [-1], 7) == 7
+    assert ik.index_select(np.arange(3), [0, -1]).tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, axis: aten.index_select(x, axis, [0]),
+        lambda x, axis: aten.scatter_(x, axis, [[0]], 1),
+        lambda x, axis: ik.take(x, [0], axis),
+        lambda x, axis: ik.index_select(x, [0], axis),
+        lambda x, axis: ik.index_select_grad(x, [0], x.shape, axis),
+        lambda x, axis: ik.take_along_axis(x, np.array([[0]]), axis),
+        lambda x, axis: ik.put_along_axis(x, np.array([[0]]), 1, axis),
+    ],
+)
+def test_several_axes_are_refused_with_the_way_out(library, route, call):
+    with pytest.raises(TypeError, match=r"one axis.*\(0, 1\).*reshape"):
+        call(library.put(counting(2, 3)), (0, 1))
+
+
 HALF_SUMS = {
     "index_add": lambda x, i, v: aten.index_add(x, 0, i, v),
     "alpha": lambda x, i, v: aten.index_add(x, 0, i, v / 4, alpha=4),

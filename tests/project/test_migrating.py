@@ -29,7 +29,6 @@ MEANINGS = {
     r"gather|take|index_select": "x[i]",
 }
 # The departures that the page lists.
-COUNTS_FROM_THE_END = r"index_(select|add|copy|reduce)|\.(gather|scatter)"
 DOES_NOT_RAISE = r"take_along_dim|jnp|x\.at(?!.*mode=)"
 
 
@@ -103,9 +102,6 @@ def test_a_row(origin, theirs, ours, kind, route):
         assert got is IndexError
         return
     want = outcome(theirs, origin, INDICES[kind])
-    if origin == "PyTorch" and kind == "negative" and re.search(COUNTS_FROM_THE_END, theirs):
-        assert want in (IndexError, RuntimeError)
-        want = outcome(theirs, origin, np.array(INDICES[kind]) % 6)
     if origin == "PyTorch" and want is RuntimeError:
         assert got in (IndexError, ValueError, RuntimeError)
     else:

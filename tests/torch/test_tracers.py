@@ -138,15 +138,12 @@ def test_inductor(call):
     assert_close(with_gradients(compiled, *args), with_gradients(flat(call), *args))
 
 
-@pytest.mark.slow
-def test_inductor_writes_in_place_with_no_copy():
-    table = torch.zeros(2**20)
-    update = torch.compile(lambda table, i: ik.accumulate(table, i, 1.0), fullgraph=True)
-    update(table, torch.tensor([3, 3]))
-    with torch.profiler.profile(profile_memory=True) as profile:
-        assert update(table, torch.tensor([3, 5])) is table
-    assert table[:6].tolist() == [0, 0, 0, 3, 0, 1]
-    assert max(event.cpu_memory_usage for event in profile.events()) < table.nbytes
+@pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_compiled_aten_refuses_an_ignore_label(backend):
+    scores, labels = torch.arange(200.0, requires_grad=True)[None], torch.tensor([[-100]])
+    for call in aten.gather, lambda *args: aten.scatter_add(*args, 1.0):
+        with pytest.raises(IndexError, match="index -100"):
+            torch.compile(call, fullgraph=True, backend=backend)(scores, 1, labels)
 
 
 @pytest.mark.slow

@@ -8,17 +8,22 @@ from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike, Ints
 from ..._arrays.dtypes import HALVES, name_of, widened
 from ..._arrays.libraries import describe, describe_array
 from ..._arrays.plain import as_plain
+from ..._lowering.bounds import as_bounds
+from ..._ops.index import Selection
 from ..._torch.extents import holds
 from ..copies import part_of
 from ..indices import AxisIndex
 
 
-def on_axis(x: AnyArray, dim: int, index: IndexLike) -> tuple[Any, AxisIndex]:
-    """Torch gives a 0-d array one axis, so this gives a view that has it."""
+def on_axis(x: AnyArray, dim: int, index: IndexLike, wrap: bool = False) -> tuple[Any, AxisIndex]:
+    """Torch gives a 0-d array one axis, so this gives a view that has it.
+
+    Most of its operators refuse a negative entry. Those that count it from the end ask to `wrap`.
+    """
     source = describe_array(x, "x")
     if not source.shape:
-        return on_axis(part_of(x, None), dim, index)
-    return x, AxisIndex(source, dim, index)
+        return on_axis(part_of(x, None), dim, index, wrap)
+    return x, AxisIndex(source, dim, index, as_bounds("raise", wrap or type(index) is Selection))
 
 
 def as_array(value: ArrayLike, x: AnyArray = None) -> tuple[Any, Ints]:

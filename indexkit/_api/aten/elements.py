@@ -14,7 +14,6 @@ from ..copies import filled, flattened, part_of, written_through
 from ..small import routes
 from ..typing import Array
 from .arguments import as_array, is_empty, on_axis, scalar
-from .flat import take
 from .reducing import Reduce, reduce_into
 from .twins import copying
 
@@ -61,7 +60,7 @@ def take_along_dim(x: Array, indices: IndexLike, dim: int | None = None) -> Arra
     indices : array_like of int
         With as many dimensions as `x`.
     dim : int, optional
-        By default both are flattened in C order.
+        By default both are flattened in C order, and a negative entry is refused.
 
     Returns
     -------
@@ -77,7 +76,8 @@ def take_along_dim(x: Array, indices: IndexLike, dim: int | None = None) -> Arra
            [5, 3]])
     """
     if dim is None:
-        return flattened(take(x, indices))
+        flat, chosen = on_axis(flattened(x), 0, indices)
+        return flattened(core.getitem(flat, chosen.slices()))
     if not describe_array(x, "x").shape:
         return gather(x, dim, indices)
     return spellings.take_along_axis(x, indices, dim)

@@ -44,7 +44,7 @@ def index_select(x: Array, dim: int, index: IndexLike) -> Array:
     """
     if (
         dim is not None
-        and (result := routes[type(x)].take(x, dim, index, ONLY_1D, "raise")) is not None
+        and (result := routes[type(x)].take(x, dim, index, ONLY_1D, "raise", False)) is not None
     ):
         return result
     lifted, chosen = _slices(x, dim, index)
@@ -145,7 +145,7 @@ def index_fill_(x: Array, dim: int, index: IndexLike, value: ArrayLike) -> Array
         Changed in place.
     dim : int
     index : array_like of int
-        1-d. A 0-d index counts as one of length one.
+        1-d. A 0-d index counts as one of length one. Negative entries count from the end.
     value : scalar or 0-d array
 
     Returns
@@ -163,7 +163,9 @@ def index_fill_(x: Array, dim: int, index: IndexLike, value: ArrayLike) -> Array
     """
     if type(value) in (int, float) and routes[type(x)].put(x, dim, index, value, SCATTER):
         return x
-    return index_copy_(x, dim, index, scalar(value, "value", x))
+    lifted, chosen = _slices(written_through(x), dim, index, wrap=True)
+    core.setitem(lifted, chosen.slices(), scalar(value, "value", x))
+    return x
 
 
 @traceable
@@ -216,8 +218,8 @@ index_fill = copying(index_fill_)
 index_reduce = copying(index_reduce_)
 
 
-def _slices(x: AnyArray, dim: int, index: IndexLike) -> tuple[Any, AxisIndex]:
-    x, chosen = on_axis(x, dim, index)
+def _slices(x: AnyArray, dim: int, index: IndexLike, wrap: bool = False) -> tuple[Any, AxisIndex]:
+    x, chosen = on_axis(x, dim, index, wrap)
     chosen.check_at_most_1d()
     chosen.ensure_1d()
     return x, chosen

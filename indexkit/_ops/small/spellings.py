@@ -18,7 +18,9 @@ def copy(x: ndarray) -> ndarray | None:
     return x.copy() if small else None
 
 
-def take(x: ndarray, axis: object, index: IndexLike, ranks: range, mode: str) -> ndarray | None:
+def take(
+    x: ndarray, axis: object, index: IndexLike, ranks: range, mode: str, wrap: bool
+) -> ndarray | None:
     """`x[:, ..., :, index]`, for integers of one of these ranks. No axis means all of x."""
     if type(index) is ndarray:
         if index.dtype.kind not in "iu" or index.ndim not in ranks:
@@ -31,11 +33,11 @@ def take(x: ndarray, axis: object, index: IndexLike, ranks: range, mode: str) ->
         return None
     elif axis % x.ndim:
         index = _WHOLE * (axis % x.ndim) + (index,)
-    return read(x, index, mode, mode != "clip")
+    return read(x, index, mode, wrap)
 
 
 def put(x: ndarray, axis: object, index: IndexLike, value: ArrayLike, op: Op) -> bool:
-    """A write to `x[:, ..., :, index]`, of a 1-d index and a number or an array of that shape."""
+    """Torch's write to `x[:, ..., :, index]`: a 1-d index, and a number or an array that fits."""
     if not (
         _is_integers(index) and index.ndim == 1 and type(axis) is int and -x.ndim <= axis < x.ndim
     ):
@@ -43,13 +45,16 @@ def put(x: ndarray, axis: object, index: IndexLike, value: ArrayLike, op: Op) ->
     axis %= x.ndim
     shape = x.shape[:axis] + index.shape + x.shape[axis + 1 :]
     index = _WHOLE * axis + (index,) if axis else index
-    return _fits(x, value, shape, op) and write(x, index, value, op)
+    return _fits(x, value, shape, op) and write(x, index, value, op, wrap=False)
 
 
 def gather(x: ndarray, axis: object, index: IndexLike, broadcasts: bool) -> ndarray | None:
-    """`take_along_axis` if the index `broadcasts` against x, else torch's `gather`."""
+    """`take_along_axis` if the index `broadcasts` against x, else torch's `gather`.
+
+    Only the first counts a negative entry from the end.
+    """
     lines = _along(x, axis, index, broadcasts)
-    return None if lines is None else read(x, lines)
+    return None if lines is None else read(x, lines, "raise", wrap=broadcasts)
 
 
 def scatter(
@@ -59,11 +64,13 @@ def scatter(
     lines = _along(x, axis, index, broadcasts)
     if lines is None or not (broadcasts or _fits(x, value, index.shape, op)):
         return False
-    return write(x, lines, value, op)
+    return write(x, lines, value, op, wrap=broadcasts)
 
 
-def write(x: ndarray, index: IndexLike, value: ArrayLike, op: Op) -> bool:
-    return update(x, index, value, op) if op.combine else assign(x, index, value)
+def write(x: ndarray, index: IndexLike, value: ArrayLike, op: Op, wrap: bool) -> bool:
+    if op.combine:
+        return update(x, index, value, op, "raise", wrap)
+    return assign(x, index, value, "raise", wrap)
 
 
 def _is_integers(index: IndexLike) -> bool:
