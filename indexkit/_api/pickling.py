@@ -43,6 +43,8 @@ def _as_call(selection: Selection) -> Call:
                 stored[...] = 0  # unused, so `prepare` may have left some of it unwritten
             else:
                 stored[stored < 0] = shape[axis]  # a dropped entry, whether negatives wrap or not
+                if selection._wraps:  # segment calls must go on refusing it
+                    stored[stored < shape[axis]] -= shape[axis]
         arrays.append(stored if stored.shape == array.shape else _Broadcast(stored, array.shape))
     integers = iter(index.integers)
     items: list[object] = []

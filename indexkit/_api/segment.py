@@ -1,24 +1,20 @@
 """`segment_reduce`, its gradient, and its relatives."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsIndex, cast
+from typing import Any, SupportsIndex
 
 from numpy.typing import DTypeLike
 
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._arrays.libraries import warn_if_dask
+from .._frontend.segments import check_differentiable, parse_options
 from .._lowering.bounds import Mode
-from .._lowering.ops import SEGMENT_OPS, SegmentName, differentiable, named
+from .._numerics.reductions import SegmentName
 from .._ops.segment import calls
-from .._ops.segment.arguments import parse_sparse
 from .._ops.segment.bincount import count_bins
-from .._ops.segment.coalesce import sum_duplicates
-from .._ops.small import segments as small
+from .._ops.segment.coalesce import parse_sparse, sum_duplicates
 from .._torch.tracking import goes_to_torch, is_watched, needs_grad, traceable, untraced, unwrapped
-from .small import DEFAULT_ZERO
 from .typing import Array, takes_lists
-
-_DIFFERENTIABLE = differentiable(SEGMENT_OPS)
 
 
 @takes_lists
@@ -27,7 +23,7 @@ def segment_reduce(
     values: Array | Sequence[Any],
     segment_ids: IndexLike = None,
     num_segments: SupportsIndex | None = None,
-    op: SegmentName = "sum",
+    op: SegmentName | tuple[SegmentName, ...] = "sum",
     *,
     offsets: IndexLike = None,
     axis: SupportsIndex = 0,
@@ -40,29 +36,30 @@ def segment_reduce(
     ddof: float = 0,
     deterministic: bool = True,
     mode: Mode = "raise",
-    wrap_negative_indices: bool = True,
+    wrap_negative_indices: bool = False,
 ) -> Array:
-    """Reduce ``weights[e] * values[gather[e]]`` into row ``segment_ids[e]``, for each edge ``e``.
+    """Reduce each group of values, as ``np.sum`` or ``np.mean`` would: a group-by.
 
-    That product is the edge's *term*. Each segment takes its terms in order, so a sum has the
-    bits of ``np.add.at`` at any thread count and on any device. Half types are computed in
-    float32, and means in float64; both are rounded once. Autograd follows `values` and `weights`.
+    Each position of `segment_ids` is an *edge*, whose *term* goes to the *segment* that its id
+    names. Floats are summed in double precision, and rounded once. The bits are the same at any
+    thread count and on any device. Autograd follows `values` and `weights`.
 
     Parameters
     ----------
     values : array_like
-        Numbers, of shape ``(rows, *features)`` if `axis` is 0.
+        Numbers, dates or durations, of shape ``(rows, *features)`` if `axis` is 0.
     segment_ids : array_like or Selection, optional
-        One integer for each edge, in any order. With several axes (a label image), they match
-        those of `values` from `axis` on, and edges are numbered in C order. A Selection is
+        One integer or bool for each edge, in any order. With several axes (a label image), they
+        match those of `values` from `axis` on, and edges are numbered in C order. A Selection is
         prepared for ``(num_segments,)`` or for the result's shape.
     num_segments : int, optional
         By default a Selection's size, ``len(offsets) - 1``, or the largest id + 1. In that last
         case a negative id never wraps: it raises, or with ``mode="drop"`` is dropped.
-    op : str or ufunc
-        "sum" (or "add"), "prod" (or "mul"), "mean", "var", "std", "min", "max", "argmin",
-        "argmax", "first", "last", "count", "any", "all" or "logsumexp". NaN propagates. The arg
-        forms give the first edge that holds the extreme, or a NaN.
+    op : str, ufunc or tuple of them
+        "sum" (or "add"), "prod" (or "mul"), "mean", "average", "scaled_mean", "var", "std", "min",
+        "max", "argmin", "argmax", "first", "last", "count", "any", "all" or "logsumexp". NaN
+        propagates. The arg forms give the first edge that holds the extreme, or a NaN. A tuple
+        gives a tuple of results, from one pass.
     offsets : array_like, optional
         In place of ids, as CSR's ``indptr``: segment ``s`` has the edges
         ``offsets[s]:offsets[s + 1]``. They must not decrease, nor reach beyond the edges.
@@ -72,77 +69,62 @@ def segment_reduce(
         The row of `values` for each edge. By default edge ``e`` has row ``e``. A Selection is
         prepared for ``(rows,)`` or for the shape of `values`.
     weights : array_like, optional
-        One number for each edge. Further axes match the first of the features, as ``(E, H)``
-        does ``(E, H, F)``. Weights scale the terms, so a mean is not ``np.average``, and a
-        variance refuses them.
-    fill_value : scalar, optional
-        The result for an empty segment. By default the op's identity; 0 for a mean, "first" and
-        "last"; NaN for a variance; and -1 for the arg forms.
-    out : array, optional
+        One number for each edge; an axis of length 1 is broadcast. Further axes match the first of
+        the features, as ``(E, H)`` does ``(E, H, F)``. "average" weighs by them as ``np.average``
+        does, "var" and "std" take them as frequencies, and "mean" refuses them. In any other op
+        they scale the terms.
+    fill_value : scalar or tuple, optional
+        The result for an empty segment. By default the op's identity; -1 for the arg forms; and
+        NaN for a mean, a variance, and "first" or "last" of floats. The result must hold it.
+    out : array or tuple, optional
         Where to put the result. It must have the result's shape and dtype.
     acc_dtype : dtype, optional
-        A wider dtype to compute in. The result is rounded back once.
+        The dtype to compute in, which must hold the terms. Only a float sum or product can be
+        given less than its default, which is double precision.
     skipna : bool
-        Leave NaN terms out. A segment with no other term is empty, and the default `fill_value`
+        Leave NaN and NaT out. A segment with no other term is empty, and the default `fill_value`
         is then NaN for each op with a float result but a sum or a product.
     ddof : float
         A variance is divided by the number of terms less this, and is NaN if none are left.
     deterministic : bool
-        Whether edges must be taken in order. Otherwise any order may be taken where it is faster.
-    mode, wrap_negative_indices
-        As in `getitem`, for both `segment_ids` and `gather`. An edge is skipped if either of its
-        indices is dropped.
+        Whether the order of a sum is fixed. Otherwise any may be taken where it is faster.
+    mode : {"raise", "wrap", "clip", "drop"}
+        What becomes of an id or a `gather` entry that is out of range, as a negative one is.
+        "drop" skips its edge, which suits -1 for a missing key.
+    wrap_negative_indices : bool
+        Whether a negative one counts from the end instead.
 
     Returns
     -------
-    array
+    array or tuple
         Of `values`' kind and shape, but with `num_segments` entries along `axis`. Its dtype is
-        that of ``weights * values``; but int64 for a count and the arg forms, bool for "any" and
-        "all", and float64 for a mean, variance or logsumexp of integers.
+        that of ``weights * values``; but 64 bits for a sum or product of bools or integers, int64
+        for a count and the arg forms, bool for "any" and "all", and float64 for a mean, variance
+        or logsumexp of integers.
 
     Examples
     --------
     >>> import numpy as np
     >>> import indexkit as ik
     >>> ik.segment_reduce(np.array([1.0, 5.0, 3.0]), [2, 0, 2], op="mean")
-    array([5., 0., 2.])
-    >>> ik.segment_reduce([[1.0, np.nan, 3.0]], offsets=[0, 2, 3], op="max", axis=1, skipna=True)
-    array([[1., 3.]])
+    array([ 5., nan,  2.])
+    >>> ik.segment_reduce([4.0, 9.0, 7.0, 99.0], [0, 1, 0, -1], op=("max", "argmax"), mode="drop")
+    (array([7., 9.]), array([2, 1]))
     >>> features = np.array([[1.0, 10.0], [2.0, 20.0]])
     >>> ik.segment_reduce(features, [0, 0, 1], 2, gather=[0, 1, 0], weights=[1.0, 0.5, 3.0])
     array([[ 2., 20.],
            [ 3., 30.]])
     """
-    row, wrap = named(op, SEGMENT_OPS), wrap_negative_indices
-    if axis is ddof is DEFAULT_ZERO and fill_value is out is acc_dtype is None and skipna is False:
-        edges = segment_ids, num_segments, row, offsets, gather, weights, mode, wrap
-        if (result := small.reduce(values, *edges)) is not None:
-            return cast(Array, result)
+    options = parse_options(op, acc_dtype, skipna, ddof, deterministic)
     warn_if_dask("segment_reduce", values, segment_ids, offsets, gather, weights, stacklevel=4)
     run: Callable[..., Any] = calls.reduce
     arrays = values, weights, fill_value, segment_ids, offsets, gather, out
-    if goes_to_torch(*arrays) and (row.gradient or is_watched(*arrays)):
+    if goes_to_torch(*arrays) and (any(row.slope for row in options.rows) or is_watched(*arrays)):
         from .._torch.segment.reduce import tracked_reduce
 
         run = tracked_reduce
-    return run(
-        values,
-        segment_ids,
-        num_segments,
-        row,
-        offsets=offsets,
-        axis=axis,
-        gather=gather,
-        weights=weights,
-        fill_value=fill_value,
-        out=out,
-        acc_dtype=acc_dtype,
-        skipna=skipna,
-        ddof=ddof,
-        deterministic=deterministic,
-        mode=mode,
-        wrap=wrap,
-    )
+    edges = segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap_negative_indices
+    return run(options, calls.Arguments(values, *edges), fill_value, out)
 
 
 @traceable
@@ -159,7 +141,7 @@ def segment_reduce_grad(
     skipna: bool = False,
     ddof: float = 0,
     mode: Mode = "raise",
-    wrap_negative_indices: bool = True,
+    wrap_negative_indices: bool = False,
 ) -> tuple[Any, Any]:
     """The gradients of `segment_reduce` for its values and its weights.
 
@@ -171,10 +153,9 @@ def segment_reduce_grad(
     grad : array_like
         The gradient for the result, of its shape. That gives the number of segments.
     values, segment_ids, op, offsets, axis, gather, weights, skipna, ddof
-        As they were given to `segment_reduce`. The op must have a float result.
+        As they were given to `segment_reduce`. The op must be one that has a gradient.
     mode, wrap_negative_indices
-        Likewise. If `num_segments` was inferred and negative ids were dropped, pass
-        ``wrap_negative_indices=False``.
+        Likewise.
 
     Returns
     -------
@@ -192,26 +173,15 @@ def segment_reduce_grad(
     >>> ik.segment_reduce_grad([1.0], np.array([3.0]), [0, 0], gather=[0, 0], weights=[2.0, 4.0])
     (array([6.]), array([3., 3.]))
     """
-    row, wrap = named(op, _DIFFERENTIABLE), wrap_negative_indices
+    options = parse_options(op, None, skipna, ddof)
+    check_differentiable(options)
     run: Callable[..., Any] = calls.gradients
     if goes_to_torch(values, grad, weights, segment_ids, offsets, gather):
         from .._torch.segment.reduce import tracked_gradients
 
         run = tracked_gradients
-    return run(
-        grad,
-        values,
-        segment_ids,
-        row,
-        offsets=offsets,
-        axis=axis,
-        gather=gather,
-        weights=weights,
-        skipna=skipna,
-        ddof=ddof,
-        mode=mode,
-        wrap=wrap,
-    )
+    edges = segment_ids, None, offsets, axis, gather, weights, mode, wrap_negative_indices
+    return run(options, calls.Arguments(values, *edges), grad)
 
 
 @takes_lists
@@ -224,7 +194,7 @@ def segment_softmax(
     offsets: IndexLike = None,
     axis: SupportsIndex = 0,
     mode: Mode = "raise",
-    wrap_negative_indices: bool = True,
+    wrap_negative_indices: bool = False,
 ) -> Array:
     """The softmax of each segment's values, in their own places. It never overflows.
 
@@ -254,8 +224,8 @@ def segment_softmax(
         from .._torch.segment.softmax import tracked_softmax
 
         run = tracked_softmax
-    wrap = wrap_negative_indices
-    return run(values, segment_ids, num_segments, offsets=offsets, axis=axis, mode=mode, wrap=wrap)
+    edges = segment_ids, num_segments, offsets, axis, None, None, mode, wrap_negative_indices
+    return run(calls.Arguments(values, *edges))
 
 
 @takes_lists
@@ -305,7 +275,7 @@ def coalesce(
     """Sum the values that share a row: the gradient of ``table[index]``, in sparse form.
 
     Time and memory follow the number of entries, not `size`. Each sum is taken in the C order of
-    the index, and half types are summed in float32.
+    the index. Half types are summed in float32, and bools and integers in 64 bits.
 
     Parameters
     ----------

@@ -76,6 +76,16 @@ def check_arithmetic(dtype: np.dtype, role: str) -> None:
         )
 
 
+def check_kind(name: str, kinds: str, dtype: np.dtype) -> None:
+    """That the op of this name takes the dtype."""
+    kind = "f" if dtype.kind == "V" else dtype.kind  # bfloat16
+    if kind not in kinds:
+        reason = f"the dtype is {name_of(dtype)}"
+        if kind == "c" and "f" in kinds:
+            reason = "it needs real numbers, and complex numbers have no order"
+        raise TypeError(f"{name!r} is not supported: {reason}")
+
+
 @lru_cache(maxsize=256)
 def field_spans(dtype: np.dtype) -> tuple[tuple[int, int], ...]:
     """The (offset, size) spans of an element that hold data.

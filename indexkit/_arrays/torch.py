@@ -23,6 +23,8 @@ _LIBRARY = cast(Library, sys.modules[__name__])
 _HUGE_PAGES_FROM = 4 << 20
 
 STREAM_PER_ARRAY = False
+# Its `sum` of unsigned integers is an int64. No other library needs to say so.
+SIGNED_SUMS = True
 
 
 @cache

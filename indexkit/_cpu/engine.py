@@ -13,12 +13,11 @@ from .plan.partition import run_in_pieces
 from .plan.replicas import run_on_replicas
 from .plan.schedule import Schedule, Walk, schedule
 from .plan.snapshot import snapshot
-from .segment.fold.launch import fold
-from .segment.fold.sorted_ids import offsets_of_sorted
-from .segment.plan import reduce
+from .segment.launch import fold
+from .segment.sorted_ids import offsets_of_sorted
 from .threads import share
 
-__all__ = ["count", "fold", "group", "offsets_of_sorted", "reduce", "run"]
+__all__ = ["count", "fold", "group", "offsets_of_sorted", "run"]
 
 
 def run(problem: Problem, operands: Operands) -> bool:

@@ -16,8 +16,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .._arrays.buffer import Buffer
-from .ops import Op, SegmentOp
+from .._arrays.buffer import Buffer, Ints
+from .._numerics.folds import At, Fold
+from .ops import Op
 
 # Lowerings or plans kept by each cache. A program has few call sites, but their shapes may vary.
 CACHE_SIZE = 1024
@@ -112,81 +113,43 @@ class Groups(NamedTuple):
     ranks: Buffer | None
 
 
-# Steps of a `Reduction`. An edge's *term* is its weight times a row of `values`. In these two a
-# group is a segment, and an edge's source is its row of `values`:
-REDUCE = "reduce"  # out[own] = the op over the terms
-SCALE = "scale"  # out[own] = the scale, and pivots[own] = the pivot, from grad[own]
-# In these two a group is a row of `values`, and an edge's source is its segment:
-VALUES_GRAD = "values_grad"  # out[own] = Σ over edges of conj(weight) * slope
-WEIGHTS_GRAD = "weights_grad"  # out[edge] += Σ over columns of conj(values[own]) * slope
-# The *slope* is the gradient for one term. There `grad` holds the scales, and by op:
-#   sum        slope = scale = grad
-#   mean       scale = grad / edges; then as sum
-#   min, max   pivot = the result; share = 1 if the term equals it or is NaN, else 0
-#   logsumexp  pivot = the largest term; share = 1 if the term equals it, else exp(term - pivot)
-#              In these three, scale = grad / Σ shares, and slope = scale * share.
-#   prod       pivot = the number of zero terms; scale = grad * conj(Π other terms);
-#              slope = 0 if another term is zero, else scale / conj(term, or 1 if that is zero)
-# A term without a share adds nothing to the weight's gradient, even if it is infinite.
-
-
-class Reduction(NamedTuple):
-    """A walk over grouped edges, in their order. No multiply is fused with an add.
-
-    A group's *own* row is its key if `keyed`, else its number. Rows that no group owns are left
-    as they are. There is at least one group, and at least one column.
-    """
-
-    step: str
-    op: SegmentOp
-    # Never a half type. Values are converted to it, and results from it.
-    compute: np.dtype
-    groups: Groups
-    keyed: bool
-    # One for each place in `groups.order`: contiguous int32 or int64, already checked.
-    sources: Buffer
-    # Rows and columns, of any number type. Columns are adjacent, unless `columns` says where each
-    # one is: as an int64, in steps of the second stride.
-    values: Buffer
-    columns: Buffer | None
-    # The remaining arrays are C-contiguous, aligned and native, and all but `out` are of the
-    # `compute` dtype. There is one weight for each edge, and the others have the values' columns.
-    weights: Buffer | None
-    out: Buffer
-    grad: Buffer | None = None
-    pivots: Buffer | None = None
-
-
 class Picks(NamedTuple):
-    """Integers of any type along one axis, not yet checked, that each pick a row."""
+    """Integers of any type along one axis, not yet checked, that each pick one of `size` rows."""
 
     array: Buffer
     bounds: Bounds
+    size: int
 
 
 class Folding(NamedTuple):
-    """A whole segment reduction on the CPU, which reads each array as the user holds it.
+    """One walk over the edges of a segment call, forwards or backwards, on arrays as they lie.
 
-    Arrays have any strides and number type, and their first axis is that of the rows, the edges
-    or the segments. None is empty. An edge's *place* is its number, unless there are groups.
+    An array's first axis is that of its rows. Its others are the first of the features, or have
+    length one, and it is broadcast along the rest. None is empty. An edge's *place* is its number,
+    unless there are groups.
     """
 
-    op: SegmentOp
-    compute: np.dtype
-    skipna: bool
-    ddof: float
-    values: Buffer
-    # Broadcast to the features.
-    weights: Buffer | None
-    # The row for each place, if that is not the place itself.
-    sources: Picks | None
-    # The segment for each place; or as contiguous int64, where each segment's places start and
-    # the last one's end; or groups, and then rows that no group owns are left as they are.
-    segments: Picks | Buffer | Groups
-    out: Buffer
-    # The result for a segment with no terms, in out's dtype, and whether it is not `op.start`.
-    empty: Buffer
-    fills: bool
+    fold: Fold
+    edges: int
+    features: Ints
+    # A state takes each block of so many edges from its start, and those are merged in order.
+    block: int
+    # For each place, the row at each end. A `Buffer` is of contiguous int64 offsets: where each
+    # row's places start, and the last one's end. Rows that no group owns are left as they are.
+    # With no other end, that is the edge's number. A GPU is handed only groups and checked picks.
+    own: Picks | Buffer | Groups
+    other: Picks | Buffer | None
+    inputs: tuple[Buffer, ...]
+    extras: tuple[Buffer, ...]
+    # They overlap no other array. A map leaves those of a dropped edge as they are.
+    results: tuple[Buffer, ...]
+
+    @property
+    def places(self) -> tuple[At, ...]:
+        """Which row is meant in each of the inputs, the extras and the results."""
+        fold = self.fold
+        inputs = [At.EDGE if at is At.OTHER and self.other is None else at for at in fold.inputs]
+        return *inputs, *fold.extras, *[At.OWN if fold.finish else At.EDGE] * len(self.results)
 
 
 class Engine(Protocol):
@@ -201,15 +164,10 @@ class Engine(Protocol):
     def group(self, keys: Buffer, size: int, ranks: bool = False) -> Groups:
         """Group contiguous int32 or int64 keys below `size`, leaving out the negative ones."""
 
-    def reduce(self, reduction: Reduction) -> None:
-        """Run one step of a segment reduction or of its gradient."""
-
-
-class HostEngine(Engine, Protocol):
-    """The CPU's. It takes `fold` in place of the step `REDUCE`, and other steps are `keyed`."""
-
     def fold(self, folding: Folding) -> bool:
         """False means that mode "raise" met a bad index."""
 
+
+class HostEngine(Engine, Protocol):
     def offsets_of_sorted(self, ids: Buffer, size: int) -> Buffer | None:
         """Where each id from 0 to `size` starts, as int64; or `None` if the ids ever decrease."""

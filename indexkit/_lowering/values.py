@@ -8,10 +8,18 @@ import numpy as np
 
 from .._arrays import numpy as host
 from .._arrays.buffer import HOST, ArrayLike, Buffer, Ints
-from .._arrays.dtypes import NUMBERS, check_arithmetic, is_placeholder, name_of, promote, same_bytes
+from .._arrays.dtypes import (
+    NUMBERS,
+    check_arithmetic,
+    check_kind,
+    is_placeholder,
+    name_of,
+    promote,
+    same_bytes,
+)
 from .._arrays.libraries import describe
 from .._arrays.plain import as_plain, only_numbers
-from .ops import Op, check_kind
+from .ops import Op
 from .problem import CACHE_SIZE
 from .region import broadcast_strides
 

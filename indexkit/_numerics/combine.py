@@ -3,7 +3,7 @@
 The operands have one type, and the result is cast to it. Integers wrap around.
 """
 
-from .primitives import Scalar, seldom, select, sqrt
+from .primitives import Scalar, seldom, select
 
 
 def add(x: Scalar, v: Scalar) -> Scalar:
@@ -50,22 +50,6 @@ def bitwise_xor(x: Scalar, v: Scalar) -> Scalar:
     return x ^ v
 
 
-def root(x: Scalar, v: Scalar) -> Scalar:
-    return sqrt(x)
-
-
-def less(x: Scalar, v: Scalar) -> Scalar:
-    return x < v
-
-
 def same(x: Scalar, v: Scalar) -> Scalar:
     """Equal, or both NaN."""
     return (x == v) | ((x != x) & (v != v))
-
-
-def stays_least(best: Scalar, term: Scalar) -> Scalar:
-    return (best <= term) | (best != best)
-
-
-def stays_greatest(best: Scalar, term: Scalar) -> Scalar:
-    return (term <= best) | (best != best)

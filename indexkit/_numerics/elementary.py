@@ -5,9 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from .combine import divide
-from .number import FLOAT32, FLOAT64, Number
-from .primitives import Scalar, ScalarFunction, cast, complex_of, is_single, select
+from .number import Number
+from .primitives import Scalar, ScalarFunction, cast, complex_of, is_complex, select
 
 # For each float width: its unsigned type, its fraction bits, its exponent bias, and the lengths at
 # which the series for exp and for log are within rounding.
@@ -70,41 +69,47 @@ def log_of_large(number: Number) -> ScalarFunction:
     return log
 
 
-@cache
-def share(number: Number, is_softmax: bool) -> ScalarFunction:
-    """A term's part in the gradient of a min, max or logsumexp, before it is normalised."""
-    real, one, exp = number.scalar, number.scalar(1), exp_of_negative(number)
-    if is_softmax:
-        return lambda term, pivot: select(term == pivot, one, exp(term - pivot))
-    return lambda term, pivot: cast((term == pivot) | (term != term), real)
+def product(x: Scalar, y: Scalar) -> Scalar:
+    """Complex ones by their parts, since NumPy's loops may fuse a multiply with an add."""
+    if not is_complex(x):
+        return x * y
+    return complex_of(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
 
 
-_single_share, _double_share = share(FLOAT32, True), share(FLOAT64, True)
+def conjugate(x: Scalar) -> Scalar:
+    return complex_of(x.real, -x.imag) if is_complex(x) else x
 
 
-def softmax_share(term: Scalar, pivot: Scalar) -> Scalar:
-    """`share`, for floats of either width, as the `combine` of an op."""
-    if is_single(term):
-        return _single_share(cast(term, np.float32), cast(pivot, np.float32))
-    return _double_share(cast(term, np.float64), cast(pivot, np.float64))
+def scaled(x: Scalar, real: Scalar) -> Scalar:
+    return complex_of(x.real * real, x.imag * real) if is_complex(x) else x * real
 
 
-_double_log = log_of_large(FLOAT64)
-
-
-def plus_log(pivot: Scalar, shares: Scalar) -> Scalar:
-    """The last step of a logsumexp, which works in double precision, as the `combine` of an op."""
-    return cast(pivot, np.float64) + _double_log(cast(shares, np.float64))
-
-
-def quotient(number: Number) -> ScalarFunction:
-    return _complex_quotient if number.kind == "c" else divide
-
-
-def _complex_quotient(x: Scalar, y: Scalar) -> Scalar:
+def quotient(x: Scalar, y: Scalar) -> Scalar:
+    """`y` is of `x`'s type, or of that of its parts."""
+    if not is_complex(y):
+        return complex_of(x.real / y, x.imag / y) if is_complex(x) else x / y
     # Scaling first keeps the squares from overflowing.
-    size = abs(y.real) + abs(y.imag)
-    real, imaginary = y.real / size, y.imag / size
-    norm = real * y.real + imaginary * y.imag
-    product = x * complex_of(real, -imaginary)
-    return complex_of(product.real / norm, product.imag / norm)
+    direction = quotient(y, abs(y.real) + abs(y.imag))
+    norm = direction.real * y.real + direction.imag * y.imag
+    return quotient(product(x, conjugate(direction)), norm)
+
+
+def fraction_and_exponent(x: Scalar) -> tuple[Scalar, Scalar]:
+    """As `frexp`, roughly, for finite doubles: the first is near 1, and the second is an int64."""
+    size = select(abs(x.real) < abs(x.imag), abs(x.imag), abs(x.real)) if is_complex(x) else abs(x)
+    exponent = _within_range(cast(size.view(np.uint64) >> 52, np.int64) - 1023)
+    return scaled(x, _power_of_two(-exponent)), exponent
+
+
+def times_power_of_two(x: Scalar, exponent: Scalar) -> Scalar:
+    """As `ldexp`, for a double that is near 1."""
+    most = _within_range(exponent)
+    return scaled(scaled(x, _power_of_two(_within_range(exponent - most))), _power_of_two(most))
+
+
+def _within_range(exponent: Scalar) -> Scalar:
+    return select(exponent < -1022, -1022, select(exponent > 1022, 1022, exponent))
+
+
+def _power_of_two(exponent: Scalar) -> Scalar:
+    return (cast(exponent + 1023, np.uint64) << 52).view(np.float64)

@@ -51,13 +51,16 @@ class Selection:
     array([1, 0, 0, 2])
     """
 
-    __slots__ = ("__weakref__", "_bounds", "_device", "_index", "_shape", "_tensors")
+    __slots__ = ("__weakref__", "_bounds", "_device", "_index", "_shape", "_tensors", "_wraps")
 
-    def __init__(self, shape: Ints, device: str | None, index: Index, bounds: Bounds) -> None:
+    def __init__(
+        self, shape: Ints, device: str | None, index: Index, bounds: Bounds, wraps: bool = False
+    ) -> None:
         self._shape = shape
         self._device = device  # None if the index has no arrays
         self._index = index
         self._bounds = bounds  # as given to `prepare`; the copy has them applied
+        self._wraps = wraps  # whether a negative entry was counted from the end
         self._tensors: list[Any] | None = None  # the arrays, as torch sees them
 
     def __repr__(self) -> str:

@@ -28,10 +28,21 @@ def make_selection(shape: Ints, index: Index) -> Selection:
         ]
     bounds = DROP_MARKED if index.bounds.mode == "drop" else TRUSTED
     own = Index(checked.subscripts, checked.integers, arrays, bounds, memo={})
-    selection = Selection(shape, like.device if index.arrays else None, own, index.bounds)
+    # Only a lone array can serve as the ids of a segment call, which has to know this.
+    lone = len(arrays) == 1 and not region.masked
+    wraps = lone and _wraps(checked.arrays[0].compact(), region.axes[0].size, index.bounds)
+    selection = Selection(shape, like.device if index.arrays else None, own, index.bounds, wraps)
     if arrays:
         PREPARED[arrays[0].address] = selection
     return selection
+
+
+def _wraps(array: Buffer, size: int, bounds: Bounds) -> bool:
+    """Whether `wrap_negative_indices` mattered to any entry."""
+    if not bounds.wrap_negative or bounds.mode == "wrap" or array.dtype.kind != "i":
+        return False
+    entries = array.library.download(array)
+    return bool(entries.min(initial=0) < 0 and (entries[entries < 0] >= -size).any())
 
 
 def positions_of(array: Buffer, size: int, bounds: Bounds, like: Buffer) -> Buffer:

@@ -74,7 +74,8 @@ def _packed(argument: Any, unfit: list[Any]) -> Any:
         compact = argument._tensors or [convert(array) for array in index.arrays]
         tensors = [compact[k].expand(array.shape) for k, array in enumerate(index.arrays)]
         key = key_of_items(items_of(index, tensors), *index.bounds)
-        return {"shape": argument._shape, "key": tuple(key), "bounds": tuple(argument._bounds)}
+        how = {"bounds": tuple(argument._bounds), "wraps": argument._wraps}
+        return {"shape": argument._shape, "key": tuple(key), **how}
     if isinstance(argument, Op):
         return {"op": argument.name}
     if isinstance(argument, range):
@@ -111,9 +112,8 @@ def _unpacked(argument: Any) -> Any:
     if "numpy" in argument:
         return getattr(np, argument["numpy"])
     shape = tuple(argument["shape"])
-    return Selection(
-        shape, None, Key(*argument["key"]).parsed(shape), as_bounds(*argument["bounds"])
-    )
+    index = Key(*argument["key"]).parsed(shape)
+    return Selection(shape, None, index, as_bounds(*argument["bounds"]), argument["wraps"])
 
 
 @torch.compiler.allow_in_graph

@@ -29,7 +29,7 @@ ALLOWED = {
     "_cuda": FOR_ENGINES,
     "_numerics": {"_arrays.dtypes"},
     "_arrays": {"_private"},
-    "_frontend": {"_arrays.plain"},
+    "_frontend": {"_arrays.dtypes", "_arrays.plain", "_numerics"},
     "_cache": set(),
     "_loading": set(),
     "_private": set(),
@@ -38,7 +38,7 @@ ALLOWED = {
 # Where each heavy library may be imported.
 HOMES = {
     "numba": ("_jit/", "_cpu/", "_cuda/", "_arrays/"),
-    "llvmlite": ("_jit/", "_cpu/emit/", "_cpu/segment/emit/", "_cpu/compiler.py", "_cuda/"),
+    "llvmlite": ("_jit/", "_cpu/emit/", "_cpu/segment/block.py", "_cpu/compiler.py", "_cuda/"),
     "torch": ("_torch/", "_arrays/torch.py", "_arrays/watched.py", "nn.py"),
     "dask": ("dask/",),
 }

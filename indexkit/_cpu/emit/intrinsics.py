@@ -163,6 +163,9 @@ def emit_prefetch(builder: Builder, address: Value, write: bool = False, far: bo
     )
 
 
+prefetch_line = emits(types.void)(emit_prefetch)
+
+
 @emits(types.void)
 def prefetch_bytes(builder: Builder, address: Value, size: Value) -> None:
     end = builder.add(address, size)

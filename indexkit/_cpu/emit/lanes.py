@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from ..._numerics.number import BOOL, Number
 from ..._numerics.primitives import Scalar
-from .vectors import F32, F64, I32, Type, Vector
+from .vectors import F32, F64, I32, Builder, Type, Vector
 
 # In registers a bool is one bit, a half is a float32, and a complex number has two parts.
 Parts = tuple[Vector, ...]
@@ -38,6 +38,9 @@ class Lanes:
 
     def with_imaginary(self, other: "Lanes") -> "Lanes":
         return Lanes(self.parts + other.parts, Number(f"complex{2 * self.number.bits}"))
+
+    def constant(self, value: np.generic) -> "Lanes":
+        return filled(self.parts[0].builder, value, self.parts[0].lanes)
 
     def view(self, kind: type[np.generic]) -> "Lanes":
         target = Number.of(np.dtype(kind))
@@ -86,6 +89,9 @@ class Lanes:
     def __abs__(self) -> "Lanes":
         return Lanes((self.parts[0].llvm("llvm.fabs.{}"),), self.number)
 
+    def __invert__(self) -> "Lanes":
+        return self._binary("xor", True)
+
     def __neg__(self) -> "Lanes":
         return self._binary("mul", -1)
 
@@ -118,3 +124,9 @@ class Lanes:
     __lt__, __le__ = partialmethod(_relation, "<"), partialmethod(_relation, "<=")
     __gt__, __ge__ = partialmethod(_relation, ">"), partialmethod(_relation, ">=")
     __eq__, __ne__ = partialmethod(_relation, "=="), partialmethod(_relation, "!=")  # type: ignore[assignment]
+
+
+def filled(builder: Builder, value: np.generic, lanes: int) -> Lanes:
+    number = Number.of(value.dtype)
+    zero = Lanes((Vector.splat(builder, register(number)(0), lanes),) * number.parts, number)
+    return Lanes(zero._parts_of(value), number)

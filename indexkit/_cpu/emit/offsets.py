@@ -1,6 +1,7 @@
 """Vectors of indices into byte offsets, and the filter that keeps one shard of them."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
@@ -57,6 +58,12 @@ def _placed(index: Vector, size: Vector, wrap: Vector, signed: bool, mode: str) 
 def load_index(number: Number, address: Word) -> Word:
     index = _widened(number, _load(number, address, 1))
     return Word(address.builder, address.builder.extract_element(index.value, I32(0)))
+
+
+@cache
+def index_reader(number: Number) -> Intrinsic:
+    """`index_at(address)`, for kernels."""
+    return emits_words(lambda address: load_index(number, address))
 
 
 def _load(number: Number, address: Word, lanes: int) -> Vector:

@@ -1,71 +1,149 @@
-"""Choose the kernel for a step of a gradient, and share its groups between threads."""
+"""Choose the columns and the block of a fold, from its layout alone. No count of rows matters."""
 
-import ctypes
+import math
 from array import array
+from functools import lru_cache
+from typing import NamedTuple
 
-from ..._lowering.problem import WEIGHTS_GRAD, Reduction
+import numpy as np
+
+from ..._arrays.buffer import Ints
+from ..._lowering.problem import CACHE_SIZE
+from ..._numerics.folds import At, Fold
 from ..._numerics.number import Number
-from ..._settings import get_num_threads
+from ..compiler import has_feature
 from ..emit.vectors import VECTOR_BYTES
-from ..threads import STEP_BYTES, share, threads_for
-from .emit.block import Job, Variant
-from .kernels import Tasks, runner, segment_stage
+from .block import edges_ahead, fields_of, record_bytes
+from .job import Array, Columns, Place, Variant
 
-# Of a block's running results: four AVX-512 registers, or half of AVX2's sixteen.
-_BLOCK_BYTES = 256
-# Scattered columns are loaded one by one, so a wider block is only more code.
-_SCATTERED_LANES = 8
-# Tasks for each thread: enough to even out their speeds and a few long segments.
-_TASKS_PER_THREAD = 8
+# Spaced columns are loaded one by one, and each is a stream that takes a way of the L1 cache.
+SPACED_LANES = 8
+# A block of spaced columns this short is over before the hardware would prefetch it.
+_SHORT_BLOCK_BYTES = 1 << 16
+# Beyond this many pieces, a block only adds compile time.
+_MOST_PIECES = 16
+
+# An array's dtype, its shape but for the rows, and its strides.
+Layout = tuple[np.dtype, Ints, Ints]
 
 
-def reduce(reduction: Reduction) -> None:
-    step, op, _, groups = reduction[:4]
-    width = reduction.values.shape[1]
-    compute, number = Number.of(reduction.compute), Number.of(groups.order.dtype)
-    widest = _SCATTERED_LANES if reduction.columns else _BLOCK_BYTES // compute.itemsize
-    variant = Variant(
-        step=step,
-        op=op,
-        values=Number.of(reduction.values.dtype),
-        compute=compute,
-        out=Number.of(reduction.out.dtype),
-        groups=number,
-        sources=Number.of(reduction.sources.dtype),
-        weighted=reduction.weights is not None,
-        scattered=reduction.columns is not None,
-        lanes=min(widest, 1 << (width - 1).bit_length()),
+class Axis(NamedTuple):
+    """One of the features', with its stride in each array."""
+
+    extent: int
+    strides: Ints
+
+
+class Plan(NamedTuple):
+    variant: Variant
+    width: int
+    # Each array's `Place`, with no address.
+    places: list[int]
+    # The loops over *batches*: the positions of the features' axes other than the columns'.
+    loops: array
+    rank: int
+    batches: int
+    # Whether the batches lie within a row, so that one task should take them all.
+    rereads: bool
+    # The bytes that one edge's inputs and results take, in all batches; and those of a record.
+    edge_bytes: int
+    record: int
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def plan_for(
+    fold: Fold,
+    features: Ints,
+    layouts: tuple[Layout, ...],
+    rows: tuple[At, ...],
+    own: np.dtype,
+    other: np.dtype | None,
+    grouped: bool,
+) -> Plan:
+    numbers = [Number.of(dtype) for dtype, _, _ in layouts]
+    row_strides = [strides[0] if strides else 0 for _, _, strides in layouts]
+    axes = [
+        Axis(extent, tuple([_stride(layout, k) for layout in layouts]))
+        for k, extent in enumerate(features)
+        if extent > 1
+    ]
+    # The array that the walk follows through memory: the first with all the features.
+    spanning = [k for k in range(len(layouts)) if all(axis.strides[k] for axis in axes)]
+    main = next((k for k in spanning if rows[k] is not At.ONCE), -1)
+    batches = _merged(sorted(axes, key=lambda axis: abs(axis.strides[main])))
+    columns = Axis(1, tuple([number.itemsize for number in numbers]))
+    if eligible := [axis for axis in batches if not (fold.adds and axis.strides[-1])]:
+        columns = max(eligible, key=lambda a: (a.strides[main] == columns.strides[main], a.extent))
+        batches.remove(columns)
+
+    arrays = [
+        Array(number, at, _kind(step, number))
+        for number, at, step in zip(numbers, rows, columns.strides, strict=True)
+    ]
+    ends = Number.of(own), None if other is None else Number.of(other)
+    variant = _with_block(Variant(fold, tuple(arrays), *ends, grouped, ()), columns.extent)
+    places = [
+        word
+        for stride, step in zip(row_strides, columns.strides, strict=True)
+        for word in Place(0, stride, step, _lead(variant, stride, step))
+    ]
+    count = math.prod(axis.extent for axis in batches)
+    return Plan(
+        variant,
+        columns.extent,
+        places,
+        array("q", [word for axis in batches for word in (axis.extent, *axis.strides)]),
+        len(batches),
+        count,
+        fold.adds or any(abs(axis.strides[main]) < abs(row_strides[main]) for axis in batches),
+        count * columns.extent * numbers[main].itemsize,
+        record_bytes(variant),
     )
-    word = ctypes.c_int32 if number.itemsize == 4 else ctypes.c_int64
-    edges = word.from_address(groups.starts.address + groups.length * number.itemsize).value
-    job = Job(
-        keys=groups.keys.address,
-        starts=groups.starts.address,
-        order=groups.order.address,
-        sources=reduction.sources.address,
-        last_place=edges - 1,
-        values=reduction.values.address,
-        stride=reduction.values.strides[0],
-        columns=reduction.columns.address if reduction.columns else 0,
-        column_stride=reduction.values.strides[1],
-        width=width,
-        weights=reduction.weights.address if reduction.weights else 0,
-        out=reduction.out.address,
-        grad=reduction.grad.address if reduction.grad else 0,
-        pivots=reduction.pivots.address if reduction.pivots else 0,
+
+
+def _stride(layout: Layout, axis: int) -> int:
+    _, shape, strides = layout
+    return strides[1 + axis] if axis < len(shape) and shape[axis] > 1 else 0
+
+
+def _merged(axes: list[Axis]) -> list[Axis]:
+    """The fastest is first."""
+    merged: list[Axis] = []
+    for axis in axes:
+        if merged and axis.strides == tuple([merged[-1].extent * s for s in merged[-1].strides]):
+            merged[-1] = merged[-1]._replace(extent=merged[-1].extent * axis.extent)
+        else:
+            merged.append(axis)
+    return merged
+
+
+def _kind(step: int, number: Number) -> Columns:
+    return (
+        Columns.ADJACENT if step == number.itemsize else Columns.SPACED if step else Columns.SHARED
     )
 
-    # A rough time in nanoseconds. It only decides how many threads to wake.
-    cost = edges * (1 + width * reduction.compute.itemsize / 30)
-    threads = threads_for(cost, get_num_threads())
-    wanted = threads * _TASKS_PER_THREAD if threads > 1 else 1
-    blocks = -(-width // variant.lanes)
-    # Columns are split only when groups are few or long, and never those of one dot product.
-    steps = max(wanted, edges * width * compute.itemsize // STEP_BYTES)
-    strips = 1 if step == WEIGHTS_GRAD else min(blocks, -(-steps // groups.length))
-    strip = -(-blocks // strips) * variant.lanes
-    chunk = min(-(-edges // wanted), -(-STEP_BYTES // max(strip * compute.itemsize, VECTOR_BYTES)))
-    total = strips * -(-edges // chunk)
-    tasks = Tasks(total, strips, strip, chunk, segment_stage(variant).address, groups.length)
-    words = array("q", tasks), array("q", job)
-    share(runner(number.name), words[0].buffer_info()[0], words[1].buffer_info()[0], threads)
+
+def _with_block(variant: Variant, width: int) -> Variant:
+    """With the widest block whose states fill half of the registers, and that cuts rows evenly."""
+    if width == 1:  # a constant needs no lanes either
+        return variant
+    sizes = [field.itemsize for field in fields_of(variant)]
+    widest = max(*sizes, *[array.number.working.itemsize for array in variant.arrays], 1)
+    one_by_one = any(array.columns is Columns.SPACED for array in variant.arrays)
+    lanes = SPACED_LANES if one_by_one else VECTOR_BYTES // widest
+    if width < lanes:
+        lanes = 1 << width.bit_length() - 1
+    if not variant.fold.start:
+        return variant._replace(lanes=lanes)
+    budget = VECTOR_BYTES * (16 if has_feature("avx512f") else 4)
+    most = 1 if variant.by_columns else 2 if one_by_one else budget // (lanes * sum(sizes))
+    needed = -(-width // lanes)
+    blocks = 1 if width < SPACED_LANES else -(-needed // min(max(most, 1), _MOST_PIECES))
+    return variant._replace(pieces=-(-needed // blocks), lanes=lanes)
+
+
+def _lead(variant: Variant, stride: int, step: int) -> int:
+    block = variant.lanes * step
+    if variant.by_columns and abs(stride) < abs(block) <= _SHORT_BLOCK_BYTES:
+        return block
+    return stride * edges_ahead(variant) * (2 if variant.by_columns else 1)

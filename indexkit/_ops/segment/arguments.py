@@ -1,222 +1,229 @@
-"""Check the arguments of the segment calls against one another."""
+"""From the arguments of a segment call to buffers, and the checks that have to read them."""
 
-import math
-import numbers
-import operator
 from typing import NamedTuple, SupportsIndex
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
+from ..._arrays import numpy as host
 from ..._arrays.buffer import HOST, ArrayLike, Buffer, IndexLike, Ints
-from ..._arrays.libraries import describe
+from ..._arrays.dtypes import widened
+from ..._arrays.libraries import describe_operand
+from ..._frontend.segments import (
+    INT64,
+    SEVERAL_KEYS,
+    Call,
+    Options,
+    check_call,
+    check_size,
+    row_count,
+)
 from ..._frontend.subscripts import WHOLE_AXIS, Indices
 from ..._lowering.bounds import TRUSTED, as_bounds
-from ..._lowering.ops import MAX
-from ..index import Selection, as_index, index_of
-from ..move import fill
+from ..._lowering.ops import MAX, UPDATES, Op
+from ..._lowering.problem import Bounds
+from ..._lowering.values import expanded
+from ..._numerics.rules import Weights
+from ..index import Selection, index_of
+from ..move import copy_of, fill
+from ..small.memory import window_on
 from ..target import Target, on_device_of
 from ..update import update
 from .edges import Edges, Rows, Runs, Segments, flattened
-from .terms import INT64, Terms, as_numbers
 from .views import axis_first, merge_axes, stretched
 
-# Only broadcasting gives more edges than this, and a walk over them would never end.
-_MOST_EDGES = 2**44
 
+class Parsed(NamedTuple):
+    """Checked arguments. Each array has one axis of rows or edges, which comes first."""
 
-class Call(NamedTuple):
-    """Checked arguments, with one axis of edges, which comes first."""
-
-    terms: Terms
+    call: Call
     edges: Edges
-    # Where that axis was, and the shapes that the values and the weights were given in.
-    axis: int
-    values_shape: Ints
-    weights_shape: Ints
+    # The values, and any weights.
+    factors: tuple[Buffer, ...]
+    # The same two, as they were given.
+    given: tuple[Buffer, ...]
 
     @property
     def result_shape(self) -> Ints:
-        features = self.terms.features
-        return (*features[: self.axis], self.edges.segments.size, *features[self.axis :])
+        return self.call.result_shape(self.edges.own.size)
 
 
-def row_count(count: SupportsIndex, role: str) -> int:
-    try:
-        number = operator.index(count)
-    except TypeError:
-        raise TypeError(f"{role} must be an integer, got {count!r}") from None
-    if not 0 <= number < 2**63:
-        raise ValueError(f"{role} must be from 0 to 2**63 - 1, got {number}")
-    return number
+class Arguments(NamedTuple):
+    """Those of a segment call that say what its edges and its terms are, as they were given."""
+
+    values: ArrayLike
+    segment_ids: IndexLike
+    num_segments: SupportsIndex | None
+    offsets: IndexLike
+    axis: SupportsIndex
+    gather: IndexLike
+    weights: ArrayLike
+    mode: str
+    wrap: bool
 
 
-def parse_ddof(ddof: object) -> float:
-    if not isinstance(ddof, int | numbers.Real):
-        raise TypeError(f"ddof must be a real number, got {ddof!r}")
-    return float(ddof)
-
-
-def parse_axis(axis: SupportsIndex, values: Buffer) -> int:
-    if not values.shape:
-        raise ValueError("values must have at least one axis")
-    return normalize_axis_index(operator.index(axis), len(values.shape))
-
-
-def parse_call(
-    values: ArrayLike,
-    segment_ids: IndexLike,
-    num_segments: SupportsIndex | None,
-    offsets: IndexLike = None,
-    axis: SupportsIndex = 0,
-    gather: IndexLike = None,
-    weights: ArrayLike = None,
-    mode: str = "raise",
-    wrap: bool = True,
-) -> Call:
+def parse_call(options: Options, arguments: Arguments) -> Parsed:
     """Check everything but the bounds of the ids and of `gather`."""
-    given = as_numbers(values, "values")
-    axis = parse_axis(axis, given)
-    if (segment_ids is None) == (offsets is None):
-        raise TypeError("give either segment_ids or offsets")
-    size = None if num_segments is None else row_count(num_segments, "num_segments")
-    before, after = given.shape[:axis], given.shape[axis + 1 :]
-    sources = None
-    if gather is not None:
-        sources = parse_rows(gather, "gather", given.shape[axis], before, after, given, mode, wrap)
+    values, segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap = arguments
+    terms, bounds = describe_operand(values, "values"), as_bounds(mode, wrap)
+    ids = None if segment_ids is None else index_array(segment_ids, "segment_ids")
+    sources = None if gather is None else index_array(gather, "gather")
+    runs = None if offsets is None else describe_operand(offsets, "offsets")
+    factors = None if weights is None else describe_operand(weights, "weights")
+    if has_signed_sums(terms):
+        options = options._replace(signed_sums=True)
+    call = check_call(options, terms, ids, num_segments, runs, axis, sources, factors)
 
+    before, after = terms.shape[: call.axis], terms.shape[call.stop :]
+    rows = None
+    if sources:
+        size = terms.shape[call.axis]
+        rows = flattened(parse_rows(gather, sources, size, before, after, terms, bounds), terms)
     segments: Segments
-    if offsets is None:
-        if sources is None:
-            after = given.shape[axis + max(1, rank_of(segment_ids)) :]
-        segments = parse_rows(segment_ids, "segment_ids", size, before, after, given, mode, wrap)
-        shape, owner = segments.shape, "segment_ids"
-        if not shape:
-            raise ValueError("segment_ids must have at least one axis")
+    if ids:
+        segments = parse_rows(segment_ids, ids, call.size, before, after, terms, bounds)
+        segments = flattened(segments, terms)
+        if call.size is None:
+            check_size(segments.size, call.features)
     else:
-        as_bounds(mode, wrap)
-        shape, owner = sources.shape if sources else given.shape[axis : axis + 1], "the edges"
-        if len(shape) != 1:
-            raise ValueError(f"with offsets, gather must have one axis; got shape {shape}")
-        segments = Runs(checked_offsets(offsets, shape[0], size, given), shape[0], given)
+        assert runs
+        segments = Runs(checked_offsets(runs, call.edges[0], terms), call.edges[0], terms)
 
-    stop = axis + (1 if sources else len(shape))
-    if sources and sources.shape != shape:
-        raise ValueError(f"gather has shape {sources.shape}, but segment_ids has shape {shape}")
-    if not sources and given.shape[axis:stop] != shape:
-        raise ValueError(
-            f"values has {' × '.join(map(str, given.shape[axis:stop]))} rows at axis {axis}, but "
-            f"segment_ids has shape {shape}; without gather they must match"
+    numbers = terms
+    if call.recipe.source.dated:
+        numbers = terms.restride(
+            terms.shape, terms.strides, 0, INT64.newbyteorder(terms.dtype.byteorder)
         )
-    features = before + given.shape[stop:]
-    if segments.size * math.prod(features) >= 2**63:
-        raise ValueError(f"the result is too large: {segments.size} segments of shape {features}")
-    if math.prod(shape) > _MOST_EDGES:
-        raise MemoryError(f"there are too many edges: shape {shape}")
-    factors, weights_shape = None, tuple[int, ...]()
-    if weights is not None:
-        factors = on_device_of(given, as_numbers(weights, "weights"), "weights")
-        weights_shape = factors.shape
-        _check_weights(weights_shape, shape, features, owner)
-        factors = merge_axes(factors, 0, len(shape))
-        while len(factors.shape) > 1 and factors.shape[-1] == 1:
-            factors = factors.restride(factors.shape[:-1], factors.strides[:-1])
-
-    if isinstance(segments, Rows):
-        segments = flattened(segments, given)
-    terms = Terms(axis_first(merge_axes(given, axis, stop), axis), factors)
-    edges = Edges(segments, sources and flattened(sources, given))
-    return Call(terms, edges, axis, given.shape, weights_shape)
+    numbers = axis_first(merge_axes(numbers, call.axis, call.stop), call.axis)
+    if not factors:
+        return Parsed(call, Edges(segments, rows), (numbers,), (terms,))
+    each = on_device_of(terms, factors, "weights")
+    if any(row.weights is Weights.COUNT for row in options.rows):
+        check_frequencies(each)
+    rank = len(call.edges)
+    each = merge_axes(expanded(each, call.edges + each.shape[rank:]), 0, rank)
+    return Parsed(call, Edges(segments, rows), (numbers, each), (terms, factors))
 
 
-def _check_weights(weights: Ints, edges: Ints, features: Ints, owner: str) -> None:
-    heads = weights[len(edges) :]
-    fits = all(n in (1, m) for n, m in zip(heads, features, strict=False))
-    if weights[: len(edges)] != edges or len(heads) > len(features) or not fits:
-        raise ValueError(
-            f"weights has shape {weights}, but it needs the shape {edges} of {owner}, and after "
-            f"that only leading axes of a term, whose shape is {features}"
+def has_signed_sums(values: Buffer) -> bool:
+    """Whether they are unsigned, and their library's own `sum` gives int64 all the same."""
+    return values.dtype.kind in "bu" and getattr(values.library, "SIGNED_SUMS", False)
+
+
+def index_array(index: IndexLike, role: str) -> Buffer:
+    """The array of some ids or of a `gather`, or that of their Selection."""
+    if type(index) is np.ndarray:
+        return host.describe(index)
+    if type(index) is Selection:
+        subscripts = [s for s in index._index.subscripts if s is not ... and s != WHOLE_AXIS]
+        if len(subscripts) != 1 or type(subscripts[0]) is not Indices or not index._index.arrays:
+            raise TypeError(f"{role} must be an array of integers, or a Selection of one")
+        return index._index.arrays[0]
+    first = index[0] if type(index) is tuple and index and role != "index" else None
+    if type(first) is list or getattr(first, "shape", ()) != ():
+        raise ValueError(f"{role} is a tuple of {len(index)} keys. {SEVERAL_KEYS}")
+    array = describe_operand(index, role)
+    if hasattr(index, "dtype") or array.dtype.kind in "iu":
+        return array
+    if 0 in array.shape:  # NumPy takes an empty list for floats
+        return host.describe(np.empty(array.shape, INT64))
+    if array.dtype.kind in "Of" and all(type(k) is int for k in np.array(index, object).flat):
+        raise IndexError(
+            f"index {max(array.owner.flat, key=abs):.0f} is out of bounds for any axis"
         )
-
-
-def rank_of(index: IndexLike) -> int:
-    """Only a Selection's matters: it decides which shape that may have been prepared for."""
-    arrays = index._index.arrays if isinstance(index, Selection) else []
-    return len(arrays[0].shape) if arrays else 0
+    return array
 
 
 def parse_rows(
     index: IndexLike,
-    role: str,
+    array: Buffer,
     size: int | None,
     before: Ints,
     after: Ints,
     like: Buffer,
-    mode: str,
-    wrap: bool,
+    bounds: Bounds,
 ) -> Rows:
-    """Take an integer array, or a Selection of one for `(size,)` or `(*before, size, *after)`."""
-    given = index
-    if not isinstance(index, Selection):
-        index = (np.asarray(index) if isinstance(index, int | np.integer) else index,)
-        before = after = ()
-    elif len(index._shape) <= 1:
-        before = after = ()
-    axis = len(before)
-    if size is None and isinstance(index, Selection):
-        size = sum(index._shape[axis : axis + 1])
-    try:
-        parsed = as_index(index, (*before, size or 0, *after), like.device, mode, wrap)
-    except IndexError as error:
-        if "out of bounds" in str(error):  # an integer beyond 64 bits
-            raise
-        dtype = (given if hasattr(given, "dtype") else np.asarray(given)).dtype
-        advice = "; `pandas.factorize` numbers other keys" if role == "segment_ids" else ""
-        raise IndexError(f"{role} must hold integers, got dtype {dtype}{advice}") from None
-    subscripts = list(parsed.subscripts)
-    if subscripts[:1] == [...] and len(subscripts) == len(after) + 2:
-        subscripts[:1] = [WHOLE_AXIS] * axis
-    own = subscripts.pop(axis) if axis < len(subscripts) else None
-    whole = subscripts[:axis] == [WHOLE_AXIS] * axis
-    whole &= all(other in (WHOLE_AXIS, ...) for other in subscripts[axis:])
-    if not (isinstance(own, Indices) and parsed.arrays and whole):
-        along = f"axis {axis}" if axis else "the first axis"
-        raise TypeError(f"{role} must be an array of integers, or a Selection of one along {along}")
-    array, bounds = parsed.arrays[0], parsed.bounds
+    """`array` is the index's own. A Selection is for `(size,)`, or `(*before, size, *after)`."""
+    if type(index) is Selection:
+        if index._device not in (None, like.device):
+            raise ValueError(
+                f"this Selection is on {index._device}, but the array is on {like.device}"
+            )
+        size, own = selection_size(index, size, before, after, bounds), index._index
+        return Rows(index_of(on_device_of(like, array, "an index"), own.bounds, own.memo), size)
+    if array.dtype.kind == "b":
+        array = copy_of(array, np.dtype(np.uint8))
     if size is None:
         size = row_count(largest(array) + 1, "the largest id + 1")
-        bounds = as_bounds("drop" if mode == "drop" else "raise", False)
-    return Rows(index_of(on_device_of(like, array, role), bounds, parsed.memo), size)
+        bounds = inferring(bounds)
+    return Rows(index_of(on_device_of(like, array, "an index"), bounds), size)
+
+
+def inferring(bounds: Bounds) -> Bounds:
+    """Where the largest id gives the number of segments, a negative one has no end to wrap to."""
+    return as_bounds("drop" if bounds.mode == "drop" else "raise", False)
+
+
+def selection_size(
+    selection: Selection, size: int | None, before: Ints, after: Ints, bounds: Bounds
+) -> int:
+    """The rows that a Selection picks among, once it is known to fit the call."""
+    shape, subscripts = selection._shape, selection._index.subscripts
+    if len(shape) <= 1:
+        before = after = ()
+    axis = len(before)
+    size = sum(shape[axis : axis + 1]) if size is None else size
+    if shape != (*before, size, *after):
+        raise ValueError(
+            f"this Selection was prepared for shape {shape}, not {(*before, size, *after)}"
+        )
+    place = [type(subscript) for subscript in subscripts].index(Indices)
+    if (len(shape) - len(subscripts) + place if ... in subscripts[:place] else place) != axis:
+        along = f"axis {axis}" if axis else "the first axis"
+        raise TypeError(
+            f"a Selection for a segment call must be of one integer array along {along}"
+        )
+    mode, wraps = selection._bounds
+    if bounds.mode != "raise" and (bounds.mode != mode or bounds.wrap_negative > wraps):
+        raise ValueError("a Selection keeps its own bounds arguments; give them to `prepare`")
+    if selection._wraps and not bounds.wrap_negative:
+        raise IndexError(
+            "a negative entry of this Selection counts from the end. To skip such edges, prepare "
+            'it with mode="drop", wrap_negative_indices=False; to keep that, give this call '
+            "wrap_negative_indices=True"
+        )
+    return size
 
 
 def largest(ids: Buffer) -> int:
     """Or -1, if that is larger."""
-    ids = ids.compact()
-    if 0 in ids.shape:
-        return -1
-    if ids.device != HOST:
-        unsigned = ids.dtype.kind == "u"
-        cell = fill(ids.empty((1,), np.dtype(np.uint64) if unsigned else INT64), unsigned - 1)
-        zeros = stretched(fill(ids.empty((), INT64), 0), ids.shape)
-        update(Target(cell, index_of(zeros, TRUSTED)), ids, MAX, unordered=True)
-        ids = cell
-    return max(-1, int(ids.library.download(ids).max()))
+    return (
+        max(-1, int(_extreme(ids, MAX, ids.dtype.newbyteorder("=")))) if 0 not in ids.shape else -1
+    )
 
 
-def checked_offsets(offsets: IndexLike, edges: int, size: int | None, like: Buffer) -> np.ndarray:
-    buffer = None if type(offsets) is np.ndarray else describe(offsets)
-    if buffer and buffer.device not in (HOST, like.device):
-        raise ValueError(f"the array is on {like.device}, but offsets is on {buffer.device}")
-    array = buffer.library.download(buffer) if buffer else np.asarray(offsets)
-    if array.ndim != 1 or not array.size:
-        raise ValueError(f"offsets must have one axis and at least one entry, got {array.shape}")
-    if array.dtype.kind not in "iu":
-        raise TypeError(f"offsets must be integers, got dtype {array.dtype}")
-    if size not in (None, len(array) - 1):
-        raise ValueError(
-            f"offsets has {len(array)} entries, so it describes {len(array) - 1} segments, "
-            f"not {size}"
-        )
+def check_frequencies(weights: Buffer) -> None:
+    if 0 not in weights.shape and weights.dtype.kind not in "bu":
+        least = _extreme(weights, UPDATES["fmin"], widened(weights.dtype))
+        if least < 0:
+            raise ValueError(f"the weights of a variance are frequencies, but one is {least}")
+
+
+def _extreme(array: Buffer, op: Op, dtype: np.dtype) -> np.generic:
+    array = array.compact()
+    assert op.ufunc and op.identity
+    if array.device == HOST and array.dtype.kind != "V":
+        return op.ufunc.reduce(window_on(array), None)
+    cell = fill(array.empty((1,), dtype), op.identity(dtype))
+    zeros = stretched(fill(array.empty((), INT64), 0), array.shape)
+    update(Target(cell, index_of(zeros, TRUSTED)), array, op, unordered=True)
+    return cell.library.download(cell)[0]
+
+
+def checked_offsets(offsets: Buffer, edges: int, like: Buffer) -> np.ndarray:
+    """Of integers along one axis."""
+    if offsets.device not in (HOST, like.device):
+        raise ValueError(f"the array is on {like.device}, but offsets is on {offsets.device}")
+    array = offsets.owner if offsets.library is host else offsets.library.download(offsets)
     if np.count_nonzero(falls := array[1:] < array[:-1]):
         k = int(falls.argmax())
         raise ValueError(
@@ -227,17 +234,3 @@ def checked_offsets(offsets: IndexLike, edges: int, size: int | None, like: Buff
             f"offsets run from {array[0]} to {array[-1]}, but must lie within the {edges} edges"
         )
     return np.require(array, np.int64, ["C", "A"])
-
-
-def parse_sparse(
-    index: IndexLike, values: ArrayLike, size: SupportsIndex, mode: str, wrap: bool
-) -> tuple[Rows, Buffer]:
-    """The arguments of `coalesce`."""
-    entries = as_numbers(values, "values")
-    features = entries.shape[rank_of(index) :]
-    rows = parse_rows(index, "index", row_count(size, "size"), (), features, entries, mode, wrap)
-    if entries.shape[: len(rows.shape)] != rows.shape:
-        raise ValueError(
-            f"values has shape {entries.shape}, which does not start with the index's {rows.shape}"
-        )
-    return rows, entries

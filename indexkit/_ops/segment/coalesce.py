@@ -1,34 +1,57 @@
 """Sums of duplicate rows, in sparse form."""
 
-from ..._arrays.buffer import HOST, Buffer
+import math
+from typing import SupportsIndex
+
+from ..._arrays.buffer import HOST, ArrayLike, Buffer, IndexLike
 from ..._arrays.dtypes import widened
-from ..._lowering.bounds import TRUSTED
-from ..._lowering.ops import SUM
-from ..._lowering.problem import REDUCE, Picks
-from ..._lowering.values import assigned_value
+from ..._arrays.libraries import describe_operand
+from ..._frontend.segments import INT64, Options, check_integers, recipe_for, row_count
+from ..._lowering.bounds import TRUSTED, as_bounds
+from ..._lowering.problem import Folding, Picks
+from ..._numerics.folds import forward
+from ..._numerics.reductions import SUM
+from ..engines import engine_for
 from ..move import copy_of
-from .direct import distinct_keys
-from .edges import Grouped, Rows, group_rows
-from .host import fold
-from .terms import INT64, Recipe, Reducer, Terms, new_like
-from .views import merge_axes, part_of
+from .arguments import has_signed_sums, index_array, parse_rows
+from .edges import Rows, distinct_keys, group_rows, numbers_to
+from .views import merge_axes, new_like, part_of
+
+
+def parse_sparse(
+    index: IndexLike, values: ArrayLike, size: SupportsIndex, mode: str, wrap: bool
+) -> tuple[Rows, Buffer]:
+    """The arguments of `coalesce`."""
+    entries, array = describe_operand(values, "values"), index_array(index, "index")
+    check_integers(array.dtype, "index")
+    if entries.shape[: len(array.shape)] != array.shape:
+        raise ValueError(
+            f"values has shape {entries.shape}, which does not start with the index's {array.shape}"
+        )
+    features, bounds = entries.shape[len(array.shape) :], as_bounds(mode, wrap)
+    return parse_rows(index, array, row_count(size, "size"), (), features, entries, bounds), entries
 
 
 def sum_duplicates(
     rows: Rows, values: Buffer, ranks: bool = False
 ) -> tuple[Buffer, Buffer, Buffer | None]:
     """The sorted distinct rows, their sums, and on request each entry's place among them."""
-    rank = len(rows.shape)
-    features, dtype = values.shape[rank:], Terms(values, None).dtype(SUM)
-    groups = group_rows(rows.checked(values), ranks)
+    rank, count = len(rows.shape), math.prod(rows.shape)
+    own = widened(values.dtype) if values.dtype.kind in "fcV" else None
+    options = Options((SUM,), acc=own, signed_sums=has_signed_sums(values))
+    source, uses, (dtype,), _ = recipe_for(options, values.dtype, None)
+    groups, features = group_rows(rows.checked(values), ranks), values.shape[rank:]
     sums = new_like(values, (groups.length, *features), dtype)
     if 0 not in sums.shape:
-        terms, compute = Terms(merge_axes(values, 0, rank), None), widened(dtype)
+        # Each group's own row is its number, and not its key.
+        starts = part_of(groups.starts, 0, groups.length + 1)
         if sums.device == HOST:
-            offsets = copy_of(part_of(groups.starts, 0, groups.length + 1), INT64)
-            zero = assigned_value(0, sums.dtype)
-            fold(terms, Picks(groups.order, TRUSTED), offsets, Recipe(SUM, compute), sums, zero)
+            runs = copy_of(starts, INT64)
         else:
-            reducer = Reducer(terms, compute, terms.values.shape[0])
-            reducer.run(REDUCE, SUM, Grouped(groups, groups.order), sums, keyed=False)
+            runs = groups._replace(keys=copy_of(numbers_to(groups.length, values), starts.dtype))
+        ends, terms = (runs, Picks(groups.order, TRUSTED, count)), merge_axes(values, 0, rank)
+        folding = Folding(
+            forward(source, uses, False), count, features, count, *ends, (terms,), (), (sums,)
+        )
+        engine_for(sums.device).fold(folding)
     return copy_of(distinct_keys(groups), INT64, values), sums, groups.ranks

@@ -43,12 +43,6 @@ class Rows(NamedTuple):
         bounds = DROP_MARKED if self.drops else TRUSTED
         return Rows(index_of(positions, bounds, {} if memo is None else memo), self.size)
 
-    def ids(self, start: int, stop: int) -> "Rows":
-        """Those of some of the edges."""
-        return Rows(
-            index_of(part_of(self.index.arrays[0], start, stop), self.index.bounds), self.size
-        )
-
     @property
     def positions(self) -> Buffer:
         """Of checked rows, in one dimension."""
@@ -91,17 +85,12 @@ class Runs:
         """A copy that is valid even if another thread has changed the user's array."""
         return Runs(np.maximum.accumulate(self.offsets.clip(0, *self.shape)), self.shape[0], like)
 
-    def ids(self, start: int, stop: int) -> Rows:
-        """The segments of some of the edges."""
-        first, end = np.searchsorted(self.offsets, (start, stop), "right")
-        segments = np.arange(first - 1, end, dtype=position_dtype(self.size))
-        segments[segments == self.size] = -1
-        lengths = np.diff(self.offsets[first:end], prepend=start, append=stop)
-        return marked(self._uploaded(segments.repeat(lengths)), self.size, self.drops)
-
     @cached_property
     def index(self) -> Index:
-        return self.ids(0, self.shape[0]).index
+        segments = np.arange(-1, self.size + 1, dtype=position_dtype(self.size))
+        segments[-1] = -1
+        lengths = np.diff(self.offsets, prepend=0, append=self.shape[0])
+        return marked(self._uploaded(segments.repeat(lengths)), self.size, self.drops).index
 
     @property
     def positions(self) -> Buffer:
@@ -132,18 +121,18 @@ class Grouped(NamedTuple):
 
 
 class Edges(NamedTuple):
-    """Without `gather`, each edge has the row of its own number."""
+    """The two ends of each edge, as a fold sees them. With no other, that is the edge's number."""
 
-    segments: Segments
-    gather: Rows | None
+    own: Segments
+    other: Segments | None
 
     @property
     def drops(self) -> bool:
-        return self.segments.drops or (self.gather is not None and self.gather.drops)
+        return self.own.drops or (self.other is not None and self.other.drops)
 
     def checked(self, like: Buffer) -> "Edges":
         """A copy that is safe from later changes to the arrays, and keeps its groupings."""
-        return Edges(self.segments.checked(like), self.gather and self.gather.checked(like))
+        return Edges(self.own.checked(like), self.other and self.other.checked(like))
 
     def check(self, like: Buffer) -> None:
         """Raise if an index is out of bounds."""
@@ -151,32 +140,22 @@ class Edges(NamedTuple):
             if isinstance(rows, Rows):
                 Target(like.restride((rows.size,), (0,)), rows.index).check()
 
-    def of_terms(self, like: Buffer) -> "Edges":
-        """These checked edges, for values that have been gathered already."""
-        if self.gather is None or not self.gather.drops:
-            return Edges(self.segments, None)
-        return Edges(marked(_kept(self.segments, self.gather, like), self.segments.size), None)
-
-    def by_segment(self, like: Buffer) -> Grouped:
-        """These edges must have been checked, as must those of `by_row`."""
-        segments, gather = self
-        if isinstance(segments, Runs) and not (gather and gather.drops):
-            groups = segments.groups()
-            sources = in_group_order(gather.positions, groups) if gather else groups.order
-            return Grouped(groups, sources)
-        if gather is not None:
-            return _grouped(segments, gather, like)
-        groups = group_rows(segments)
+    def grouped(self, like: Buffer) -> Grouped:
+        """By their own end. These edges must have been checked."""
+        own, other = self
+        if isinstance(own, Runs) and not (other and other.drops):
+            groups = own.groups()
+            return Grouped(
+                groups, in_group_order(other.positions, groups) if other else groups.order
+            )
+        if other is not None:
+            return _grouped(own, other, like)
+        groups = group_rows(own)
         return Grouped(groups, groups.order)
 
-    def by_row(self, like: Buffer) -> Grouped:
-        memo = self.segments.index.memo
-        assert memo is not None
-        count = self.segments.shape[0]
-        rows = self.gather or remembered(
-            memo, Rows, like, lambda: marked(numbers_to(count, like), count, drops=False)
-        )
-        return _grouped(rows, self.segments, like)
+
+def distinct_keys(groups: Groups) -> Buffer:
+    return groups.keys.restride((groups.length,), groups.keys.strides)
 
 
 def group_rows(rows: Segments, ranks: bool = False) -> Groups:

@@ -1,35 +1,189 @@
-"""Segment reductions: choose among the ways to do one."""
+"""`segment_reduce` on users' own arrays: describe them, walk the edges, hand back arrays."""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._arrays.buffer import HOST, Buffer
-from ..._lowering.ops import State
-from ..move import write
+from ..._arrays import numpy as host
+from ..._arrays.buffer import HOST, AnyArray, ArrayLike, Buffer
+from ..._arrays.dtypes import is_placeholder, name_of, same_bytes, widened
+from ..._arrays.libraries import describe_operand, describe_out
+from ..._frontend.segments import (
+    INT64,
+    SPARSE_IDS,
+    block_length,
+    checked_fill,
+    one_for_each,
+)
+from ..._lowering.ops import Op
+from ..._numerics.folds import Fold, Source, Use, forward, rule_of
+from ..._numerics.rules import Split
+from ..move import copy_of, fill, write
+from ..small import segments as small
 from ..target import Target
-from .direct import reduce_directly
-from .edges import Edges
-from .expanded import needs_expanding, reduce_expanded
-from .host import reduce_on_host
-from .terms import Recipe, Terms
-from .views import head_of, stretched
+from ..update import update
+from .arguments import Parsed
+from .edges import Runs
+from .views import axis_first, new_like
+from .walk import as_runs, is_narrow, is_sparse, walk
+
+# Ops in one pass. The states of more would not stay in registers anyway.
+_MOST_AT_ONCE = 8
 
 
-def reduce_segments(terms: Terms, edges: Edges, recipe: Recipe, out: Buffer, empty: Buffer) -> None:
-    """`out` has the segments' axis first, and shares no memory. `empty` is for empty segments."""
-    if 0 in out.shape or 0 in edges.segments.shape or 0 in terms.values.shape:
-        edges.check(terms.values)
-        write(Target(out), empty)
-    elif recipe.op.state is State.TALLY and terms.features and not recipe.skipna:
-        counts, column = out.empty(out.shape[:1]), head_of(terms.values, (0,) * len(terms.features))
-        reduce_segments(Terms(column, None), edges, recipe, counts, empty)
-        write(Target(out), stretched(counts, out.shape))
-    elif out.device == HOST:
-        reduce_on_host(terms, edges, recipe, out, empty)
-    elif needs_expanding(terms, recipe):
-        reduce_expanded(terms, edges, recipe, out, empty)
-    elif terms.heads:
-        edges = edges.checked(terms.values)
-        for head in np.ndindex(terms.heads):
-            reduce_directly(terms.of_head(head), edges, recipe, head_of(out, head), empty)
-    else:
-        reduce_directly(terms, edges, recipe, out, empty)
+class Pass(NamedTuple):
+    """One walk, for some of a call's ops."""
+
+    members: tuple[int, ...]
+    fold: Fold
+    fills: bool
+    # What a write could repeat to the same effect, if the call is one such op of plain values.
+    repeats: Op | None
+
+
+def reduce_segments(parsed: Parsed, fill_value: ArrayLike = None, out: AnyArray = None) -> Any:
+    """The result, or a tuple of them."""
+    call, edges, factors, _ = parsed
+    options, recipe, shape = call.options, call.recipe, parsed.result_shape
+    empties = recipe.empties
+    if fill_value is not None:
+        given = zip(
+            one_for_each(fill_value, options, "fill_value"), recipe.dtypes, empties, strict=True
+        )
+        empties = tuple([own if v is None else parse_fill(v, dtype) for v, dtype, own in given])
+    outs = one_for_each(out, options, "out")
+    wanted = [
+        o if o is None else _destination(o, parsed, d)
+        for o, d in zip(outs, recipe.dtypes, strict=True)
+    ]
+    try:
+        results = [
+            own
+            if own and _is_private(own, parsed, wanted)
+            else new_like(parsed.given[0], shape, dtype)
+            for own, dtype in zip(wanted, recipe.dtypes, strict=True)
+        ]
+    except MemoryError as error:
+        raise MemoryError(
+            f"there is no room for {edges.own.size} segments; {SPARSE_IDS}"
+        ) from error
+    if out is not None:
+        edges.check(factors[0])
+
+    numbers = [axis_first(result, call.axis) for result in results]
+    if recipe.source.dated:
+        numbers = [own.restride(own.shape, own.strides, 0, INT64) for own in numbers]
+    for one in passes(recipe.source, recipe.uses, tuple([empty.tobytes() for empty in empties])):
+        blanks = tuple([host.describe(empties[k]) for k in one.members])
+        own = tuple([numbers[k] for k in one.members])
+        if not (one.repeats and _scatter(parsed, one, own[0])):
+            extras = blanks if one.fills else ()
+            if len(one.fold.extras) > len(extras):
+                extras = host.describe(np.array(options.ddof)), *extras
+            inputs = factors if one.fold.inputs else ()
+            walk(one.fold, edges, call.features, inputs, extras, own, blanks, options.in_one_block)
+
+    for array, destination, result in zip(outs, wanted, results, strict=True):
+        if destination:
+            if destination is not result:
+                write(Target(destination), result)
+            destination.library.mark_written(array, destination)
+    found = [
+        result.owner if array is None else array
+        for array, result in zip(outs, results, strict=True)
+    ]
+    return tuple(found) if options.several else found[0]
+
+
+def parse_fill(value: ArrayLike, dtype: np.dtype) -> np.ndarray:
+    given = describe_operand(value, "fill_value")
+    if is_placeholder(given.dtype):
+        given = copy_of(given, widened(given.dtype))
+    return checked_fill(
+        given.owner if given.library is host else given.library.download(given), dtype
+    )
+
+
+@lru_cache(maxsize=1024)
+def passes(source: Source, uses: tuple[Use, ...], empties: tuple[bytes, ...]) -> tuple[Pass, ...]:
+    """Ops that take all their edges in order cannot share a walk with those that go by blocks."""
+    rules = [rule_of(source, use)[0] for use in uses]
+    serial = [k for k, rule in enumerate(rules) if rule.split is Split.NEVER]
+    found = []
+    for kind in serial, [k for k in range(len(uses)) if k not in serial]:
+        for first in range(0, len(kind), _MOST_AT_ONCE):
+            members = tuple(kind[first : first + _MOST_AT_ONCE])
+            own = tuple([uses[k] for k in members])
+            fills = _results_of_nothing(forward(source, own, False)) != [
+                empties[k] for k in members
+            ]
+            fold, repeats = forward(source, own, fills), None
+            if len(uses) == 1 and not (fills or source.weights or source.skipna):
+                repeats = small.OPS.get(rules[0].repeats)
+            found.append(Pass(members, fold, fills, repeats))
+    return tuple(found)
+
+
+def _results_of_nothing(fold: Fold) -> list[bytes] | None:
+    """Unless they depend on an option, or on the device, as the bits of a NaN do."""
+    assert fold.finish
+    if fold.extras:
+        return None
+    with np.errstate(all="ignore"):
+        results = fold.finish(fold.start, np.int64(0), ())
+    return None if np.isnan(results).any() else [result.tobytes() for result in results]
+
+
+def _scatter(parsed: Parsed, one: Pass, out: Buffer) -> bool:
+    """Apply the values as a write does, where that spares a sort. It has the same bits."""
+    (call, (ids, gather), (values,), _), (start,) = parsed, one.fold.start
+    if gather or type(ids) is Runs or 0 in values.shape or 0 in out.shape:
+        return False
+    if values.device == HOST and small.fits(math.prod(values.shape), out.shape):
+        return False
+    options, features = call.options, call.features
+    narrow, in_place = is_narrow(features, values), same_bytes(start.dtype, out.dtype)
+    if values.device == HOST and not (in_place and (is_sparse(ids) or not narrow)):
+        return False
+    if ids.index.memo is not None and not narrow:
+        return False
+    in_blocks = one.fold.split is Split.AT_BLOCKS and options.deterministic
+    (count,), in_blocks = ids.shape, in_blocks and not options.in_one_block
+    if in_blocks and block_length(count, ids.size, math.prod(features)) < count:
+        return False
+    if type(as_runs(ids, features, values)) is Runs:
+        return False
+    table = fill(out if in_place else out.empty(out.shape, start.dtype), start)
+    update(Target(table, ids.index), values, one.repeats, not options.deterministic)
+    if not in_place:
+        write(Target(out), table, in_kernel=True)
+    return True
+
+
+def _destination(out: AnyArray, parsed: Parsed, dtype: np.dtype) -> Buffer:
+    buffer, device, shape = describe_out(out), parsed.factors[0].device, parsed.result_shape
+    if buffer.device != device:
+        raise ValueError(f"the array is on {device}, but out is on {buffer.device}")
+    if buffer.shape != shape:
+        raise ValueError(f"out has shape {buffer.shape}, but the result has shape {shape}")
+    if name_of(buffer.dtype) != name_of(dtype):
+        raise TypeError(
+            f"out has dtype {name_of(buffer.dtype)}, but the result has {name_of(dtype)}"
+        )
+    return buffer
+
+
+def _is_private(out: Buffer, parsed: Parsed, outs: list[Buffer | None]) -> bool:
+    """Whether kernels may write straight into it."""
+    whole = Target(out)
+    if whole.region.repeats or whole.region.interleaves or not out.dtype.isnative:
+        return False
+    ends = [
+        rows.buffer if isinstance(rows, Runs) else rows.index.arrays[0]
+        for rows in parsed.edges
+        if rows
+    ]
+    others = [other for other in outs if other and other is not out]
+    return not any(map(whole.touches, (*ends, *parsed.factors, *others)))

@@ -1,55 +1,45 @@
-"""The softmax of each segment, out of two reductions."""
-
-import math
+"""The softmax of each segment: a walk for its largest value, one for its sum, and a map."""
 
 import numpy as np
 
-from ..._arrays.buffer import HOST, Buffer
-from ..._arrays.dtypes import inexact, same_bytes, widened
-from ..._lowering.ops import DIVIDE, MAX, REPEATS, SHARE, SUM, check_kind
+from ..._arrays.buffer import AnyArray
+from ..._arrays.dtypes import inexact, widened
+from ..._frontend.segments import Options
 from ..._lowering.values import assigned_value
-from ..move import fill, read, write
-from ..target import Target
-from .edges import Edges
-from .elementwise import BOOL, apply, round_into, write_where
-from .reduce import reduce_segments
-from .terms import Recipe, Terms
-from .views import part_of
+from ..._numerics import folds
+from ..._numerics.number import Number
+from ..._numerics.reductions import MAX
+from .arguments import Parsed
+from .edges import Edges, Rows, group_rows, marked
+from .views import axis_first, edges_first, new_like
+from .walk import as_runs, is_sparse, walk
 
-# Elements that the CPU takes through two steps at a time, so that no temporary follows the edges.
-_CHUNK = 1 << 18
+# A softmax takes the arguments that its first step does.
+OPTIONS = Options((MAX,))
 
 
 def softmax_dtype(values: np.dtype) -> np.dtype:
-    check_kind("softmax", MAX.kinds, values)
+    if values.kind in "mM":
+        raise TypeError(f"'softmax' is not supported: the dtype is {values}")
     return inexact(values)
 
 
-def write_softmax(values: Buffer, edges: Edges, out: Buffer) -> None:
-    """Each term's share of its segment's largest, over their sum, taken in double precision."""
-    if 0 in out.shape:
-        edges.check(values)
-        return
-    segments, compute, count = edges.segments, widened(out.dtype), out.shape[0]
-    shares = out if same_bytes(out.dtype, compute) else out.empty(out.shape, compute)
-    table = out.empty((segments.size, *out.shape[1:]), compute)
-    zero = assigned_value(0, compute)
-    step = -(-_CHUNK // math.prod(out.shape[1:])) if out.device == HOST else count
-    chunks = [(start, min(start + step, count)) for start in range(0, count, step)]
+def segment_softmax(parsed: Parsed) -> AnyArray:
+    call, (segments, _), (values,), (given,) = parsed
+    result = new_like(values, given.shape, softmax_dtype(given.dtype))
+    if isinstance(segments, Rows) and is_sparse(segments) and segments.shape[0]:
+        groups = group_rows(segments.checked(values), ranks=True)
+        assert groups.ranks
+        segments = marked(groups.ranks, groups.length, segments.drops)
+    edges, working = Edges(as_runs(segments, call.features, values), None), widened(result.dtype)
+    shape = call.result_shape(segments.size)
+    pivots, sums = [axis_first(values.empty(shape, working), call.axis) for _ in range(2)]
 
-    # With a finite pivot, `-inf` has no share; and any other segment's shares sum to 1 or more.
-    reduce_segments(Terms(values, None), edges, Recipe(REPEATS[MAX], compute), table, zero)
-    apply(table, MAX, float(np.finfo(compute).min))
-    write(Target(shares), values, in_kernel=True)
-    for chunk in chunks:
-        apply(part_of(shares, *chunk), SHARE, read(Target(table, segments.ids(*chunk).index)))
-    reduce_segments(Terms(shares, None), edges, Recipe(SUM, np.dtype(np.float64)), table, zero)
-    apply(table, MAX, 1)
-    for chunk in chunks:
-        ids = segments.ids(*chunk).index
-        part = apply(part_of(shares, *chunk), DIVIDE, read(Target(table, ids)))
-        if segments.drops:
-            nowhere = fill(out.empty((), BOOL), False).restride((segments.size,), (0,))
-            write_where(part, read(Target(nowhere, ids), fill_value=True), 0)
-    if shares is not out:
-        round_into(out, shares)
+    source, number = call.recipe.source, Number.of(working)
+    largest = folds.forward(source, (folds.Use(MAX, number, number),), False)
+    total, each = folds.softmax(source.values, Number.of(result.dtype))
+    walk(largest, edges, call.features, (values,), (), (pivots,))
+    walk(total, edges, call.features, (values, pivots), (), (sums,))
+    out, zero = edges_first(result, values.shape, call.axis), assigned_value(0, result.dtype)
+    walk(each, edges, call.features, (values, pivots, sums), (), (out,), (zero,))
+    return result.owner

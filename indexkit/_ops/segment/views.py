@@ -2,7 +2,10 @@
 
 import math
 
+import numpy as np
+
 from ..._arrays.buffer import Buffer, Ints, c_strides
+from ..._arrays.dtypes import name_of
 from ..._lowering.layout import merge
 from ..._lowering.problem import Loop
 from ..move import copy_of
@@ -41,18 +44,21 @@ def axis_first(array: Buffer, axis: int) -> Buffer:
     )
 
 
+def edges_first(contiguous: Buffer, shape: Ints, axis: int) -> Buffer:
+    """A view of this shape, whose first axis is the edges' axes from `axis` on."""
+    merged = (*shape[1 : axis + 1], shape[0], *shape[axis + 1 :])
+    return axis_first(reshaped(contiguous, merged), axis)
+
+
+def new_like(values: Buffer, shape: Ints, dtype: np.dtype) -> Buffer:
+    """An array for the user. Where both name one type, that of `values` is its library's own."""
+    same = dtype.kind == "V" and name_of(dtype) == name_of(values.dtype)
+    return values.empty(shape, values.dtype if same else dtype)
+
+
 def part_of(array: Buffer, start: int, stop: int) -> Buffer:
     """`array[start:stop]`."""
     return array.restride((stop - start, *array.shape[1:]), array.strides, start * array.strides[0])
-
-
-def head_of(array: Buffer, head: Ints) -> Buffer:
-    """`array[:, *head]`, where an axis of length one is broadcast."""
-    steps = zip(head, array.shape[1:], array.strides[1:], strict=False)
-    offset, rest = sum(k * step for k, extent, step in steps if extent > 1), 1 + len(head)
-    return array.restride(
-        array.shape[:1] + array.shape[rest:], array.strides[:1] + array.strides[rest:], offset
-    )
 
 
 def stretched(array: Buffer, shape: Ints) -> Buffer:

@@ -9,8 +9,7 @@ from ..._arrays.libraries import describe_array
 from ..._lowering.bounds import DROP_MARKED
 from ..._ops.index import index_of
 from ..._ops.segment.coalesce import sum_duplicates
-from ..._ops.segment.direct import distinct_keys
-from ..._ops.segment.edges import Rows, group_rows
+from ..._ops.segment.edges import Rows, distinct_keys, group_rows
 from ..keys import along, tensor_of
 from ..operators import BatchAxes, MaybeTensor, Operator
 from ..reads import getitem, getitem_grad
@@ -196,7 +195,7 @@ def as_reduction(
     op: str,
     padded: bool,
 ) -> tuple[Any, ...]:
-    """The arguments of the `segment_reduce` operator."""
+    """The arguments of the `segment_reduce` operator, whose defaults are torch's meanings."""
     return weight, factors, None, None, None, True, op, False, 0.0, *_edges(ids, offsets, padded)
 
 

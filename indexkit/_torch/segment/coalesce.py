@@ -6,9 +6,9 @@ import torch
 from torch.autograd.function import FunctionCtx
 
 from ..._arrays.buffer import c_strides
+from ..._arrays.libraries import describe_array
 from ..._ops.segment.coalesce import sum_duplicates
 from ..._ops.segment.edges import Rows
-from ..._ops.segment.terms import as_numbers
 from ..keys import along, tensor_of
 from ..reads import getitem, getitem_grad
 
@@ -16,7 +16,7 @@ from ..reads import getitem, getitem_grad
 class Coalesce(torch.autograd.Function):
     @staticmethod
     def forward(ctx: FunctionCtx, values: torch.Tensor, rows: Rows) -> Any:
-        distinct, sums, ranks = sum_duplicates(rows, as_numbers(values, "values"), ranks=True)
+        distinct, sums, ranks = sum_duplicates(rows, describe_array(values, "values"), ranks=True)
         assert ranks is not None
         ctx.places = tensor_of(
             ranks.restride(rows.shape, c_strides(rows.shape, ranks.dtype.itemsize))

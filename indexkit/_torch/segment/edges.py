@@ -1,17 +1,18 @@
 """The edges of a segment call, in the terms of an operator's schema."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from ..._arrays.buffer import IndexLike, Ints
-from ..._arrays.libraries import describe_array
+from ..._arrays.buffer import ArrayLike, IndexLike, Ints
+from ..._arrays.libraries import describe_array, describe_operand
+from ..._arrays.torch import numpy_dtype
 from ..._frontend.resolve import resolve
+from ..._frontend.segments import Call, Options, Outline, check_call
 from ..._lowering.bounds import as_bounds
+from ..._lowering.problem import Bounds
 from ..._ops.index import Selection, index_of
-from ..._ops.segment.arguments import parse_axis, parse_rows, row_count
+from ..._ops.segment.arguments import Arguments, index_array, inferring, selection_size
 from ..keys import identity, key_of, prepared_index, tensor_of
 from ..operators import MaybeTensor, Pair
 from ..shapes import unknown_extent
@@ -44,14 +45,13 @@ class Edges(NamedTuple):
             size = unknown_extent("the number of segments; give num_segments")
         return [*values.shape[: self.axis], size, *values.shape[self.stop() :]]
 
-    def keywords(self, values: torch.Tensor, size: int | None) -> dict[str, Any]:
+    def arguments(self, values: torch.Tensor, weights: MaybeTensor, size: int | None) -> Arguments:
         """As the segment calls take them."""
-        found = {"segment_ids": self._rows(self.ids, size, self.mode, self.wrap)}
-        if self.gather is not None:
-            rows = values.shape[self.axis]
-            found["gather"] = self._rows(self.gather, rows, self.gather_mode, self.gather_wrap)
-        bounds = {"mode": self.mode, "wrap": self.wrap}
-        return {"axis": self.axis, "offsets": self.offsets, **found, **bounds}
+        ids, gather = self._rows(self.ids, size, self.mode, self.wrap), self.gather
+        if gather is not None:
+            gather = self._rows(gather, values.shape[self.axis], self.gather_mode, self.gather_wrap)
+        bounds = self.mode, self.wrap
+        return Arguments(values, ids, size, self.offsets, self.axis, gather, weights, *bounds)
 
     def _rows(self, tensor: MaybeTensor, size: int | None, mode: str, wrap: bool) -> IndexLike:
         if tensor is None or size is None:
@@ -78,53 +78,64 @@ def renumbered(ids: torch.Tensor) -> Pair:
     return ordered, torch.searchsorted(ordered, ids).where(ids >= 0, -1)
 
 
-def parse_edges(
-    values: torch.Tensor,
-    segment_ids: IndexLike,
-    num_segments: Any,
-    offsets: IndexLike,
-    axis: Any,
-    gather: IndexLike,
-    mode: str,
-    wrap: bool,
-) -> tuple[int | None, Edges]:
-    """The number of segments, if it is known without their ids' values, and the edges."""
-    if (segment_ids is None) == (offsets is None):
-        raise TypeError("give either segment_ids or offsets")
-    axis, size = parse_axis(axis, describe_array(values, "values")), num_segments
-    if size is not None and not isinstance(size, torch.SymInt):
-        size = row_count(size, "num_segments")
-    mode, wrap = as_bounds(mode, wrap)
-    before, after = tuple(values.shape[:axis]), tuple(values.shape[axis + 1 :])
-    sources: Sequence[Any] = ()
+def parse_edges(options: Options, arguments: Arguments) -> tuple[Call, int | None, Edges]:
+    """The checked call; the number of segments, if it is known without the ids; and the edges."""
+    values, ids, size, offsets, axis, gather, weights, mode, wrap = arguments
+    if not isinstance(values, torch.Tensor):
+        raise TypeError(
+            "another argument requires grad, so values must be a torch tensor, "
+            f"not {type(values).__name__}"
+        )
+    bounds, is_symbolic = as_bounds(mode, wrap), isinstance(size, torch.SymInt)
+    call = check_call(
+        options._replace(signed_sums=True),
+        outline(values, "values"),
+        outline(ids, "segment_ids"),
+        None if is_symbolic else size,
+        outline(offsets, "offsets"),
+        axis,
+        outline(gather, "gather"),
+        outline(weights, "weights"),
+    )
+    size = size if is_symbolic or size is None else call.size
+    around = tuple(values.shape[: call.axis]), tuple(values.shape[call.stop :])
+    sources: tuple[Any, ...] = ()
     if gather is not None:
-        sources = _parse(gather, "gather", values.shape[axis], before, after, mode, wrap)[1:]
+        sources = _parse(gather, values.shape[call.axis], *around, bounds)[1:]
     if offsets is not None:
-        return size, Edges(axis, None, _copy(offsets, "offsets"), mode, wrap, *sources)
-    if gather is None and isinstance(segment_ids, Selection) and segment_ids._index.arrays:
-        after = after[max(0, len(segment_ids._index.arrays[0].shape) - 1) :]
-    size, ids, mode, wrap = _parse(segment_ids, "segment_ids", size, before, after, mode, wrap)
-    if size is None:
-        mode, wrap = "drop" if mode == "drop" else "raise", False
-    return size, Edges(axis, ids, None, mode, wrap, *sources)
+        return call, size, Edges(call.axis, None, _copy(offsets), *bounds, *sources)
+    size, tensor, *own = _parse(ids, size, *around, bounds)
+    own_bounds = inferring(bounds) if size is None else own
+    return call, size, Edges(call.axis, tensor, None, *own_bounds, *sources)
+
+
+def outline(given: ArrayLike, role: str) -> Any:
+    """As the checker sees an argument, if there is one."""
+    if given is None:
+        return None
+    if isinstance(given, torch.Tensor):
+        shape, dtype = given.shape, numpy_dtype(given.dtype)
+    else:
+        array = (index_array if role in ("segment_ids", "gather") else describe_operand)(
+            given, role
+        )
+        shape, dtype = array.shape, array.dtype
+    return Outline(tuple([n if type(n) is int else None for n in shape]), dtype)
 
 
 def _parse(
-    index: IndexLike, role: str, size: int | None, before: Ints, after: Ints, mode: str, wrap: bool
+    index: IndexLike, size: int | None, before: Ints, after: Ints, bounds: Bounds
 ) -> tuple[int | None, torch.Tensor, str, bool]:
-    if not isinstance(index, Selection) or not index._index.arrays:
-        return size, _copy(index, role), mode, wrap
-    rows = parse_rows(index, role, size, before, after, index._index.arrays[0], mode, wrap)
-    return rows.size, tensor_of(rows.index.arrays[0], share=True), *rows.index.bounds
+    if not isinstance(index, Selection):
+        return size, _copy(index), *bounds
+    size, own = selection_size(index, size, before, after, bounds), index._index
+    return size, tensor_of(own.arrays[0], share=True), *own.bounds
 
 
-def _copy(index: IndexLike, role: str) -> torch.Tensor:
+def _copy(index: IndexLike) -> torch.Tensor:
     """The backward pass must not see later changes to the caller's array. In a graph none come."""
     if isinstance(index, torch.Tensor):
         tensor = index if is_watched(index) else index.clone()
     else:
-        arrays = key_of((np.asarray(index) if isinstance(index, int) else index,), ()).arrays
-        tensor = arrays[0] if arrays else None
-    if tensor is None or tensor.is_floating_point() or tensor.dtype == torch.bool:
-        raise TypeError(f"{role} must be an array of integers")
-    return tensor
+        tensor = key_of((index,), ()).arrays[0]
+    return tensor.to(torch.uint8) if tensor.dtype == torch.bool else tensor

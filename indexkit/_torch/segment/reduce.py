@@ -2,103 +2,68 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
-from ..._arrays.buffer import AnyArray, ArrayLike, IndexLike
-from ..._arrays.dtypes import inexact, widened
-from ..._arrays.libraries import describe_array
+from ..._arrays.buffer import AnyArray, ArrayLike
 from ..._arrays.torch import numpy_dtype, torch_dtype
-from ..._lowering.ops import SEGMENT_OPS, Gradient, SegmentOp
+from ..._frontend.segments import Options, gradient_dtype, one_for_each
 from ..._ops.segment import calls
-from ..._ops.segment.arguments import parse_axis, parse_ddof
-from ..keys import as_torch_dtype, value_tensor
+from ..._ops.segment.arguments import Arguments
+from ..._ops.segment.reduce import parse_fill
+from ..keys import value_tensor
 from ..operators import BatchAxes, MaybeTensor, Operator, Pair, has_batch, has_tangent
 from ..reads import check_out, into
 from ..tracking import is_watched, needs_grad
 from ..write_gradients import stand_in
-from .edges import EDGES_SCHEMA, Edges, parse_edges
-from .terms import Terms
-
-_RULE_SCHEMA = f"str op, bool skipna, float ddof, {EDGES_SCHEMA}"
+from .edges import parse_edges
+from .rule import RULE_SCHEMA, Rule
+from .terms import Terms, has_smooth_form
 
 
 def tracked_reduce(
-    values: AnyArray,
-    segment_ids: IndexLike,
-    num_segments: Any,
-    op: SegmentOp,
-    *,
-    offsets: IndexLike,
-    axis: Any,
-    gather: IndexLike,
-    weights: ArrayLike,
-    fill_value: ArrayLike,
-    out: AnyArray,
-    acc_dtype: Any,
-    skipna: bool,
-    ddof: float,
-    deterministic: bool,
-    mode: str,
-    wrap: bool,
-) -> torch.Tensor:
-    """`calls.reduce`, on torch's route."""
-    weights = _beside(values, weights)
-    if op.gradient:
-        check_out(out, values, weights)
-    if not is_watched(fill_value) and needs_grad(fill_value):
-        raise ValueError("autograd does not follow fill_value; detach it")
-    if fill_value is not None:
-        fill_value = value_tensor(fill_value, _result_dtype(values, weights, op), assigned=True)
-    size, edges = parse_edges(values, segment_ids, num_segments, offsets, axis, gather, mode, wrap)
-    options = size, as_torch_dtype(acc_dtype), bool(deterministic), *_rule(op, skipna, ddof)
-    return into(out, reduce(values, weights, fill_value, *options, *edges))
+    options: Options, arguments: Arguments, fill_value: ArrayLike, out: AnyArray
+) -> Any:
+    """`calls.reduce`, on torch's route. Each op of a tuple is a call of the operator."""
+    call, size, edges = parse_edges(options, arguments)
+    values, weights = arguments.values, _tensor(arguments.weights)
+    given = zip(one_for_each(fill_value, options, "fill_value"), call.recipe.dtypes, strict=True)
+    fills, outs = [_fill(*pair) for pair in given], one_for_each(out, options, "out")
+    acc_dtype, results = None if options.acc is None else torch_dtype(options.acc), []
+    for row, fill, own in zip(options.rows, fills, outs, strict=True):
+        if row.slope:
+            check_out(own, values, weights)
+        rule = Rule(row.name, options.skipna, options.ddof, edges, True).flat()
+        results.append(reduce(values, weights, fill, size, acc_dtype, options.deterministic, *rule))
+    found = tuple(map(into, outs, results))
+    return found if options.several else found[0]
 
 
-def tracked_gradients(
-    grad: ArrayLike,
-    values: AnyArray,
-    segment_ids: IndexLike,
-    op: SegmentOp,
-    *,
-    offsets: IndexLike,
-    axis: Any,
-    gather: IndexLike,
-    weights: ArrayLike,
-    skipna: bool,
-    ddof: float,
-    mode: str,
-    wrap: bool,
-) -> tuple[torch.Tensor, MaybeTensor]:
+def tracked_gradients(options: Options, arguments: Arguments, grad: ArrayLike) -> tuple[Any, Any]:
     """`calls.gradients`, on torch's route."""
-    weights, incoming = _beside(values, weights), _beside(values, grad)
-    axis = parse_axis(axis, describe_array(values, "values"))
-    size = incoming.shape[axis] if axis < incoming.ndim and offsets is None else None
-    _, edges = parse_edges(values, segment_ids, size, offsets, axis, gather, mode, wrap)
-    return gradients(incoming, (True, True), values, weights, *_rule(op, skipna, ddof), *edges)
+    incoming, values = _tensor(grad), arguments.values
+    if isinstance(values, torch.Tensor):
+        arguments = calls.sized_by(incoming.shape, arguments, values.ndim)
+    edges = parse_edges(options, arguments)[2]
+    rule = Rule(options.rows[0].name, options.skipna, options.ddof, edges, True)
+    return gradients(incoming, (True, True), values, _tensor(arguments.weights), *rule.flat())
 
 
-def _beside(values: AnyArray, other: ArrayLike) -> Any:
-    if not isinstance(values, torch.Tensor):
-        raise TypeError(
-            "another argument requires grad, so values must be a torch tensor, "
-            f"not {type(values).__name__}"
-        )
-    return None if other is None else value_tensor(other, torch.float64, assigned=False)
+def _tensor(given: ArrayLike) -> Any:
+    return None if given is None else value_tensor(given, torch.float64, assigned=False)
 
 
-def _rule(op: SegmentOp, skipna: bool, ddof: float) -> tuple[str, bool, float]:
-    symbolic = isinstance(ddof, torch.SymInt | torch.SymFloat)
-    return op.name, bool(skipna), float(ddof) if symbolic else parse_ddof(ddof)
-
-
-def _result_dtype(values: torch.Tensor, weights: MaybeTensor, op: SegmentOp) -> torch.dtype:
-    factors = values if weights is None else weights
-    terms = op.term_dtype(numpy_dtype(values.dtype), numpy_dtype(factors.dtype))
-    return torch_dtype(op.result_dtype(terms))
-
-
-def _is_linear(op: str, skipna: bool) -> bool:
-    return SEGMENT_OPS[op].gradient is Gradient.SUM and not skipna
+def _fill(given: ArrayLike, dtype: np.dtype) -> MaybeTensor:
+    if not is_watched(given) and needs_grad(given):
+        raise ValueError("autograd does not follow fill_value; detach it")
+    if given is None or isinstance(given, torch.Tensor):
+        return given
+    number = (
+        given
+        if isinstance(given, torch.SymInt | torch.SymFloat)
+        else parse_fill(given, dtype).item()
+    )
+    return value_tensor(number, torch_dtype(dtype), assigned=True)
 
 
 def gradients(
@@ -117,42 +82,36 @@ class _Reduce(Operator):
 
     schema = (
         "segment_reduce(Tensor values, Tensor? weights, Tensor? fill_value, SymInt? num_segments, "
-        f"ScalarType? acc_dtype, bool ordered, {_RULE_SCHEMA}) -> Tensor"
+        f"ScalarType? acc_dtype, bool ordered, {RULE_SCHEMA}) -> Tensor"
     )
     followed = 2
 
     @staticmethod
     def kernel(values: torch.Tensor, weights: MaybeTensor, *args: Any) -> torch.Tensor:
-        fill_value, size, acc_dtype, ordered, op, skipna, ddof, *edges = args
-        return calls.reduce(
-            values,
-            num_segments=size,
-            op=SEGMENT_OPS[op],
-            weights=weights,
-            fill_value=fill_value,
-            acc_dtype=acc_dtype,
-            skipna=skipna,
-            ddof=ddof,
-            deterministic=ordered,
-            **Edges(*edges).keywords(values, size),
-        )
+        (fill_value, size, acc_dtype, ordered), rule = args[:4], Rule.of(args[4:])
+        options = rule._replace(acc_dtype=acc_dtype).options(values, weights, ordered)
+        arguments = rule.edges.arguments(values, weights, size)
+        if rule.group_by:
+            return calls.reduce(options, arguments, fill_value)
+        dtype = rule.result_dtype(values, weights)
+        return calls.reduce(options, arguments, rule.plain_fill(fill_value, dtype)).to(dtype)
 
     @staticmethod
     def fake(values: torch.Tensor, weights: MaybeTensor, *args: Any) -> torch.Tensor:
-        _, size, _, _, op, _, _, *edges = args
-        dtype = _result_dtype(values, weights, SEGMENT_OPS[op])
-        return values.new_empty(Edges(*edges).result_shape(values, size), dtype=dtype)
+        size, rule = args[1], Rule.of(args[4:])
+        dtype = rule.result_dtype(values, weights)
+        return values.new_empty(rule.edges.result_shape(values, size), dtype=dtype)
 
     def is_followed(self, *args: Any) -> bool:
-        return SEGMENT_OPS[args[6]].gradient is not None
+        return Rule.of(args[6:]).row.slope is not None
 
     @staticmethod
     def keep(result: torch.Tensor, values: torch.Tensor, weights: MaybeTensor, *args: Any) -> Any:
-        rule = args[4:]
-        if _is_linear(*rule[:2]) and (weights is None or not weights.requires_grad):
+        rule = Rule.of(args[4:])
+        if rule.is_linear and (weights is None or not weights.requires_grad):
             # Only their shape matters then, so the values may be freed or changed.
             values = stand_in(values, values.shape)
-        return values, weights, *rule
+        return values, weights, *rule.flat(), args[2]
 
     backward = staticmethod(gradients)
 
@@ -160,13 +119,11 @@ class _Reduce(Operator):
     def tangent(
         result: torch.Tensor, tangents: Any, values: torch.Tensor, weights: MaybeTensor, *args: Any
     ) -> torch.Tensor:
-        op, skipna, ddof, *rest = args[4:]
-        edges = Edges(*rest)
-        size = result.shape[edges.axis]
-        if not _is_linear(op, skipna):
-            rule = op, skipna, ddof
-            return Terms(reduce, reduce_grad, values, weights, size, rule, edges).tangent(*tangents)
-        return _linear(values, weights, *tangents, size, op, skipna, ddof, *edges)
+        rule = Rule.of(args[4:])._replace(acc_dtype=args[2])
+        size = result.shape[rule.edges.axis]
+        if not rule.is_linear:
+            return Terms(reduce, reduce_grad, values, weights, size, rule).tangent(*tangents)
+        return _linear(values, weights, *tangents, size, rule)
 
     def batched(self, size: int, axes: BatchAxes, *args: Any) -> Any:
         if has_batch(*axes[1:]):
@@ -181,12 +138,13 @@ def _linear(
     of_values: MaybeTensor,
     of_weights: MaybeTensor,
     size: int,
-    *rule: Any,
+    rule: Rule,
 ) -> torch.Tensor:
     """How a sum or a mean changes with its arguments. It is linear in each."""
     pairs = [(of_values, weights)] * (of_values is not None)
     pairs += [(values, of_weights)] * (of_weights is not None)
-    first, *others = [reduce(*pair, None, size, None, True, *rule) for pair in pairs]
+    fill = torch.zeros(()) if rule.row.empty else None  # an empty segment's result is constant
+    first, *others = [reduce(*pair, fill, size, None, True, *rule.flat()) for pair in pairs]
     return sum(others, first)
 
 
@@ -195,37 +153,27 @@ class _ReduceGrad(Operator):
 
     schema = (
         "segment_reduce_grad(Tensor grad, Tensor values, Tensor? weights, bool for_values, "
-        f"bool for_weights, {_RULE_SCHEMA}) -> (Tensor, Tensor)"
+        f"bool for_weights, {RULE_SCHEMA}, ScalarType? acc_dtype=None) -> (Tensor, Tensor)"
     )
     followed = 3
 
     @staticmethod
     def kernel(grad: torch.Tensor, values: torch.Tensor, weights: MaybeTensor, *args: Any) -> Any:
-        for_values, for_weights, op, skipna, ddof, *rest = args
-        edges = Edges(*rest)
-        found = calls.gradients(
-            grad,
-            values,
-            op=SEGMENT_OPS[op],
-            weights=weights,
-            skipna=skipna,
-            ddof=ddof,
-            for_values=for_values,
-            for_weights=for_weights,
-            **edges.keywords(values, grad.shape[edges.axis] if edges.axis < grad.ndim else None),
-        )
+        rule = Rule.of(args[2:])
+        size = grad.shape[rule.edges.axis] if rule.edges.axis < grad.ndim else None
+        arguments = rule.edges.arguments(values, weights, size)
+        found = calls.gradients(rule.options(values, weights), arguments, grad, *args[:2])
         return tuple([values.new_empty(0) if part is None else part for part in found])
 
     @staticmethod
     def fake(grad: torch.Tensor, values: torch.Tensor, weights: MaybeTensor, *args: Any) -> Any:
-        terms = numpy_dtype(_result_dtype(values, weights, SEGMENT_OPS[args[2]]))
-        for_integers = torch_dtype(widened(inexact(terms))).to_real()
+        terms = numpy_dtype(Rule.of(args[2:]).result_dtype(values, weights))
 
         def like(array: MaybeTensor, wanted: bool) -> torch.Tensor:
             if array is None or not wanted:
                 return values.new_empty(0)
-            is_inexact = array.is_floating_point() or array.is_complex()
-            return values.new_empty(array.shape, dtype=array.dtype if is_inexact else for_integers)
+            dtype = torch_dtype(gradient_dtype(numpy_dtype(array.dtype), terms))
+            return values.new_empty(array.shape, dtype=dtype)
 
         return like(values, args[0]), like(weights, args[1])
 
@@ -233,20 +181,17 @@ class _ReduceGrad(Operator):
         return True
 
     def differentiated(self, *args: Any) -> Pair:
-        grad, values, weights, _, _, op, skipna, ddof, *rest = args
-        if _is_linear(op, skipna) and not has_tangent(grad, values, weights):
+        """The values are the kernels' own, however they are asked for."""
+        (grad, values, weights), rule = args[:3], Rule.of(args[5:])
+        if (rule.is_linear and not has_tangent(grad, values, weights)) or not has_smooth_form(rule):
             return super().differentiated(*args)
-        # This checks the arguments too.
         plain = self(*[t if t is None else t.detach() for t in args[:3]], *args[3:])
-        edges, rule = Edges(*rest), (op, skipna, ddof)
-        terms = Terms(reduce, self, values, weights, grad.shape[edges.axis], rule, edges)
-        found = terms.gradients(grad)
-        return tuple(
-            [
-                own.to(like.dtype) if wanted and own is not None else like
-                for own, like, wanted in zip(found, plain, args[3:5], strict=True)
-            ]
-        )
+        terms = Terms(reduce, self, values, weights, grad.shape[rule.edges.axis], rule)
+        return terms.gradients(grad, plain, args[3:5])
+
+    @staticmethod
+    def tangent(result: Pair, tangents: Any, *args: Any) -> Any:
+        raise _no_second_derivative(Rule.of(args[5:]))
 
     @staticmethod
     def keep(result: Pair, *args: Any) -> Any:
@@ -256,12 +201,14 @@ class _ReduceGrad(Operator):
     def backward(of_values: MaybeTensor, of_weights: MaybeTensor, wanted: Any, *args: Any) -> Any:
         """Of a linear op: swapping one argument for what arrives gives each derivative."""
         grad, values, weights, for_values, for_weights, *rule = args
+        if not (own := Rule.of(rule)).is_linear:
+            raise _no_second_derivative(own)
         of_values = of_values if for_values else None
         of_weights = of_weights if for_weights and weights is not None else None
         to_grad = to_values = to_weights = None
         if wanted[0] and (of_values is not None or of_weights is not None):
-            size = grad.shape[Edges(*rule[3:]).axis]
-            to_grad = _linear(values, weights, of_values, of_weights, size, *rule).to(grad.device)
+            size = grad.shape[own.edges.axis]
+            to_grad = _linear(values, weights, of_values, of_weights, size, own).to(grad.device)
         if wanted[1] and of_weights is not None:
             to_values = gradients(grad, (True, False), values, of_weights, *rule)[0]
         if weights is not None and wanted[2] and of_values is not None:
@@ -271,9 +218,13 @@ class _ReduceGrad(Operator):
             return found
         # Compiled autograd adds up whatever is wanted, and takes no `None` for zeros.
         return [
-            torch.zeros_like(array) if own is None and needed else own
-            for own, needed, array in zip(found, wanted, args[:3], strict=True)
+            torch.zeros_like(array) if part is None and needed else part
+            for part, needed, array in zip(found, wanted, args[:3], strict=True)
         ]
+
+
+def _no_second_derivative(rule: Rule) -> NotImplementedError:
+    return NotImplementedError(f"{rule.op!r} has no second derivative")
 
 
 reduce = _Reduce()

@@ -4,31 +4,22 @@ from typing import Any
 
 import torch
 
-from ..._arrays.buffer import IndexLike
 from ..._arrays.torch import numpy_dtype, torch_dtype
-from ..._lowering.ops import SUM
 from ..._ops.segment import calls
-from ..._ops.segment.softmax import softmax_dtype
+from ..._ops.segment.arguments import Arguments
+from ..._ops.segment.softmax import OPTIONS, softmax_dtype
 from ..operators import BatchAxes, Operator, has_batch
 from ..tracking import is_traced
 from ..write_gradients import stand_in
 from .edges import SEGMENTS_SCHEMA, Edges, parse_edges, renumbered
 from .reduce import gradients, reduce
+from .rule import Rule
 
 
-def tracked_softmax(
-    values: torch.Tensor,
-    segment_ids: IndexLike,
-    num_segments: Any,
-    *,
-    offsets: IndexLike,
-    axis: Any,
-    mode: str,
-    wrap: bool,
-) -> torch.Tensor:
+def tracked_softmax(arguments: Arguments) -> torch.Tensor:
     """`calls.softmax`, on torch's route."""
-    size, edges = parse_edges(values, segment_ids, num_segments, offsets, axis, None, mode, wrap)
-    return softmax(values, size, *edges[:5])
+    _, size, edges = parse_edges(OPTIONS, arguments)
+    return softmax(arguments.values, size, *edges[:5])
 
 
 class _Softmax(Operator):
@@ -36,7 +27,7 @@ class _Softmax(Operator):
 
     @staticmethod
     def kernel(values: torch.Tensor, size: int | None, *edges: Any) -> torch.Tensor:
-        return calls.softmax(values, num_segments=size, **Edges(*edges).keywords(values, size))
+        return calls.softmax(Edges(*edges).arguments(values, None, size))
 
     @staticmethod
     def fake(values: torch.Tensor, *others: Any) -> torch.Tensor:
@@ -68,7 +59,7 @@ def _times_jacobian(
     own = Edges(*edges)
     if size is None and own.ids is not None and is_traced(own.ids):
         size, own = own.ids.numel(), own._replace(ids=renumbered(own.ids)[1])
-    rule = SUM.name, False, 0.0, *own
+    rule = Rule("sum", False, 0.0, own, True).flat()
     wide = shares.to(torch.promote_types(shares.dtype, torch.float32))
     # An edge with no share has no part in its segment, whatever arrives for it.
     parts = wide * vector.where(wide != 0, 0)

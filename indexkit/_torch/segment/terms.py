@@ -1,25 +1,28 @@
 """A reduction's derivatives in steps that autograd follows, which hold every edge's term.
 
-Only forward mode and higher derivatives of the non-linear ops come here.
+Only forward mode and higher derivatives of the non-linear ops come here. The value of a gradient is
+always the kernels'. The *smooth forms* below are only there to be differentiated.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from ..._lowering.ops import SEGMENT_OPS, SUM, Gradient, way_for
+from ..._numerics.rules import Curve, Weights
 from ..keys import along
-from ..operators import MaybeTensor, Operator, as_kind_of
+from ..operators import MaybeTensor, Operator, Pair, as_kind_of
 from ..products import products_of
 from ..reads import getitem, getitem_grad
 from .edges import Edges
+from .rule import Rule
 
 
 class Terms:
     """The terms of a call, with one axis of edges, which comes first.
 
-    `reduce` and `reduce_grad` are the operators, and `rule` their op, `skipna` and `ddof`.
+    `reduce` and `reduce_grad` are the operators.
     """
 
     def __init__(
@@ -29,12 +32,11 @@ class Terms:
         values: torch.Tensor,
         weights: MaybeTensor,
         size: int,
-        rule: tuple[str, bool, float],
-        edges: Edges,
+        rule: Rule,
     ) -> None:
         self._reduce, self._reduce_grad = reduce, reduce_grad
         self._values, self._weights = values, weights
-        self._size, self._rule, self._edges = size, rule, edges
+        self._size, self._edges = size, (edges := rule.edges)
         self._dtype = torch.promote_types(values.dtype, torch.float32)
         if weights is not None:
             self._dtype = torch.promote_types(self._dtype, weights.dtype)
@@ -52,80 +54,101 @@ class Terms:
             ids = torch.searchsorted(edges.offsets.to(numbers).contiguous(), numbers, right=True)
             ids = ids.where(ids <= size, 0) - 1
         self._ids = ids if self._sources is None else ids.where(self._sources >= 0, -1)
+        own = Edges(0, self._ids, None, "drop", False)
+        self._rule = Rule(rule.row.name, rule.skipna, rule.ddof, own, True)
 
         factors = rows.new_ones(()) if weights is None else self._factors(weights, rows.ndim)
+        self._raw = rows, None if weights is None else factors.expand(rows.shape)
         self._live = (self._ids >= 0).view(-1, *[1] * (rows.ndim - 1))
-        if rule[1]:
+        if rule.skipna:
             self._live = self._live & ~(rows * factors).isnan()
         # What takes no part must not bring a NaN into a derivative.
         self.rows, self.factors = rows.where(self._live, 0), factors.where(self._live, 0)
 
     def tangent(self, of_values: MaybeTensor, of_weights: MaybeTensor) -> torch.Tensor:
+        by_rows, by_factors = self._partials()
         changes = torch.zeros_like(self.rows)
         if of_values is not None:
-            changes = changes + self._rows(of_values) * self.factors
+            changes = changes + _times(self._rows(of_values), by_rows.conj())
         if of_weights is not None:
-            changes = changes + self.rows * self._factors(of_weights, self.rows.ndim)
-        changes = (changes * self._slopes().conj()).where(self._live, 0)
-        return self._reduced(changes, (SUM.name, False, 0.0)).movedim(0, self._edges.axis)
+            changes = changes + _times(self._factors(of_weights, changes.ndim), by_factors.conj())
+        return self._reduced("sum", changes, skipna=False).movedim(0, self._edges.axis)
 
-    def gradients(self, grad: torch.Tensor) -> tuple[torch.Tensor, MaybeTensor]:
+    def gradients(self, grad: torch.Tensor, plain: Pair, wanted: Any) -> Pair:
+        """The kernels' two gradients, such that autograd can follow those that are wanted."""
         values, weights, axis = self._values, self._weights, self._edges.axis
-        arriving = self._at_edges(grad.movedim(axis, 0).to(values.device))
-        entries = arriving.where(self._live, 0) * self._slopes()
-        of_values = as_kind_of(entries * self.factors.conj(), values.dtype)
-        if self._sources is not None:
-            shape = [values.shape[axis], *of_values.shape[1:]]
-            of_values = getitem_grad(of_values, shape, True, *_dropping(self._sources))
-        of_values = of_values.movedim(0, axis).reshape(values.shape)
-        if weights is None:
-            return of_values, None
-        own = self._factors(weights, entries.ndim).shape
-        of_weights = as_kind_of(entries * self.rows.conj(), weights.dtype).sum_to_size(own)
-        return of_values, of_weights.reshape(weights.shape)
+        arriving = self._at_edges(grad.movedim(axis, 0).to(values.device)).where(self._live, 0)
+        (by_rows, by_factors), (of_values, of_weights) = self._partials(), plain
+        if wanted[0]:
+            parts = as_kind_of(arriving * by_rows, values.dtype)
+            if self._sources is not None:
+                shape = [values.shape[axis], *parts.shape[1:]]
+                parts = getitem_grad(parts, shape, True, *_dropping(self._sources))
+            of_values = _following(of_values, parts.movedim(0, axis).reshape(values.shape))
+        if weights is not None and wanted[1]:
+            parts = as_kind_of(arriving * by_factors, weights.dtype)
+            parts = parts.sum_to_size(self._factors(weights, parts.ndim).shape)
+            parts = parts.reshape(self._spread(weights).shape).sum_to_size(weights.shape)
+            of_weights = _following(of_weights, parts)
+        return of_values, of_weights
 
-    def _slopes(self) -> torch.Tensor:
-        """The gradient for each term, where that of its segment is one."""
-        op, terms = SEGMENT_OPS[self._rule[0]], self.rows * self.factors
-        ones = torch.ones(self._size, *terms.shape[1:], dtype=terms.dtype, device=terms.device)
-        if op.gradient is Gradient.PRODUCT:
-            return products_of(ones, _dropping(self._ids), terms.where(self._live, 1).conj())[0]
-        marked = terms.where(self._live, torch.nan) if self._rule[1] else terms
-        edges = Edges(0, self._ids, None, "drop", False)
-        slopes = self._reduce_grad(ones, marked.detach(), None, True, False, *self._rule, *edges)[0]
-        ways = {
-            Gradient.SOFTMAX: self._softmax,
-            Gradient.SPREAD: self._spread,
-            Gradient.SUM: None,
-            Gradient.PICK: None,
-            Gradient.EXTREME: None,
-        }
-        # The other ops' slopes are constant wherever they have a derivative.
-        way = way_for(op, op.gradient, ways)
-        return way(terms, marked, slopes) if way else slopes
+    def _partials(self) -> Pair:
+        """The gradients for each edge's values and weight, where that of its segment is one."""
+        if not has_smooth_form(self._rule):
+            return self._by_kernel(*self._raw)
+        plain = self._by_kernel(*[t if t is None else t.detach() for t in self._raw])
+        form = _SMOOTH_FORMS.get(self._rule.op)
+        if self._rule.row.weights is Weights.SCALE or not form:
+            terms = self.rows * self.factors
+            marked = terms.where(self._live, torch.nan) if self._rule.skipna else terms
+            slopes = (
+                form(self, terms, marked) if form else self._by_kernel(marked.detach(), None)[0]
+            )
+            smooth = slopes * self.factors.conj(), slopes * self.rows.conj()
+        else:
+            smooth = form(self, self.rows, self.rows.where(self._live, torch.nan))
+        has_weights = self._weights is not None
+        return _following(plain[0], smooth[0]), has_weights and _following(plain[1], smooth[1])
 
-    def _softmax(self, terms: torch.Tensor, marked: torch.Tensor, slopes: torch.Tensor) -> Any:
-        totals = self._at_edges(self._reduced(marked, self._rule))
-        smooth = totals.isfinite() & self._live
-        return (terms - totals).where(smooth, 0).exp().where(smooth, slopes)
+    def _by_kernel(self, rows: torch.Tensor, factors: MaybeTensor) -> Pair:
+        ones = rows.new_ones(self._size, *rows.shape[1:])
+        return self._reduce_grad(ones, rows, factors, True, factors is not None, *self._rule.flat())
 
-    def _spread(self, terms: torch.Tensor, marked: torch.Tensor, slopes: torch.Tensor) -> Any:
-        op, skipna, ddof = self._rule
-        marked = marked.double()
-        mean, count, spread = [
-            self._at_edges(self._reduced(marked, (name, skipna, ddof)))
-            for name in ("mean", "count", op)
-        ]
-        # Where there is no derivative, the kernels' convention stands.
-        root, freedom = SEGMENT_OPS[op].root, count.double() - ddof
-        smooth = self._live & (freedom > 0) & (spread > 0 if root else spread >= 0)
-        divisor = freedom * (spread.where(smooth, 1) if root else 0.5)
-        found = (terms - mean).where(smooth, 0) / divisor.where(smooth, 1)
-        return found.to(slopes.dtype).where(smooth, slopes)
+    def _product(self, terms: torch.Tensor, marked: torch.Tensor) -> torch.Tensor:
+        ones = terms.new_ones(self._size, *terms.shape[1:])
+        return products_of(ones, _dropping(self._ids), terms.where(self._live, 1).conj())[0]
 
-    def _reduced(self, terms: torch.Tensor, rule: tuple[str, bool, float]) -> torch.Tensor:
-        edges = Edges(0, self._ids, None, "drop", False)
-        return self._reduce(terms, None, None, self._size, None, True, *rule, *edges)
+    def _softmax(self, terms: torch.Tensor, marked: torch.Tensor) -> torch.Tensor:
+        # Beside a large term, the logarithm of the sum would be lost to rounding.
+        pivots = self._at_edges(self._reduced("max", marked.detach()))
+        smooth = pivots.isfinite() & self._live
+        shares = (terms - pivots).where(smooth, -torch.inf).exp()
+        return shares / self._totals(shares).where(smooth, 1)
+
+    def _average(self, terms: torch.Tensor, marked: torch.Tensor) -> Pair:
+        masses = self._totals(self.factors.expand(terms.shape))
+        masses = masses.where(masses != 0, torch.inf)
+        distances = terms - self._totals(self.factors * terms) / masses
+        return (self.factors / masses).conj(), (distances / masses).conj()
+
+    def _variance(self, terms: torch.Tensor, marked: torch.Tensor, root: bool = False) -> Pair:
+        terms, factors = terms.double(), self.factors.double().expand(terms.shape)
+        masses = self._totals(factors)
+        distances = terms - self._totals(factors * terms) / masses.where(masses > 0, 1)
+        smooth = self._live & (masses > max(self._rule.ddof, 0))
+        freedom = (masses - self._rule.ddof).where(smooth, 1)
+        variances = self._totals(factors * distances**2) / freedom
+        smooth = smooth & (variances > 0) if root else smooth
+        scales = smooth / (freedom * (variances.where(smooth, 1).sqrt() if root else 0.5))
+        return scales * factors * distances, scales * (distances**2 - variances) / 2
+
+    def _totals(self, parts: torch.Tensor) -> torch.Tensor:
+        """For each edge, the sum over its segment."""
+        return self._at_edges(self._reduced("sum", parts, skipna=False))
+
+    def _reduced(self, op: str, terms: torch.Tensor, skipna: bool = True) -> torch.Tensor:
+        rule = self._rule._replace(op=op, skipna=skipna and self._rule.skipna)
+        return self._reduce(terms, None, None, self._size, None, True, *rule.flat())
 
     def _at_edges(self, segments: torch.Tensor) -> torch.Tensor:
         return getitem(segments, None, *_dropping(self._ids))
@@ -139,14 +162,45 @@ class Terms:
 
     def _factors(self, weights: torch.Tensor, rank: int) -> torch.Tensor:
         ids = self._edges.ids
-        flat = weights if ids is None else _merged(weights, 0, ids.ndim)
+        flat = _merged(self._spread(weights), 0, 1 if ids is None else ids.ndim)
         padded = flat.reshape(*flat.shape, *[1] * (rank - flat.ndim))
         return padded.to(self._values.device, self._dtype)
+
+    def _spread(self, weights: torch.Tensor) -> torch.Tensor:
+        """With an entry for each edge."""
+        edges = self._ids.shape if self._edges.ids is None else self._edges.ids.shape
+        return weights.expand(*edges, *weights.shape[len(edges) :])
 
     def _positions(self, index: torch.Tensor, size: int, mode: str, wrap: bool) -> torch.Tensor:
         """With the bounds applied, and -1 where they drop an entry."""
         numbers = torch.arange(1, size + 1, device=self._values.device)
         return getitem(numbers, None, *along(0, index.flatten(), mode, wrap)) - 1
+
+
+# Each takes the terms, with 0 and with NaN for those that take no part. It gives their gradient;
+# and that for the weights as well, unless those scale the terms.
+_SMOOTH_FORMS: dict[str, Callable[..., Any]] = {
+    "prod": Terms._product,
+    "logsumexp": Terms._softmax,
+    "average": Terms._average,
+    "var": Terms._variance,
+    "std": lambda *arguments: Terms._variance(*arguments, root=True),
+}
+
+
+def has_smooth_form(rule: Rule) -> bool:
+    """A gradient that is constant wherever it has a derivative needs none."""
+    return rule.row.curve is not Curve.SMOOTH or rule.op in _SMOOTH_FORMS
+
+
+def _following(plain: torch.Tensor, smooth: torch.Tensor) -> torch.Tensor:
+    """The first's value, with the second's derivatives."""
+    return plain - (smooth.detach() - smooth).where(smooth.isfinite(), 0).to(plain)
+
+
+def _times(change: torch.Tensor, slope: torch.Tensor) -> torch.Tensor:
+    """Zero where the slope is, even for an infinite change. A finite one keeps its derivatives."""
+    return change.where((slope != 0) | change.isfinite(), 0) * slope
 
 
 def _merged(tensor: torch.Tensor, start: int, stop: int) -> torch.Tensor:

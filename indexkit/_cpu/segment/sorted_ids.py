@@ -6,16 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._arrays import numpy as host
-from ...._arrays.buffer import Buffer
-from ...._numerics.number import Number
-from ...._settings import get_num_threads
-from ...compiler import stage
-from ...emit.intrinsics import STREAM_LEAD, WORD, emit_prefetch, fetch_add, reader, smaller, words
-from ...emit.scalars import Variable, Word, emits_words
-from ...threads import claim, share, threads_for
-from .emit.block import integer
-from .emit.walks import between
+from ..._arrays import numpy as host
+from ..._arrays.buffer import Buffer
+from ..._numerics.number import Number
+from ..._settings import get_num_threads
+from ..compiler import helper, stage
+from ..emit.intrinsics import STREAM_LEAD, WORD, fetch_add, prefetch_line, reader, smaller, words
+from ..emit.offsets import index_reader
+from ..threads import claim, share, threads_for
 
 # Ids in a task: enough to hide its claim, and few enough to give up soon on unsorted ones.
 _CHUNK = 1 << 15
@@ -52,13 +50,12 @@ def offsets_of_sorted(ids: Buffer, size: int) -> Buffer | None:
 
 @stage
 def _scanner(number: Number) -> Callable[..., int]:
-    @emits_words
-    def mark(*arguments: Word) -> Word:
-        return _mark_ends(number, *arguments)
+    index_at = index_reader(number)
 
-    @emits_words
-    def key_at(ids: Word, offset: Word, size: Word) -> Word:
-        return _clamped(integer(ids, offset, number), size)
+    @helper
+    def key_at(s: Scan, place: int) -> int:
+        index = index_at(s.ids + place * s.stride)
+        return -1 if index < 0 else smaller(index, s.size)
 
     def scan(seat: int, scan_at: int, _: int) -> int:
         s = _read_scan(scan_at)
@@ -70,12 +67,19 @@ def _scanner(number: Number) -> Callable[..., int]:
             first, end = task * _CHUNK, smaller((task + 1) * _CHUNK, s.count)
             if end < s.count:
                 # A run that goes on is left to the task where it ends.
-                following = key_at(s.ids, end * s.stride, s.size)
-                while end > first and key_at(s.ids, (end - 1) * s.stride, s.size) == following:
+                following = key_at(s, end)
+                while end > first and key_at(s, end - 1) == following:
                     end -= 1
-                if end and key_at(s.ids, (end - 1) * s.stride, s.size) > following:
+                if end and key_at(s, end - 1) > following:
                     return 1
-            if mark(s.ids, s.stride, first, end, s.size, s.offsets + WORD):
+            # With no branch, each id's entry becomes the place after its last.
+            ends, previous, falls = words(s.offsets + WORD), key_at(s, first - (first > 0)), 0
+            for place in range(first, end):
+                prefetch_line(s.ids + place * s.stride + STREAM_LEAD)
+                key = key_at(s, place)
+                falls |= key - previous
+                previous, ends[key] = key, place + 1
+            if falls < 0:
                 return 1
             if fetch_add(scan_at, 1) + 1 == tasks:
                 # An id that never came ends where the one before it did.
@@ -85,25 +89,3 @@ def _scanner(number: Number) -> Callable[..., int]:
                     offsets[key] = reached
 
     return scan
-
-
-def _mark_ends(
-    number: Number, ids: Word, stride: Word, first: Word, end: Word, size: Word, ends: Word
-) -> Word:
-    """Set `ends[id]` to the place after the id's last, with no branch. Tell if an id decreases."""
-
-    def key_at(place: Word) -> Word:
-        return _clamped(integer(ids, place * stride, number), size)
-
-    previous, falls = Variable(key_at(first - first.compare(">", 0))), Variable(first.like(0))
-    with between(first, end) as place:
-        emit_prefetch(ids.builder, (ids + STREAM_LEAD + place * stride).value)
-        key = key_at(place)
-        falls.set(falls | (key - previous))
-        previous.set(key)
-        ends[key] = place + 1
-    return falls.compare("<", 0)
-
-
-def _clamped(index: Word, size: Word) -> Word:
-    return index.compare("<", 0).where(-1, index.at_most(size))

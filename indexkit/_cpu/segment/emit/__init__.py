@@ -1,1 +1,0 @@
-"""The LLVM IR of a segment stage."""

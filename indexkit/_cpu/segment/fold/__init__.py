@@ -1,1 +1,0 @@
-"""Segment reductions. A *fold* takes terms into a state, and a walk brings them to it."""
