@@ -17,7 +17,7 @@ def reduce(
     try:
         return reduce_segments(parse_call(options, arguments), fill_value, out)
     except IndexError as error:
-        _explain(error, arguments)
+        explain(error, arguments)
         raise
 
 
@@ -33,7 +33,7 @@ def gradients(
     try:
         return segment_gradients(parse_call(options, arguments), incoming, for_values, for_weights)
     except IndexError as error:
-        _explain(error, arguments)
+        explain(error, arguments)
         raise
 
 
@@ -48,11 +48,11 @@ def softmax(arguments: Arguments) -> AnyArray:
     try:
         return segment_softmax(parse_call(OPTIONS, arguments))
     except IndexError as error:
-        _explain(error, arguments)
+        explain(error, arguments)
         raise
 
 
-def _explain(error: IndexError, arguments: Arguments) -> None:
+def explain(error: IndexError, arguments: Arguments) -> None:
     """That -1 is out of bounds would otherwise look like a mistake."""
     if str(error).startswith("index -") and arguments.mode != "drop":
         way = 'mode="drop" skips a negative id, such as that of a missing key'
