@@ -26,13 +26,13 @@ from ._graph import Graph
 from ._grid import Grid
 from ._indexing import Indexing
 from ._operands import Aligned, Operand, shape_of
-from ._routes import Load, Routes
+from ._routes import NO_LOAD, Load, Routes
 
 # A batch of an index in memory selects about as much as a chunk of x holds. Chunks may be tiny
 # beside the selection, so it is also at least this share of that, and at least so many elements.
 _MOST_BATCHES, _FEWEST_ELEMENTS = 64, 1024
 # Taken for the length of a chunk where that is unknown. Only the shape of the graph depends on it.
-_UNKNOWN_LENGTH = 1 << 20
+UNKNOWN_LENGTH = 1 << 20
 
 
 class Column(NamedTuple):
@@ -65,7 +65,7 @@ class Batches:
         self._even_load = cache(self._counted_load)
         loads = [self._load(block) for block in self.blocks]
         # The entries that count as one chunk's worth. A vast cell says nothing of what fits.
-        self.limit = max(min(grid.capacity, _UNKNOWN_LENGTH), *[int(load.most) for load in loads])
+        self.limit = max(min(grid.capacity, UNKNOWN_LENGTH), *[int(load.most) for load in loads])
         self.routes = Routes(loads, grid.packing.cells, self.limit)
 
     def addresses(self) -> da.Array:
@@ -97,15 +97,9 @@ class Batches:
         return tuple(None if math.isnan(n) else n for n in lengths)
 
     def _load(self, block: Ints) -> Load:
-        entries = math.prod([_UNKNOWN_LENGTH if n is None else n for n in self._shape(block)])
+        entries = math.prod([UNKNOWN_LENGTH if n is None else n for n in self._shape(block)])
         if not entries:
-            # One parcel keeps the batch in the graph, since a 0-d index must still be checked.
-            return Load(np.zeros(1, int), np.zeros(1), None)
-        if (offsets := self._indexing.offsets) is not None:
-            grid, (k,) = self._indexing.grid, block
-            ends = offsets[np.append(grid.starts[0], grid.sizes[0])]
-            counts = np.diff(ends.clip(self._starts[0][k], self._starts[0][k + 1]))
-            return Load(np.flatnonzero(counts), counts[counts > 0], None)
+            return NO_LOAD  # a 0-d index must still be checked
         arrays = [array for array, axis in self._columns if axis is not None]
         if all(isinstance(array, da.Array) for array in arrays):
             return self._even_load(entries, ())

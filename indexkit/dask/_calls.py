@@ -136,7 +136,7 @@ def _fitted(value: Operand, indexing: Indexing, op: Op) -> Operand:
     if (extra := len(own) - len(selected)) > 0:
         first: IndexLike = (*[0] * extra, ...)
         value = np.empty([n or 0 for n in own[extra:]], value.dtype) if 0 in own else value[first]
-    return value if isinstance(value, da.Array) else compact(value)
+    return compact(value)
 
 
 def _update(op: Op, indexed: np.dtype, dense: np.dtype, ordered: bool) -> Update:

@@ -57,8 +57,6 @@ class Indexing:
         shape = known_shape_of(x, "x")
         describe_array(np.empty(0, x.dtype), "x")  # refuses objects
         self.x, self.bounds = x, as_bounds(mode, wrap)
-        # Where the index is one lazy array made from CSR's offsets, they show where it goes.
-        self.offsets: np.ndarray | None = None
         if type(index) is Selection:
             own = as_index(index, shape, None, mode, wrap)
             subscripts, integers, self.bounds = own.subscripts, own.integers, own.bounds

@@ -1,15 +1,15 @@
 """Lazy masks as coordinates, and operands whose lengths are not known until they are computed."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
 from .._frontend.broadcast import broadcast_shapes
+from .._frontend.segments import INT64
 from .._frontend.subscripts import Extent
-from .._ops.segment.terms import INT64
 from ._batches import Column, check_lengths
 from ._chunks import Sizes, cut, in_c_order, is_unknown, starts_of, unknown
 from ._graph import Graph
@@ -18,7 +18,7 @@ from ._operands import Operand, chunked, shape_of
 from ._reads import read_entries
 
 # No chunk is this long, so one of unknown length may pass for it as long as only its start is read.
-_PRETENDED_LENGTH = 1 << 40
+PRETENDED_LENGTH = 1 << 40
 
 
 def columns_of(
@@ -61,12 +61,12 @@ def columns_of(
     return columns, tuple(shape), value
 
 
-def of_one_length(arrays: list[Operand], axis: int) -> list[Operand]:
-    """Arrays that must be as long as each other along an axis. None is broadcast.
+def of_one_length(arrays: list[Operand | None], axis: int) -> list[Any]:
+    """Arrays that must be as long as each other along an axis, and are never broadcast.
 
     Their chunk sizes there are then all known, or unknown and alike. Tasks check the lengths.
     """
-    extents = [shape_of(array)[axis] for array in arrays]
+    extents = [None if array is None else shape_of(array)[axis] for array in arrays]
     loose = {
         k: (array, axis - array.ndim)
         for k, array in enumerate(arrays)
@@ -77,8 +77,9 @@ def of_one_length(arrays: list[Operand], axis: int) -> list[Operand]:
     lazy, extent = list(loose.values()), next((n for n in extents if n is not None), None)
     counts = {array.numblocks[axis] for array, _ in lazy}
     if extent is None and len(counts) == 1:
-        return [_checked(array, own, lazy) for array, own in lazy]
-    realigned = _realigned(lazy, _sizes(extent, max(counts)), _same_extent, extent)
+        realigned = [_checked(array, own, lazy) for array, own in lazy]
+    else:
+        realigned = _realigned(lazy, _sizes(extent, max(counts)), _same_extent, extent)
     return [realigned.pop(0) if k in loose else array for k, array in enumerate(arrays)]
 
 
@@ -101,33 +102,13 @@ def _if_as_long(chunk: np.ndarray, axis: int, *lengths: int) -> np.ndarray:
 def pretended(array: da.Array, axis: int) -> da.Array:
     """With a known length, far too great, for each chunk along an axis."""
     chunks = list(array.chunks)
-    chunks[axis] = (_PRETENDED_LENGTH,) * array.numblocks[axis]
+    chunks[axis] = (PRETENDED_LENGTH,) * array.numblocks[axis]
     return array.map_blocks(np.asarray, chunks=tuple(chunks), dtype=array.dtype)
 
 
-def pretended_places(vector: da.Array) -> da.Array:
-    """Where each element is in `pretended(vector, 0)`. No chunk waits for another."""
-    graph = Graph("places", vector.name)
-    for k, length in enumerate(_lengths(graph, vector, -1)):
-        graph.put((k,), graph.add(_count_from, k * _PRETENDED_LENGTH, length))
-    return graph.array(vector.chunks, INT64)
-
-
-def _count_from(start: int, length: int) -> np.ndarray:
-    return np.arange(start, start + length, dtype=INT64)
-
-
-def true_places(places: da.Array, vector: da.Array) -> da.Array:
-    """The inverse of `pretended_places`. Any other number gives junk."""
-    graph = Graph("places", places.name, vector.name)
-    starts = graph.add(_starts, *_lengths(graph, vector, -1))
-    for block in np.ndindex(places.numblocks):
-        graph.put(block, graph.add(_unpretended, graph.chunk(places, block), starts))
-    return graph.array(places.chunks, INT64)
-
-
-def _unpretended(places: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    return starts.take(places // _PRETENDED_LENGTH, mode="clip") + places % _PRETENDED_LENGTH
+def chunk_starts(graph: Graph, array: da.Array, axis: int) -> TaskRef:
+    """As `starts_of`, once the lengths are known. The axis is counted from the end."""
+    return graph.add(_starts, *_lengths(graph, array, axis))
 
 
 def _sizes(extent: Extent, count: int) -> Sizes:
@@ -175,7 +156,7 @@ def _realigned(
     results, names = [], [(array.name, axis) for array, axis in operands]
     for number, (array, axis) in enumerate(operands):
         graph = Graph("places", names, rule, known, sizes, number)
-        lengths = [graph.add(_starts, *_lengths(graph, *operand)) for operand in operands]
+        lengths = [chunk_starts(graph, *operand) for operand in operands]
         extent = graph.add(rule, known, *lengths)
         bounds = None if is_unknown(sizes) else starts_of(sizes)
         for k in range(len(sizes)):
@@ -227,4 +208,4 @@ def _places(
     start, stop = bounds or (extent * k // count, extent * (k + 1) // count)
     entries = np.arange(start, stop) % max(1, starts[-1])  # a lone entry is broadcast
     chunks = np.searchsorted(starts, entries, "right") - 1
-    return chunks * _PRETENDED_LENGTH + entries - starts[chunks]
+    return chunks * PRETENDED_LENGTH + entries - starts[chunks]

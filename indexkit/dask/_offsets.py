@@ -10,10 +10,11 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import TaskRef
 
+from .._arrays import numpy as host
+from .._frontend.segments import INT64
 from .._lowering.bounds import DROP_MARKED
 from .._lowering.ops import ADD
 from .._ops.segment.arguments import checked_offsets
-from .._ops.segment.terms import INT64
 from ._calls import written
 from ._chunks import Sizes, starts_of
 from ._graph import Graph
@@ -21,14 +22,12 @@ from ._indexing import Indexing
 from ._operands import ON_HOST, Operand, known_shape_of
 
 
-def ids_of_runs(
-    offsets: Operand, sizes: Sizes, segments: int | None
-) -> tuple[da.Array, np.ndarray | None]:
+def ids_of_runs(offsets: Operand, sizes: Sizes) -> tuple[da.Array, np.ndarray | None]:
     """The ids, in chunks of these sizes; and the checked offsets, if they are in memory."""
     starts = starts_of(sizes)
     if isinstance(offsets, da.Array):
-        return _counted(_checked(offsets, starts[-1], segments), sizes), None
-    offsets = checked_offsets(offsets, starts[-1], segments, ON_HOST)
+        return _counted(_checked(offsets, starts[-1]), sizes), None
+    offsets = checked_offsets(host.describe(offsets), starts[-1], ON_HOST)
     graph = Graph("ids", tokenize(offsets), sizes)
     for k, (start, stop) in enumerate(itertools.pairwise(starts)):
         first, last = np.searchsorted(offsets, [start, stop], "right")
@@ -41,11 +40,8 @@ def _repeated(first: int, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(first, first + len(lengths), dtype=INT64), lengths)
 
 
-def _checked(offsets: da.Array, edges: int, segments: int | None) -> da.Array:
-    shape = known_shape_of(offsets, "offsets")
-    checked_offsets(np.zeros([min(n, 2) for n in shape], offsets.dtype), edges, None, ON_HOST)
-    if segments not in (None, shape[0] - 1):
-        raise ValueError(f"offsets describes {shape[0] - 1} segments, not {segments}")
+def _checked(offsets: da.Array, edges: int) -> da.Array:
+    known_shape_of(offsets, "offsets")
     graph = Graph("offsets", offsets.name, edges)
     filled = [k for k, n in enumerate(offsets.chunks[0]) if n]
     before: TaskRef | int = 0

@@ -1,6 +1,5 @@
 """Arguments that may be lazy or in memory, and how each is cut to match the others."""
 
-from collections.abc import Callable
 from typing import TypeGuard
 
 import dask.array as da
@@ -22,8 +21,8 @@ from .._arrays.plain import (
     with_checked_chunks,
 )
 from .._frontend.subscripts import Shape
-from ._chunks import Chunks, common, is_unknown
-from ._graph import Graph, is_ours
+from ._chunks import Chunks, is_unknown
+from ._graph import Array, Graph, is_ours
 
 Operand = da.Array | np.ndarray
 # For the checks that want an array to take the device from.
@@ -86,12 +85,14 @@ def on_host(buffer: Buffer, role: str) -> np.ndarray:
     return buffer.owner if buffer.dtype.hasobject else host.download(buffer)
 
 
-def compact(array: np.ndarray) -> np.ndarray:
-    """The array with each broadcast axis cut to length one."""
+def compact(array: Array) -> Array:
+    """The array with each broadcast axis cut to length one, if it is in memory."""
+    if isinstance(array, da.Array):
+        return array
     return array[(*[slice(None if step else 1) for step in array.strides], ...)]
 
 
-def shape_of(array: Operand) -> Shape:
+def shape_of(array: Operand | Buffer) -> Shape:
     return tuple(None if np.isnan(n) else int(n) for n in array.shape)
 
 
@@ -134,26 +135,3 @@ class Aligned:
         padded = (0,) * self.array.ndim + block
         pairs = zip(self.array.numblocks, padded[len(block) :], strict=True)
         return graph.chunk(self.array, tuple(k if count > 1 else 0 for count, k in pairs))
-
-
-def elementwise(
-    function: Callable[..., ArrayLike], dtype: np.dtype, *operands: Operand
-) -> da.Array:
-    """A function of operands that broadcast together. Like a kernel, it warns of no overflow."""
-    lazy = [array for array in operands if isinstance(array, da.Array)]
-    chunks = []
-    for axis in range(-max(array.ndim for array in operands), 0):
-        extents = [a.shape[axis] for a in operands if a.ndim >= -axis and a.shape[axis] != 1]
-        choices = [a.chunks[axis] for a in lazy if a.ndim >= -axis and a.shape[axis] != 1]
-        chunks.append(common(choices or [(extents[0] if extents else 1,)]))
-    aligned = [Aligned(array, tuple(chunks)) for array in operands]
-    graph = Graph(function.__name__.strip("_"), function, dtype, [a.array.name for a in aligned])
-    for block in np.ndindex(*map(len, chunks)):
-        parts = [operand.chunk(graph, block) for operand in aligned]
-        graph.put(block, graph.add(_evaluate, function, dtype, *parts))
-    return graph.array(tuple(chunks), dtype)
-
-
-def _evaluate(function: Callable[..., ArrayLike], dtype: np.dtype, *parts: object) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return np.asarray(function(*parts), dtype)

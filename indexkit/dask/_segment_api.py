@@ -8,21 +8,31 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._api import segment as eager
-from .._api.indices import checked_axis
 from .._arrays import numpy as host
-from .._arrays.buffer import ArrayLike, IndexLike
-from .._arrays.dtypes import as_dtype
-from .._arrays.libraries import describe
-from .._arrays.plain import as_array
-from .._frontend.subscripts import Shape
-from .._lowering.bounds import DROP_MARKED, Mode, as_bounds
-from .._lowering.ops import SEGMENT_OPS, SegmentName, State, named, way_for
+from .._arrays.buffer import ArrayLike, Buffer, IndexLike
+from .._frontend.segments import (
+    DOUBLE,
+    INT64,
+    Call,
+    Options,
+    Outline,
+    check_call,
+    one_for_each,
+    parse_options,
+)
+from .._lowering.bounds import DROP_MARKED, TRUSTED, Mode, as_bounds
+from .._lowering.ops import ADD
 from .._lowering.problem import Bounds
-from .._ops.segment.arguments import largest, parse_rows, rank_of, row_count
-from .._ops.segment.terms import INT64
-from ._calls import as_fill, converted, read
+from .._numerics.reductions import SegmentName
+from .._ops.segment.arguments import Arguments, index_array, largest, parse_rows
+from .._ops.segment.calls import explain
+from .._ops.segment.reduce import parse_fill, passes
+from .._ops.target import position_dtype
+from ._calls import converted, read, written
+from ._chunks import check_size, configured_elements
 from ._graph import mapped
 from ._grid import DROPPED, positions_in
+from ._indexing import Indexing
 from ._lengths import of_one_length
 from ._offsets import ids_of_runs
 from ._operands import (
@@ -30,21 +40,22 @@ from ._operands import (
     Operand,
     as_lazy,
     as_operand,
-    elementwise,
+    compact,
     known_shape_of,
     lazy_or_none,
     on_host,
     refuse_lazy,
     shape_of,
 )
-from ._segments import WAYS, Segments
+from ._segments import Segments
+from ._states import Job
 
 
 def segment_reduce(
     values: ArrayLike,
     segment_ids: IndexLike = None,
     num_segments: SupportsIndex | None = None,
-    op: SegmentName = "sum",
+    op: SegmentName | tuple[SegmentName, ...] = "sum",
     *,
     offsets: IndexLike = None,
     axis: SupportsIndex = 0,
@@ -56,8 +67,8 @@ def segment_reduce(
     ddof: float = 0,
     deterministic: bool = True,
     mode: Mode = "raise",
-    wrap_negative_indices: bool = True,
-) -> da.Array:
+    wrap_negative_indices: bool = False,
+) -> Any:
     """Reduce ``weights[e] * values[gather[e]]`` into row ``segment_ids[e]``, lazily.
 
     Parameters
@@ -69,145 +80,122 @@ def segment_reduce(
     op, axis, fill_value, acc_dtype, skipna, ddof, mode, wrap_negative_indices
         As in `indexkit.segment_reduce`.
     deterministic : bool
-        Whether floats must be summed in order. Otherwise they may be summed in a tree.
+        It changes nothing: the chunks fix the order of a sum, on any scheduler.
 
     Returns
     -------
-    dask.array.Array
-        With the chunks of `values` off the axis, and of Dask's configured size along it.
+    dask.array.Array or tuple
+        With the chunks of `values` off the axis. Compute those of a tuple together, by
+        `dask.compute`, for one pass over the data.
 
     Examples
     --------
     >>> import dask.array as da
     >>> import indexkit.dask as dk
     >>> dk.segment_reduce(da.from_array([1.0, 5.0, 3.0], 2), [2, 0, 2], 3, "mean").compute()
-    array([5., 0., 2.])
+    array([ 5., nan,  2.])
     """
     refuse_lazy(num_segments=num_segments, axis=axis, skipna=skipna, ddof=ddof)
-    row, terms = named(op, SEGMENT_OPS), as_lazy(as_operand(values, "values"))
+    refuse_lazy(fill_value=fill_value)
+    options = parse_options(op, acc_dtype, skipna, ddof)
+    edges = segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap_negative_indices
+    call, job, terms, operands = _parsed(options, Arguments(values, *edges))
+    source, uses, dtypes, defaults = call.recipe
+    fills = zip(one_for_each(fill_value, options, "fill_value"), dtypes, defaults, strict=True)
+    empties = [own if given is None else parse_fill(given, dtype) for given, dtype, own in fills]
+    walks = passes(source, uses, tuple([empty.tobytes() for empty in empties]))
+    if gather is None and None not in shape_of(terms) and not any(w.fold.inputs for w in walks):
+        terms = da.empty_like(terms)  # so that none is loaded
+    segments, results = Segments(terms, *operands), {}
+    for one in walks:
+        names = tuple([options.rows[k].name for k in one.members])
+        if not one.fold.merge:
+            raise NotImplementedError(f"Dask must merge states, but {names} cannot be merged")
+        extras = tuple([empties[k] for k in one.members if one.fills])
+        extras = (np.array(options.ddof),) * (len(one.fold.extras) - len(extras)) + extras
+        found = segments.reduced(job._replace(names=names, fills=one.fills), extras)
+        results |= zip(one.members, found, strict=True)
+    found = [da.moveaxis(results[k], 0, call.axis) for k in range(len(uses))]
+    return tuple(found) if options.several else found[0]
+
+
+def _parsed(options: Options, arguments: Arguments) -> tuple[Call, Job, da.Array, tuple[Any, ...]]:
+    """The call; a job with no rows; and the arguments of `Segments`."""
+    values, segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap = arguments
+    terms, bounds = as_operand(values, "values"), as_bounds(mode, wrap)
+    given_ids, given_rows = _index(segment_ids, "segment_ids"), _index(gather, "gather")
+    runs = None if offsets is None else as_operand(offsets, "offsets", positions=True)
     factors = None if weights is None else as_operand(weights, "weights")
-    # A call on no edges checks the dtypes and the options, and shows what an empty segment gets.
-    empty = eager.segment_reduce(
-        np.empty(0, terms.dtype),
-        np.empty(0, int),
-        1,
-        op,
-        weights=None if factors is None else np.empty(0, factors.dtype),
-        acc_dtype=acc_dtype,
-        skipna=skipna,
-        ddof=ddof,
-    ).reshape(())
-    empty = empty if fill_value is None else as_fill(fill_value, empty.dtype)
-    if (segment_ids is None) == (offsets is None):
-        raise TypeError("give either segment_ids or offsets")
-    first = checked_axis(axis, terms.ndim)
-    size = None if num_segments is None else row_count(num_segments, "num_segments")
-    given, extents = as_bounds(mode, wrap_negative_indices), shape_of(terms)
-    before, after, rank = extents[:first], extents[first + 1 :], 1
+    outlines = [
+        None if array is None else Outline(shape_of(array), array.dtype)
+        for array in (terms, given_ids, runs, given_rows, factors)
+    ]
+    call = check_call(options, *outlines[:2], num_segments, outlines[2], axis, *outlines[3:])
+    terms, first, rank, size = as_lazy(terms), call.axis, len(call.edges), call.size
+    if gather is not None or None in call.features:
+        known_shape_of(terms, "values")
+    # What an error's advice depends on.
+    outline = Arguments(
+        None, None, num_segments, None, 0, gather is not None or None, None, *bounds
+    )
     sources = None
-    if gather is not None:
-        rows = known_shape_of(terms, "values")[first]
-        sources, _, gathering = _ids(gather, "gather", rows, before, after, given)
-        terms, rank = read(terms, (*[slice(None)] * first, sources), 0, *gathering), sources.ndim
-
-    ids: Operand
-    runs = None
-    if offsets is None:
-        if sources is None:
-            after = extents[first + max(1, rank_of(segment_ids)) :]
-        ids, size, bounds = _ids(segment_ids, "segment_ids", size, before, after, given)
-        if not ids.ndim:
-            raise ValueError("segment_ids must have at least one axis")
+    if given_rows is not None:
+        sources, _, own = _rows(gather, given_rows, terms.shape[first], call, outline)
+        drops = own.mode == "drop"
+        index = *[slice(None)] * first, sources
+        terms = read(terms, index, np.zeros((), terms.dtype), *(DROP_MARKED if drops else TRUSTED))
+        sources = sources if drops else None
+    if runs is not None:
+        known_shape_of(terms, "values" if gather is None else "gather")
+        ids, runs = ids_of_runs(runs, terms.chunks[first])
+        ids = mapped(positions_in, ids, position_dtype(size), 0, size, DROP_MARKED)
     else:
-        if sources is not None and rank != 1:
-            raise ValueError(f"with offsets, gather must have one axis; got shape {sources.shape}")
-        known_shape_of(terms, "values" if sources is None else "gather")
-        given_offsets, bounds = as_operand(offsets, "offsets", positions=True), DROP_MARKED
-        ids, runs = ids_of_runs(given_offsets, terms.chunks[first], size)
-        size = len(given_offsets) - 1
-        # A graph that is planned by the runs skips the chunks outside them, and so their check.
-        if runs is not None and isinstance(sources, da.Array) and np.ptp(runs) < len(ids):
-            runs = None
-    edges = shape_of(terms)[first : first + (ids.ndim if gather is None else rank)]
-    if not _agree(edges, shape_of(ids)):
-        raise ValueError(f"the edges have shape {edges}, but segment_ids has {shape_of(ids)}")
-    if first:
-        terms = da.moveaxis(terms, range(first, first + ids.ndim), range(ids.ndim))
+        ids, size, _ = _rows(segment_ids, given_ids, size, call, outline)
+
+    terms = da.moveaxis(terms, range(first, first + rank), range(rank))
     if factors is not None:
-        factors = _against(factors, shape_of(terms), shape_of(ids))
-    terms, ids, factors, sources = _matched(ids.ndim, terms, ids, factors, sources)
-    # A count reads no terms, so there the ids carry the check of `gather`.
-    if sources is not None and (gathering.mode == "drop" or row.state is State.TALLY):
-        own = mapped(_positions, ids, INT64, size, bounds)
-        found = mapped(_positions, sources, INT64, rows, gathering)
-        if isinstance(own, np.ndarray) and isinstance(found, np.ndarray):
-            ids = _both_kept(own, found)
-        else:
-            ids = elementwise(_both_kept, INT64, own, found)
-        bounds = DROP_MARKED
-
-    wide = None if acc_dtype is None else as_dtype(acc_dtype)
-    compute = row.compute_dtype(terms.dtype, (terms if factors is None else factors).dtype, wide)
-    terms = converted(terms, compute)
-    if factors is not None:
-        terms = elementwise(np.multiply, compute, converted(factors, compute), terms)
-    skips = bool(skipna) and compute.kind not in "biu"
-    segments = Segments(terms, ids, size, bounds, deterministic, skips, float(ddof), runs)
-    result = converted(way_for(row, row.state, WAYS)(segments, row), empty.dtype)
-    if row.state is not State.NONE or fill_value is not None or skipna or compute != empty.dtype:
-        result = elementwise(np.where, empty.dtype, segments.counts, result, empty)
-    return da.moveaxis(result, 0, first) if first else result
+        factors = compact(factors)[(..., *[None] * (terms.ndim - factors.ndim))]
+    for k in range(rank):
+        is_broadcast = factors is not None and factors.shape[k] == 1
+        arrays = [terms, ids, sources, None if is_broadcast else factors]
+        terms, ids, sources, matched = of_one_length(arrays, k)
+        factors = factors if is_broadcast else matched
+    if sources is not None:
+        ids = np.where(sources == DROPPED, DROPPED, ids)
+    weighs = None if factors is None else factors.dtype
+    job = Job((), options._replace(rows=()), terms.dtype, weighs, False, size)
+    return call, job, terms, (ids, factors, size, runs, gather is not None or weights is not None)
 
 
-def _ids(
-    index: IndexLike, role: str, size: int | None, before: Shape, after: Shape, bounds: Bounds
+def _index(index: IndexLike, role: str) -> da.Array | Buffer | None:
+    lazy = lazy_or_none(index, role)
+    return lazy if lazy is not None or index is None else index_array(index, role)
+
+
+def _rows(
+    index: IndexLike, array: da.Array | Buffer, size: int | None, call: Call, outline: Arguments
 ) -> tuple[Operand, int, Bounds]:
-    """An integer array, how many rows it picks among, and the bounds to read it with."""
-    if (array := lazy_or_none(index, role)) is None:
-        if describe(index) is None:
-            as_array(index, role)  # names a null
-        around = [tuple(n or 0 for n in shape) for shape in (before, after)]
-        rows = parse_rows(index, role, size, around[0], around[1], ON_HOST, *bounds)
-        return on_host(rows.index.arrays[0], role), rows.size, rows.index.bounds
-    if array.dtype.kind not in "iu":
-        raise TypeError(f"{role} must be an array of integers, not of {array.dtype}")
-    if size is None:
-        raise TypeError("lazy segment_ids need num_segments")
-    return array, size, bounds
+    """Checked positions, how many rows they pick among, and the bounds that were applied."""
+    bounds = as_bounds(outline.mode, outline.wrap)
+    if isinstance(array, da.Array):
+        if size is None:
+            raise TypeError("lazy segment_ids need num_segments")
+        return mapped(_positions, array, position_dtype(size), size, bounds, outline), size, bounds
+    on_host(array, "an index")
+    before, after = call.features[: call.axis], call.features[call.axis :]
+    own, size = parse_rows(index, array, size, before, after, ON_HOST, bounds)
+    positions = _positions(compact(on_host(own.arrays[0], "an index")), size, own.bounds, outline)
+    return np.broadcast_to(positions, array.shape), size, own.bounds
 
 
-def _matched(rank: int, *operands: Operand | None) -> list[Any]:
-    """The operands, cut alike along any of their first axes whose length is unknown."""
-    arrays = [array for array in operands if array is not None]
-    for axis in range(rank):
-        arrays = of_one_length(arrays, axis)
-    return [None if array is None else arrays.pop(0) for array in operands]
-
-
-def _positions(array: np.ndarray, size: int, bounds: Bounds) -> np.ndarray:
-    return positions_in(array, 0, size, bounds).astype(INT64, copy=False)
-
-
-def _both_kept(ids: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    return np.where(sources == DROPPED, DROPPED, ids)
-
-
-def _agree(one: Shape, other: Shape) -> bool:
-    pairs = zip(one, other, strict=False)
-    return len(one) == len(other) and all(n == m or None in (n, m) for n, m in pairs)
-
-
-def _against(weights: Operand, terms: Shape, ids: Shape) -> Operand:
-    """With as many axes as the terms, whose first are those of the ids."""
-    own, rank = shape_of(weights), len(ids)
-    heads = all(n in (1, m) for n, m in zip(own[rank:], terms[rank:], strict=False))
-    edges = tuple(m if n is None else n for n, m in zip(ids, terms, strict=False))
-    if not (_agree(own[:rank], edges) and len(own) <= len(terms) and heads):
-        raise ValueError(
-            f"weights has shape {own}, but it needs the shape {edges} of the edges, and "
-            f"after that only leading axes of a term, whose shape is {terms[rank:]}"
+def _positions(array: np.ndarray, size: int, bounds: Bounds, outline: Arguments) -> np.ndarray:
+    try:
+        return positions_in(
+            array.astype(np.uint8) if array.dtype == bool else array, 0, size, bounds
         )
-    return weights[(..., *[None] * (len(terms) - len(own)))]
+    except IndexError as error:
+        explain(error, outline)
+        raise
 
 
 def bincount(x: ArrayLike, weights: ArrayLike = None, minlength: SupportsIndex = 0) -> da.Array:
@@ -245,13 +233,20 @@ def bincount(x: ArrayLike, weights: ArrayLike = None, minlength: SupportsIndex =
         size = max(size, largest(host.describe(ids)) + 1)
     elif not size:
         raise TypeError("a lazy x needs minlength, as the length of the result")
-    ids = mapped(_not_negative, ids, np.dtype(np.uint8) if ids.dtype == bool else ids.dtype)
+    check_size(size, step := configured_elements(8), "segments or bins")
+    zeros = da.zeros(size, dtype=INT64 if terms is None else DOUBLE, chunks=step)
+    ids = mapped(_bins, ids, position_dtype(size), size)
     if terms is None:
-        return Segments(as_lazy(ids), ids, size, as_bounds("raise", False)).counts
-    return segment_reduce(converted(terms, np.dtype(np.float64)), ids, size)
+        return written(Indexing(zeros, ids, *TRUSTED), 1, ADD)
+    if None not in (lengths := shape_of(ids) + shape_of(terms)) and len(set(lengths)) > 1:
+        raise ValueError(f"weights has shape {terms.shape}, but x has shape {ids.shape}")
+    ids, terms = of_one_length([ids, converted(terms, DOUBLE)], 0)
+    return written(Indexing(zeros, ids, *TRUSTED), terms, ADD)
 
 
-def _not_negative(ids: np.ndarray) -> np.ndarray:
-    if ids.dtype.kind == "i" and ids.min(initial=0) < 0:
+def _bins(ids: np.ndarray, size: int) -> np.ndarray:
+    if ids.min(initial=0) < 0:
         raise ValueError("x must have no negative elements")
-    return ids.astype(np.uint8) if ids.dtype == bool else ids
+    if ids.size and (most := int(ids.max())) >= size:
+        raise IndexError(f"index {most} is out of bounds: minlength, {size}, bounds a lazy x")
+    return ids.astype(position_dtype(size), copy=False)

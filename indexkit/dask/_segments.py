@@ -1,229 +1,162 @@
-"""Each segment op, out of lazy accumulations and reads, with the arithmetic of the kernels."""
+"""The graph of a reduction: each chunk's states go to the cells of the result, merging on the way.
+
+A cell has a power of two of segments, so an id is its own address.
+"""
 
 import math
-from collections.abc import Callable
-from functools import cached_property, reduce
-from typing import cast
+from functools import cache
+from operator import getitem as item
 
 import dask.array as da
 import numpy as np
+from dask.task_spec import TaskRef
 
-from .._arrays import numpy as host
-from .._arrays.buffer import Ints, c_strides
-from .._frontend.subscripts import Along
-from .._lowering.bounds import DROP_MARKED
-from .._lowering.ops import ADD, MIN, MOST_CANCELLATION, PLUS_LOG, SHARE, Op, SegmentOp, State
-from .._lowering.problem import Bounds
-from .._ops.segment.elementwise import BOOL
-from .._ops.segment.terms import INT64
-from .._ops.target import Target
-from .._ops.update import update
-from ._calls import converted, read, unravelled, written
-from ._chunks import check_size, configured_elements, cut, is_unknown, largest, starts_of
-from ._graph import Graph
-from ._indexing import Indexing
-from ._lengths import columns_of, pretended, pretended_places, true_places
-from ._operands import Operand, elementwise, known_shape_of, shape_of
-from ._reads import read_entries
+from .._arrays.buffer import Ints
+from ._batches import UNKNOWN_LENGTH
+from ._chunks import (
+    check_size,
+    common,
+    configured_elements,
+    cut,
+    is_unknown,
+    largest,
+    starts_of,
+)
+from ._graph import Graph, mapped
+from ._grid import Packing
+from ._lengths import PRETENDED_LENGTH, chunk_starts
+from ._operands import Aligned, Operand, chunked, compact, known_shape_of
+from ._routes import NO_LOAD, Load, Parcel, Routes
+from ._states import Fields, Job, States, deal, finish, merge, parcel, reduce_chunk
+
+# Taken for any state, so that the graph, and so the bits, do not depend on the other ops of a call.
+_STATE_BYTES = 32
+# A cell's states are about as large as a chunk. Beside tiny chunks, they are at least so many, and
+# this share of all.
+_TERMS_PER_STATE, _FEWEST_STATES, _MOST_CELLS = 4, 1 << 19, 1 << 10
+# The states that one task merges.
+_FAN_IN = 4
 
 
 class Segments:
-    """Terms whose leading axes are those of the ids, and the segment that each belongs to."""
+    """Terms, and the ways that their states take. The edges' axes come first in each operand.
+
+    The ids are checked, with -1 for a dropped edge; `runs` are any offsets in memory that they were
+    made from. With `checks_all`, even a chunk that reaches no segment is looked at.
+    """
 
     def __init__(
         self,
         terms: da.Array,
         ids: Operand,
+        weights: Operand | None,
         size: int,
-        bounds: Bounds,
-        ordered: bool = True,
-        skipna: bool = False,
-        ddof: float = 0,
-        offsets: np.ndarray | None = None,
+        runs: np.ndarray | None,
+        checks_all: bool,
     ) -> None:
-        self.terms, self.ddof = terms, ddof
-        self._ids, self._bounds, self._ordered = ids, bounds, ordered
-        self._offsets = offsets
+        lazy = [array for array in (ids, weights) if isinstance(array, da.Array)]
         self._features = terms.chunks[ids.ndim :]
-        if any(map(is_unknown, self._features)):
-            known_shape_of(terms, "values")
-        # The ids, if they are a vector whose chunk sizes are unknown.
-        is_loose = isinstance(ids, da.Array) and shape_of(ids) == (None,)
-        self._loose = cast(da.Array, ids) if is_loose else None
-        step = max(1, configured_elements(8) // largest(self._features))
-        check_size(size, step, "segments or bins")
-        self._rows = cut(size, step)
-        self._skipped = elementwise(np.isnan, BOOL, terms) if skipna else None
+        self._edges = edges = tuple(
+            common([sizes, *[array.chunks[axis] for array in lazy if array.shape[axis] != 1]])
+            for axis, sizes in enumerate(terms.chunks[: ids.ndim])
+        )
+        ids = compact(ids)
+        self._terms, self._ids = chunked(terms, edges + self._features), Aligned(ids, edges)
+        self._weights = [] if weights is None else [Aligned(weights, self._terms.chunks)]
+        self._blocks = list(np.ndindex(*map(len, edges)))
+        self._starts = [
+            starts_of((PRETENDED_LENGTH,) * len(sizes) if is_unknown(sizes) else sizes)
+            for sizes in edges
+        ]
+        bits = _cell_bits(size, largest(edges), largest(self._features))
+        self._cells = cut(size, 1 << bits)
+        self._packing = Packing(len(self._cells), (bits,))
+        self._even_load = cache(self._spread_evenly)
+        loads = [self._load(block, ids, runs) for block in self._blocks]
+        if checks_all:
+            loads = [load if len(load.cells) else NO_LOAD for load in loads]
+        limit = max(1 << bits, *[int(load.most) for load in loads])
+        self._routes = Routes(loads, len(self._cells), limit)
+        names = [aligned.array.name for aligned in (self._ids, *self._weights)]
+        self._identity = self._terms.name, names, bits, checks_all, isinstance(ids, np.ndarray)
 
-    def reduced(self, values: Operand, op: Op, start: complex | None = None) -> da.Array:
-        """Apply an op to one value for each term that is not skipped."""
-        neutral = _identity(op, values.dtype)
-        if self._skipped is not None:
-            values = elementwise(np.where, values.dtype, self._skipped, neutral, values)
-        # Where the values are the same for a whole row, so is the result.
-        extents = values.shape[self._ids.ndim :]
-        features = [(1,) if n == 1 else own for n, own in zip(extents, self._features, strict=True)]
-        chunks = self._rows, *features
-        table = _full(chunks, neutral if start is None else np.array(start, values.dtype))
-        return written(self._indexing(table), values, op, self._ordered)
+    def _load(self, block: Ints, ids: Operand, runs: np.ndarray | None) -> Load:
+        """The states that a chunk sends to each cell."""
+        spans = [slice(*line[k : k + 2]) for line, k in zip(self._starts, block, strict=True)]
+        bits, cells = self._packing.bits, self._packing.cells
+        if runs is not None:
+            ends = runs[np.minimum(np.arange(cells + 1) << bits, len(runs) - 1)]
+            counts = np.diff(ends.clip(spans[0].start, spans[0].stop))
+        elif isinstance(ids, np.ndarray):
+            pairs = zip(spans, ids.shape, strict=True)
+            part = ids[tuple([slice(None) if n == 1 else span for span, n in pairs])]
+            counts = np.bincount((part >> bits).ravel() + 1)[1:]  # without the dropped
+        else:
+            lengths = [sizes[k] for sizes, k in zip(self._edges, block, strict=True)]
+            return self._even_load(math.prod([n if n == n else UNKNOWN_LENGTH for n in lengths]))
+        return Load(np.flatnonzero(counts), counts[counts > 0].clip(0, 1 << bits), None)
 
-    def at_edges(self, table: da.Array) -> da.Array:
-        indexing = self._indexing(table)
-        return read_entries(indexing, columns_of(indexing)[0])
+    def _spread_evenly(self, edges: int) -> Load:
+        cells = len(self._cells)
+        return Load(np.arange(cells), np.full(cells, min(edges / cells, self._cells[0])), None)
 
-    def _indexing(self, table: da.Array) -> Indexing:
-        indexing = Indexing(table, self._ids, *self._bounds)
-        indexing.offsets = self._offsets
-        return indexing
+    def reduced(self, job: Job, extras: Fields) -> list[da.Array]:
+        """A result for each of the job's rows, with the segments first."""
+        graph, starts = Graph("reduce", repr(job), extras, self._identity), None
+        if job.fold.edge_fields and any(map(is_unknown, self._edges)):
+            if len(self._edges) > 1:
+                known_shape_of(self._terms, "values")
+            starts = chunk_starts(graph, self._ids.array, -1)
+        for lane in np.ndindex(*map(len, self._features)):
+            sent = self._sent(graph, job, lane)
+            extents = [sizes[k] for sizes, k in zip(self._features, lane, strict=True)]
+            for cell, size in enumerate(self._cells):
+                parts = [sent[own] for own, _ in self._routes.arrivals.get(cell, ())]
+                while len(parts) > 1:
+                    runs = [parts[k : k + _FAN_IN] for k in range(0, len(parts), _FAN_IN)]
+                    parts = [graph.add(merge, job, *run) if run[1:] else run[0] for run in runs]
+                if starts is not None:
+                    parts = [graph.add(_without_gaps, job, starts, part) for part in parts]
+                place = cell << self._packing.bits, (size, *extents)
+                graph.put((cell, *lane), graph.add(finish, job, extras, *place, *parts))
+        tuples = graph.array((self._cells, *self._features), np.dtype(object))
+        return [mapped(item, tuples, dtype, k) for k, dtype in enumerate(job.recipe.dtypes)]
 
-    @cached_property
-    def counts(self) -> da.Array:
-        return self.reduced(np.ones((1,) * self.terms.ndim, INT64), ADD)
+    def _sent(self, graph: Graph, job: Job, lane: Ints) -> dict[Parcel, TaskRef]:
+        sent: dict[Parcel, TaskRef] = {}
+        for number, (parcels, digit, outputs) in enumerate(self._routes.dealers):
+            if not outputs:
+                continue
+            parts = [sent[own] for own in parcels]
+            parts = parts or [self._states(graph, job, self._blocks[number], lane)]
+            if len(self._cells) == 1:
+                (sent[Parcel(number, 0)],) = parts
+            else:
+                dealt = graph.add(deal, job, self._packing, digit, *parts)
+                sent |= {Parcel(number, k): graph.add(parcel, dealt, k) for k in outputs}
+        return sent
 
-    @cached_property
-    def numbers(self) -> da.Array:
-        """Of the edges, in C order. There are gaps where chunk sizes are unknown."""
-        if self._loose is not None:
-            return pretended_places(self._loose)[(..., *[None] * len(self._features))]
-        rank, shape = self._ids.ndim, known_shape_of(self.terms, "values")
-        chunks = self.terms.chunks[:rank] + ((1,),) * len(self._features)
-        strides = c_strides(shape[:rank], 1) + (0,) * len(self._features)
-        graph, starts = Graph("numbers", chunks, rank), [starts_of(sizes) for sizes in chunks]
-        for block in np.ndindex(*map(len, chunks)):
-            spans = [range(*own[k : k + 2]) for own, k in zip(starts, block, strict=True)]
-            graph.put(block, graph.add(_numbers, spans, strides))
-        return graph.array(chunks, INT64)
-
-    def without_gaps(self, numbers: da.Array) -> da.Array:
-        return numbers if self._loose is None else true_places(numbers, self._loose)
-
-    def picked(self, step: Op) -> da.Array:
-        """The term of the edge with the least or the greatest number."""
-        rank, numbers = self._ids.ndim, self.reduced(self.numbers, step)
-        terms = self.terms if self._loose is None else pretended(self.terms, 0)
-        shape = known_shape_of(terms, "values")
-        rest = [Along(n, len(shape) - 1 - k) for k, n in enumerate(shape) if k >= rank]
-        if self._skipped is None:  # then it is the same edge for a whole row
-            numbers, rest = numbers[(slice(None), *[0] * len(rest))], []
-        index = *unravelled(numbers, shape[:rank], DROP_MARKED), *rest
-        return read(terms, index, 0, *DROP_MARKED)
-
-    @property
-    def zeros(self) -> da.Array:
-        return _full((self._rows, *self._features), np.zeros((), INT64))
-
-
-def _full(chunks: tuple[Ints, ...], value: np.ndarray) -> da.Array:
-    return da.full(tuple(map(sum, chunks)), value[()], dtype=value.dtype, chunks=chunks)
-
-
-def _identity(op: Op, dtype: np.dtype) -> np.ndarray:
-    assert op.identity
-    value = op.identity(dtype)
-    return np.array(complex(value, -0.0) if dtype.kind == "c" else value, dtype)
-
-
-def _numbers(spans: list[range], strides: Ints) -> np.ndarray:
-    pairs = zip(spans, strides, strict=True)
-    parts = [np.arange(span.start, span.stop, dtype=INT64) * stride for span, stride in pairs]
-    return reduce(np.add.outer, parts)
-
-
-def _plain(segments: Segments, op: SegmentOp) -> da.Array:
-    return segments.reduced(segments.terms, op.step, op.start(segments.terms.dtype))
-
-
-def _mean(segments: Segments, op: SegmentOp) -> da.Array:
-    return elementwise(_divide, segments.terms.dtype, _plain(segments, op), segments.counts)
+    def _states(self, graph: Graph, job: Job, block: Ints, lane: Ints) -> TaskRef:
+        origin = tuple([line[k] for line, k in zip(self._starts, block, strict=True)])
+        whole = tuple([line[-1] for line in self._starts])
+        chunks = graph.chunk(self._terms, block + lane), self._ids.chunk(graph, block)
+        weights = [aligned.chunk(graph, block + lane) for aligned in self._weights]
+        return graph.add(reduce_chunk, job, origin, whole, *chunks, *weights)
 
 
-def _divide(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    result = np.empty_like(sums)
-    result.real = sums.real / counts
-    if sums.dtype.kind == "c":
-        result.imag = sums.imag / counts
-    return result
+def _cell_bits(size: int, edges: int, features: int) -> int:
+    """For so many segments, of chunks with at most so many edges and features."""
+    check_size(size, max(1, configured_elements(8) // features), "segments or bins")
+    states = max(edges * features // _TERMS_PER_STATE, _FEWEST_STATES)
+    rows = max(states // features, size // _MOST_CELLS)
+    rows = max(1, min(rows, configured_elements(_STATE_BYTES) // features))
+    return rows.bit_length() - (rows < size)
 
 
-def _tally(segments: Segments, op: SegmentOp) -> da.Array:
-    return elementwise(np.add, INT64, segments.zeros, segments.counts)
-
-
-def _truth(segments: Segments, op: SegmentOp) -> da.Array:
-    return segments.reduced(converted(segments.terms, BOOL), op.step)
-
-
-def _edge(segments: Segments, op: SegmentOp) -> da.Array:
-    extremes = segments.at_edges(_plain(segments, op))
-    hits = elementwise(_number_if_extreme, INT64, segments.terms, extremes, segments.numbers)
-    return segments.without_gaps(segments.reduced(hits, MIN))
-
-
-def _number_if_extreme(terms: np.ndarray, extremes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    return np.where((terms == extremes) | np.isnan(terms), numbers, _identity(MIN, INT64))
-
-
-def _term(segments: Segments, op: SegmentOp) -> da.Array:
-    return segments.picked(op.step)
-
-
-def _log_of_sum(segments: Segments, op: SegmentOp) -> da.Array:
-    dtype, pivots = segments.terms.dtype, _plain(segments, op)
-    shares = elementwise(_share, dtype, segments.terms, segments.at_edges(pivots))
-    return elementwise(_plus_log, dtype, pivots, segments.reduced(shares, ADD, 0))
-
-
-def _share(terms: np.ndarray, pivots: np.ndarray) -> np.ndarray:
-    return _combined(terms, SHARE, pivots)
-
-
-def _plus_log(pivots: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    return _combined(pivots, PLUS_LOG, shares)
-
-
-def _combined(x: np.ndarray, op: Op, y: np.ndarray) -> np.ndarray:
-    result = np.array(x)
-    update(Target(host.describe(result)), host.describe(y), op)
-    return result
-
-
-def _spread(segments: Segments, op: SegmentOp) -> da.Array:
-    terms, counts, dtype = segments.terms, segments.counts, segments.terms.dtype
-
-    def moments(centres: da.Array) -> tuple[da.Array, da.Array]:
-        distances = elementwise(np.subtract, dtype, terms, segments.at_edges(centres))
-        squares = elementwise(np.square, dtype, distances)
-        return segments.reduced(distances, ADD, 0), segments.reduced(squares, ADD, 0)
-
-    firsts = segments.picked(MIN)
-    centres = elementwise(_better_centre, dtype, firsts, *moments(firsts), counts)
-    variance = elementwise(_variance, dtype, *moments(centres), counts, np.array(segments.ddof))
-    return elementwise(np.sqrt, dtype, variance) if op.root else variance
-
-
-def _better_centre(
-    centres: np.ndarray, sums: np.ndarray, squares: np.ndarray, counts: np.ndarray
-) -> np.ndarray:
-    shift = sums / counts
-    unsettled = (squares - sums * shift) * MOST_CANCELLATION < squares
-    return np.where(unsettled, centres + shift, centres)
-
-
-def _variance(
-    sums: np.ndarray, squares: np.ndarray, counts: np.ndarray, ddof: np.ndarray
-) -> np.ndarray:
-    excess = squares - sums * (sums / counts)
-    return np.where(counts > ddof, np.where(excess < 0, 0, excess) / (counts - ddof), math.nan)
-
-
-# Each gives the result of every segment that has a term, before it is rounded.
-WAYS: dict[State, Callable[[Segments, SegmentOp], da.Array]] = {
-    State.NONE: _plain,
-    State.COUNT: _mean,
-    State.TALLY: _tally,
-    State.TRUTH: _truth,
-    State.EDGE: _edge,
-    State.TERM: _term,
-    State.SHARES: _log_of_sum,
-    State.MOMENTS: _spread,
-}
+def _without_gaps(job: Job, starts: np.ndarray, states: States) -> States:
+    """Edges were numbered as if each chunk had the pretended length, so that none had to wait."""
+    fields = list(states.fields)
+    for k in job.fold.edge_fields:
+        chunks, places = np.divmod(fields[k], PRETENDED_LENGTH)
+        fields[k] = np.where(chunks < 0, fields[k], starts[chunks] + places)
+    return States(states.keys, tuple(fields))

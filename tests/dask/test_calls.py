@@ -31,8 +31,8 @@ def every_call():
         dk.getitem_grad(x, i, (5, 4)),
         dk.take(x, i),
         dk.take_along_axis(x, i[:, None]),
-        dk.segment_reduce(x, i, 5, "var"),
-        dk.segment_reduce(x, offsets=lazy([0, 2, 5], 2), gather=i, weights=i),
+        *dk.segment_reduce(x, i, 5, ("var", "prod"), mode="drop"),
+        dk.segment_reduce(x, offsets=lazy([0, 2, 5], 2), gather=abs(i), weights=i),
         dk.segment_reduce(x, offsets=[0, 2, 5], op="argmax"),
         dk.bincount(abs(i), x[:, 0], 4),
     ]

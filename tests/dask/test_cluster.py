@@ -59,11 +59,11 @@ def test_each_kind_of_call(client):
         (dk.at(own_x)[own_index].set(own_value), assigned),
         (dk.at(own_x)[index].add(own_value), added),
         (dk.bincount(own_index, own_value, SIZE), np.bincount(index, value, SIZE)),
-        (
-            dk.segment_reduce(own_value, own_index % 7, 7, "std"),
-            ik.segment_reduce(value, index % 7, 7, "std"),
-        ),
     ]
+    for size in 7, SIZE:
+        with dask.config.set({"array.chunk-size": 32 * CHUNK}):
+            spread = dk.segment_reduce(own_value, own_index % size, size, "std")
+        pairs.append((spread, spread.compute(scheduler="synchronous")))
     for got, want in pairs:
         assert_same(client.compute(got).result(), want)
 

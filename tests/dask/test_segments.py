@@ -4,10 +4,21 @@ import numpy as np
 import pytest
 
 import indexkit as ik
-from indexkit._lowering.ops import SEGMENT_OPS
+from indexkit._numerics.reductions import REDUCTIONS
 
 from ..support.oracle import assert_same
 from .support import computed, da, dask, dk, lazy, maybe_lazy
+
+OPS = [name for name, row in REDUCTIONS.items() if row.rule]
+
+
+def assert_close(got, want):
+    """Other chunks may round differently, in double precision."""
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    if want.dtype.kind not in "fc":
+        np.testing.assert_array_equal(got, want)
+    else:
+        np.testing.assert_allclose(got, want, max(1e-11, np.finfo(want.dtype).eps), 1e-12)
 
 
 def drawn(rng, op):
@@ -17,6 +28,7 @@ def drawn(rng, op):
     mode = str(rng.choice(["raise", "drop", "clip"]))
     reach = 0 if mode == "raise" else 2
     options = {"num_segments": 9, "op": op, "axis": len(before), "mode": mode, "ddof": 1}
+    options["wrap_negative_indices"] = mode == "raise" or rng.random() < 0.5
     if len(edges) == 1 and rng.random() < 0.3:
         options["offsets"] = np.sort(rng.integers(0, 31, 10))
     else:
@@ -24,8 +36,9 @@ def drawn(rng, op):
     rows = edges
     if rng.random() < 0.4:
         options["gather"], rows = rng.integers(0, 7 + reach, edges), (7,)
-    if rng.random() < 0.4 and op not in ("var", "std"):
-        options["weights"] = rng.normal(size=edges + (before + after)[: rng.integers(2)])
+    if rng.random() < 0.4 and op != "mean":
+        shape = edges + (before + after)[: rng.integers(3)]
+        options["weights"] = rng.random([1 if rng.random() < 0.2 else n for n in shape])
     if rng.random() < 0.3:
         options["fill_value"] = 1
     values = rng.normal(size=before + rows + after) * 10
@@ -41,23 +54,23 @@ def check(op, seeds):
         values, options = drawn(rng, op)
         want = ik.segment_reduce(values, **options)
         options = {name: maybe_lazy(rng, item, 3) for name, item in options.items()}
-        with dask.config.set({"array.chunk-size": "96B"}):
+        with dask.config.set({"array.chunk-size": rng.choice(["96B", "400B", "1MB"]).item()}):
             got = computed(dk.segment_reduce(maybe_lazy(rng, values, 3), **options))
-        assert_same(got, want, "max" if op in ("min", "max") else "add")
+        assert_close(got, want)
 
 
-@pytest.mark.parametrize("op", SEGMENT_OPS)
+@pytest.mark.parametrize("op", OPS)
 def test_each_op(op):
     check(op, range(2))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", SEGMENT_OPS)
+@pytest.mark.parametrize("op", OPS)
 def test_each_op_with_more_draws(op):
     check(op, range(2, 12))
 
 
-@pytest.mark.parametrize("op", SEGMENT_OPS)
+@pytest.mark.parametrize("op", OPS)
 def test_no_edges_no_segments_or_no_features(op):
     for shape, size in ((0, 2), 3), ((0,), 0), ((4, 0), 3):
         values, ids = np.ones(shape), np.zeros(shape[0], int)
@@ -73,14 +86,14 @@ def test_dtypes_and_selections(op, dtype, wide):
     values, ids = rng.normal(size=(40, 2)).astype(dtype), ik.prepare((6,), rng.integers(0, 5, 90))
     options = {"op": op, "gather": ik.prepare((40, 2), rng.integers(0, 40, 90)), "acc_dtype": wide}
     got = dk.segment_reduce(lazy(values, 17), ids, **options)
-    assert_same(computed(got), ik.segment_reduce(values, ids, **options))
+    assert_close(computed(got), ik.segment_reduce(values, ids, **options))
 
 
 def test_a_variance_whose_first_term_is_far_from_the_rest():
     values, ids = np.random.default_rng(0).normal(1e9, 1, 9000), np.arange(9000) % 2
     values[0] = 0
     got = computed(dk.segment_reduce(lazy(values, 2000), lazy(ids, 3000), 2, "var"))
-    assert_same(got, ik.segment_reduce(values, ids, 2, "var"))
+    assert_close(got, ik.segment_reduce(values, ids, 2, "var"))
     np.testing.assert_allclose(got, values.reshape(-1, 2).var(axis=0), 1e-9)
 
 
@@ -97,7 +110,7 @@ def test_sums_have_numpys_bits():
 def test_operands_of_unknown_length():
     values, ids = lazy(np.arange(20.0), 6), lazy(np.arange(20) % 4, 6)
     got = dk.segment_reduce(values[ids > 0], ids[ids > 0], 4, "mean")
-    assert computed(got).tolist() == [0, 9, 10, 11]
+    np.testing.assert_equal(computed(got), [np.nan, 9, 10, 11])
 
 
 def of_unknown_length(array, chunks):
@@ -128,7 +141,7 @@ def test_any_mixture_of_known_and_unknown_lengths(op, skipna, cuts):
     def call(library, values, ids, weights=None):
         return library.segment_reduce(values, ids, 4, op, weights=weights, skipna=skipna)
 
-    assert_same(computed(call(dk, *given)), call(ik, *arrays))
+    assert_close(computed(call(dk, *given)), call(ik, *arrays))
 
 
 def test_an_unknown_length_is_checked_and_never_broadcast():
@@ -162,7 +175,7 @@ def test_refusals():
         dk.segment_reduce(np.ones(4), ids, 9)
     with pytest.raises(ValueError, match="negative"):
         dk.bincount(ids, minlength=9).compute()
-    with pytest.raises(IndexError, match="index 5"):
+    with pytest.raises(IndexError, match=r"index 5.*minlength"):
         dk.bincount(ids[:2], minlength=3).compute()
     for offsets, message in [
         ([0, 5, 4], "must not decrease"),
