@@ -15,9 +15,9 @@ from .launch import Queue
 from .plan import mask
 from .plan.group import find_runs, number_dtype
 from .plan.schedule import schedule
-from .segment.plan import reduce
+from .segment.plan import fold
 
-__all__ = ["count", "group", "reduce", "run"]
+__all__ = ["count", "fold", "group", "run"]
 
 _LOW_BITS = WORD_BYTES - 1
 

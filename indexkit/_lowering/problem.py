@@ -121,6 +121,17 @@ class Picks(NamedTuple):
     size: int
 
 
+# An array's dtype, its shape but for the rows, and its strides.
+Layout = tuple[np.dtype, Ints, Ints]
+
+
+class Axis(NamedTuple):
+    """One of the features', with its stride in each array."""
+
+    extent: int
+    strides: Ints
+
+
 class Folding(NamedTuple):
     """One walk over the edges of a segment call, forwards or backwards, on arrays as they lie.
 
@@ -145,11 +156,34 @@ class Folding(NamedTuple):
     results: tuple[Buffer, ...]
 
     @property
+    def layouts(self) -> tuple[Layout, ...]:
+        arrays = self.inputs + self.extras + self.results
+        return tuple([(array.dtype, array.shape[1:], array.strides) for array in arrays])
+
+    @property
     def places(self) -> tuple[At, ...]:
         """Which row is meant in each of the inputs, the extras and the results."""
         fold = self.fold
         inputs = [At.EDGE if at is At.OTHER and self.other is None else at for at in fold.inputs]
         return *inputs, *fold.extras, *[At.OWN if fold.finish else At.EDGE] * len(self.results)
+
+
+def feature_axes(features: Ints, layouts: tuple[Layout, ...]) -> tuple[list[Axis], int]:
+    """Merged where they can be, and fastest first in the first array that has them all; and that."""
+    axes = [
+        Axis(n, tuple([steps[1 + k] if own[k : k + 1] == (n,) else 0 for _, own, steps in layouts]))
+        for k, n in enumerate(features)
+        if n > 1
+    ]
+    spanning = [k for k in range(len(layouts)) if all(axis.strides[k] for axis in axes)]
+    main = next((k for k in spanning if layouts[k][2]), -1)
+    merged: list[Axis] = []
+    for axis in sorted(axes, key=lambda axis: abs(axis.strides[main])):
+        if merged and axis.strides == tuple([merged[-1].extent * s for s in merged[-1].strides]):
+            merged[-1] = merged[-1]._replace(extent=merged[-1].extent * axis.extent)
+        else:
+            merged.append(axis)
+    return merged, main
 
 
 class Engine(Protocol):

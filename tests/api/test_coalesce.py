@@ -95,5 +95,5 @@ def test_bad_arguments():
         ik.coalesce([1, 2], [1.0], 5)
     with pytest.raises(ValueError, match="size must be"):
         ik.coalesce([1], [1.0], 2**64)
-    with pytest.raises(TypeError, match="array of integers"):
+    with pytest.raises(TypeError, match="must hold integers"):
         ik.coalesce([True], [1.0], 1)

@@ -87,11 +87,16 @@ def test_the_number_of_segments_is_inferred(library):
     assert reduced(library, values, np.array([-2, -1, -1]), None, mode="drop").tolist() == []
     assert reduced(library, values[:0], [], None).tolist() == []
     prepared = ik.prepare((3,), put(library, np.array([0, -2, 0])))
-    assert reduced(library, values, prepared, None).tolist() == [5, 2, 0]
+    assert reduced(library, values, prepared, None, wrap_negative_indices=True).tolist() == [
+        5,
+        2,
+        0,
+    ]
     for mode in "raise", "wrap", "clip":
         with pytest.raises(IndexError, match="index -1"):
             reduced(library, values, np.array([1, -1, 1]), None, mode=mode)
-    assert reduced(library, values, [0, 0], None, gather=[-1, 0]).tolist() == [5]
+    wrapped = reduced(library, values, [0, 0], None, gather=[-1, 0], wrap_negative_indices=True)
+    assert wrapped.tolist() == [5]
 
 
 @pytest.mark.parametrize("largest", [2**50, 2**62, 2**63 - 1, 2**64 - 1])
@@ -100,7 +105,7 @@ def test_an_inferred_size_that_cannot_be_had_is_refused(largest):
         ik.segment_reduce([1.0], np.uint64([largest]))
 
 
-@pytest.mark.parametrize("op", ["sum", "mean", "argmax"])
+@pytest.mark.parametrize("op", ["sum", "scaled_mean", "argmax"])
 @pytest.mark.parametrize("axis", [1, -1])
 def test_an_axis_is_as_if_moved_first(library, op, axis):
     values, _, gather, weights = graph(10, 10, 5, (2, 3), np.float64)
@@ -185,8 +190,8 @@ def test_skipna_drops_each_nan_from_its_own_column(library, op):
 def test_a_skipped_term_gives_neither_factor_a_gradient(library):
     values, weights = np.array([np.nan, 2, 3]), np.array([1, 5, np.nan, 7])
     options = {"gather": [0, 1, 1, 2], "weights": weights, "skipna": True}
-    assert reduced(library, values, [0] * 4, 1, "mean", **options).tolist() == [15.5]
-    actual = gradients(library, np.ones(1), values, [0] * 4, "mean", **options)
+    assert reduced(library, values, [0] * 4, 1, "scaled_mean", **options).tolist() == [15.5]
+    actual = gradients(library, np.ones(1), values, [0] * 4, "scaled_mean", **options)
     assert_close(actual, ([0, 2.5, 3.5], [0, 1, 0, 1.5]))
 
 
@@ -204,17 +209,24 @@ def test_out_may_have_any_layout_and_overlap(library):
     assert ik.segment_reduce([5, 6, 7], offsets=offsets, out=offsets[1:]).tolist() == [11, 7]
 
 
-def test_acc_dtype_rounds_once(library):
-    values = np.float32([2**24, 1, 1])
-    assert_matches(reduced(library, values, [0] * 3, 1), np.float32([2**24]))
-    assert_matches(reduced(library, values, [0] * 3, 1, acc_dtype="f8"), np.float32([2**24 + 2]))
+def test_acc_dtype_lowers_the_precision_of_a_float_sum_alone(library):
+    values, ids = np.float32([2**24, 1, 1]), [0] * 3
+    assert_matches(reduced(library, values, ids, 1), np.float32([2**24 + 2]))
+    assert_matches(reduced(library, values, ids, 1, acc_dtype="f4"), np.float32([2**24]))
+    assert_matches(reduced(library, values, ids, 1, "mean", acc_dtype="f4"), np.float32([5592406]))
+    for acc_dtype in "i1", "i4", "f4", "c8":
+        assert_matches(
+            reduced(library, np.int8([100] * 3), ids, 1, acc_dtype=acc_dtype), np.int64([300])
+        )
+    large = np.int64([2**53, 1, 0])
+    assert_matches(reduced(library, large, ids, 1, acc_dtype="f8"), np.int64([2**53 + 1]))
 
 
 def test_a_mean_and_its_gradient_work_in_double_precision(library):
     values = np.float32([2**24, 1, 1, 1, 1, 1, 1, 2])
     assert_matches(reduced(library, values, [0] * 8, 1, "mean"), np.float32([2**21 + 1]))
     options = {"gather": [0] * 8, "weights": values}
-    of_values, _ = gradients(library, values[1:2], values[:1], [0] * 8, "mean", **options)
+    of_values, _ = gradients(library, values[1:2], values[:1], [0] * 8, "scaled_mean", **options)
     assert_matches(of_values, np.float32([2**21 + 1]))
 
 

@@ -49,9 +49,9 @@ def test_any_width_and_thread_count_give_the_same_bits(threads, width):
     values, ids, gather, weights = graph(600_000 // (width + 2), 30, 50, (width,))
     grad = graph(1, 50, 1, (width,), seed=1)[0]
     actual = ik.segment_reduce_grad(grad, values, ids, gather=gather, weights=weights)
-    expected = reference_grad(grad, values, ids, "sum", gather, weights)
-    np.testing.assert_array_equal(actual[0], expected[0], strict=True)
-    np.testing.assert_allclose(actual[1], expected[1], atol=1e-4, strict=True)
+    expected = reference_grad(grad.astype("f8"), values.astype("f8"), ids, "sum", gather, weights)
+    np.testing.assert_array_equal(actual[0], expected[0].astype("f4"), strict=True)
+    np.testing.assert_allclose(actual[1], expected[1].astype("f4"), 2e-7, strict=True)
     ik.set_num_threads(1)
     alone = ik.segment_reduce_grad(grad, values, ids, gather=gather, weights=weights)
     np.testing.assert_array_equal(actual[1], alone[1])
@@ -66,6 +66,12 @@ def test_any_width_and_thread_count_give_the_same_bits(threads, width):
         ("logsumexp", [-np.inf] * 3, [1 / 3] * 3),
         ("prod", [2, 0, 3], [0, 6, 0]),
         ("prod", [0, 0, 3], [0, 0, 0]),
+        ("prod", [1e-200, 1e-200, 1e50], [1e-150, 1e-150, 0]),
+        ("prod", [1e200, 1e200, 1e-200], [1, 1, np.inf]),
+        ("prod", [5e-324, 2, 3], [6, 1.5e-323, 1e-323]),
+        ("prod", [-np.inf, 2, 3], [6, -np.inf, -np.inf]),
+        ("prod", [np.inf, 0, 3], [0, np.inf, np.nan]),
+        ("prod", [np.nan, 2, 3], [6, np.nan, np.nan]),
     ],
 )
 def test_ties_infinities_and_zeros(library, op, column, expected):
@@ -77,7 +83,7 @@ def test_ties_infinities_and_zeros(library, op, column, expected):
     assert not for_weights[np.equal(expected, 0)].any()
 
 
-@pytest.mark.parametrize("op", ["mean", "prod"])
+@pytest.mark.parametrize("op", ["scaled_mean", "prod"])
 def test_complex_gradients_are_conjugated_as_in_torch(library, op):
     values, ids, gather, weights = graph(9, 4, 3, (2,), np.complex128)
     values[0, 0] = 0

@@ -51,7 +51,7 @@ def test_matches_the_reference(library, op):
     [
         ("sum", [-np.inf, 2e30, np.nan, 7, 0]),
         ("prod", [np.inf, np.inf, np.nan, 9, 1]),
-        ("mean", [-np.inf, 1e30, np.nan, 7 / 3, 0]),
+        ("mean", [-np.inf, 1e30, np.nan, 7 / 3, np.nan]),
         ("min", [-np.inf, 1e30, np.nan, 1, np.inf]),
         ("max", [-np.inf, 1e30, np.nan, 3, -np.inf]),
         ("argmin", [0, 2, 5, 7, -1]),
@@ -77,15 +77,16 @@ def test_logsumexp_is_accurate_over_the_whole_range_of_exp(library, dtype):
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 7, 33, 64, 65, 200])
-def test_a_weighted_sum_has_the_bits_of_add_at(library, threads, width):
+def test_a_weighted_sum_in_single_precision_is_add_at(library, threads, width):
     if library.is_slow and (threads > 1 or width > 33):
         pytest.skip("softcard is too slow")
-    edges, size = (20, 4) if library.is_slow else (600_000 // (width + 2), 700)
+    edges, size = (20, 4) if library.is_slow else (130_000 * 3 // (width + 2), 700)
     values, ids, gather, weights = graph(edges, 300, size, (width,))
     ids[::3] = 2  # one segment far longer than a thread's share
     expected = np.zeros((size, width), np.float32)
     np.add.at(expected, ids, weights[:, None] * values[gather])
-    assert_matches(reduced(library, values, ids, size, gather=gather, weights=weights), expected)
+    options = {"gather": gather, "weights": weights, "acc_dtype": "f4"}
+    assert_matches(reduced(library, values, ids, size, **options), expected)
 
 
 def test_threads_split_the_columns_of_a_lone_segment(threads):
@@ -110,13 +111,13 @@ def test_a_few_empty_segments_of_a_large_result_are_filled(fill_value):
         ("int8", "prod"),
         ("int8", "argmax"),
         ("uint8", "max"),
-        ("int32", "mean"),
+        ("int32", "scaled_mean"),
         ("int16", "logsumexp"),
         ("int64", "max"),
         ("uint64", "min"),
         ("float64", "sum"),
         ("complex64", "prod"),
-        ("complex128", "mean"),
+        ("complex128", "scaled_mean"),
     ],
 )
 def test_dtypes(library, dtype, op):
@@ -203,9 +204,10 @@ def test_lists_tuples_and_ranges():
     ("bounds", "expected"),
     [
         ({"mode": "wrap"}, [0, 100, 11]),
-        ({"mode": "clip"}, [0, 0, 210]),
-        ({"mode": "drop"}, [0, 0, 10]),
-        ({"mode": "clip", "wrap_negative_indices": False}, [10, 0, 101]),
+        ({"mode": "clip", "wrap_negative_indices": True}, [0, 0, 210]),
+        ({"mode": "drop", "wrap_negative_indices": True}, [0, 0, 10]),
+        ({"mode": "drop"}, [0, 0, 0]),
+        ({"mode": "clip"}, [10, 0, 101]),
     ],
 )
 def test_the_mode_governs_both_indices(library, bounds, expected):
@@ -242,22 +244,23 @@ def test_a_bad_index_is_named(library, op, features):
         ({"segment_ids": [[0, 1]]}, ValueError, "must match"),
         ({"segment_ids": 0}, ValueError, "one axis"),
         ({"segment_ids": [0.0, 1.0]}, IndexError, "integer"),
-        ({"segment_ids": [True, False]}, TypeError, "array of integers"),
-        ({"segment_ids": slice(None)}, TypeError, "array of integers"),
-        ({"segment_ids": ik.IntArray((2,))}, TypeError, "array of integers"),
+        ({"gather": [True, False]}, TypeError, "gather must hold integers"),
+        ({"segment_ids": slice(None)}, TypeError, "must hold integers"),
+        ({"segment_ids": ik.IntArray((2,))}, TypeError, "must hold integers"),
+        ({"segment_ids": [0, 2**70]}, IndexError, "out of bounds"),
         ({"segment_ids": ik.prepare((4,), [0, 1])}, ValueError, "prepared for shape"),
         ({"segment_ids": ik.prepare((3, 2), np.s_[:, [0, 1]])}, TypeError, "first axis"),
-        ({"segment_ids": ik.prepare((3, 2), np.s_[[0, 1], :1])}, TypeError, "first axis"),
+        ({"segment_ids": ik.prepare((3, 2), np.s_[[0, 1], :1])}, TypeError, "Selection of one"),
         ({"segment_ids": ik.prepare((3, 2), np.s_[..., [0, 1]])}, TypeError, "first axis"),
         ({"gather": ik.prepare((9,), [0, 8])}, ValueError, "prepared for shape"),
         ({"gather": [0]}, ValueError, "gather has shape"),
-        ({"weights": [1.0]}, ValueError, "weights has shape"),
+        ({"weights": [1.0] * 3}, ValueError, "weights has shape"),
         ({"weights": ["a", "b"]}, TypeError, "weights has dtype"),
         ({"values": 1.0}, ValueError, "at least one axis"),
         ({"values": np.array([None, None])}, TypeError, "values has dtype object"),
         ({"values": [1j, 2j], "op": "argmax"}, TypeError, "no order"),
         ({"fill_value": [1, 2]}, ValueError, "scalar"),
-        ({"fill_value": np.nan, "op": "argmax"}, ValueError, "NaN"),
+        ({"fill_value": np.nan, "op": "argmax"}, ValueError, "cannot hold fill_value nan"),
     ],
 )
 def test_bad_arguments(change, error, message):
@@ -291,10 +294,11 @@ def test_selections_serve_as_either_index(library, whole_shape, op):
 @pytest.mark.parametrize("width", [1, 33])
 def test_a_selection_alone_is_shared_with_accumulate(library, width):
     values, ids, _, _ = graph(9, 9, 4, (width,))
+    values = values.astype(np.float64)
     expected = reference(values, ids, 4)
     segments = ik.prepare((4, width), put(library, ids))
     assert_matches(reduced(library, values, segments, 4), expected)
-    total = library.put(np.zeros((4, width), np.float32))
+    total = library.put(np.zeros((4, width)))
     assert_matches(library.get(ik.accumulate(total, segments, library.put(values))), expected)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import indexkit as ik
 
-from ..support.segment_reference import DERIVED, PADDED, gradients, graph, put, reduced
+from ..support.segment_reference import PADDED, STATISTICS, gradients, graph, put, reduced
 
 
 def table(missing):
@@ -18,31 +18,146 @@ def table(missing):
     return values, ids
 
 
-@pytest.mark.parametrize("op", [*DERIVED, "sum", "prod", "mean", "min", "max"])
+@pytest.mark.parametrize("op", [*STATISTICS, "sum", "prod", "min", "max"])
 @pytest.mark.parametrize("skipna", [False, True])
 def test_matches_pandas(library, op, skipna):
     pd = pytest.importorskip("pandas")
     values, ids = table(skipna)
     groups = pd.DataFrame(values).groupby(pd.Categorical.from_codes(ids, range(5)), observed=False)
-    expected = getattr(groups, op)().to_numpy()
-    fill = {"fill_value": np.nan} if not skipna and np.isnan(expected[4, 0]) else {}
+    expected = getattr(groups, "mean" if op == "average" else op)().to_numpy()
+    fill = {"fill_value": np.nan} if not skipna and op in ("min", "max") else {}
     actual = reduced(library, values, ids, 5, op, skipna=skipna, ddof=1, **fill, **PADDED)
     assert actual.dtype == expected.dtype
     np.testing.assert_allclose(actual, expected, rtol=1e-13)
 
 
-@pytest.mark.parametrize("op", DERIVED)
 @pytest.mark.parametrize("skipna", [False, True])
-def test_a_gpu_s_way_has_the_bits_of_the_cpu_s_kernels(monkeypatch, library, op, skipna):
+@pytest.mark.parametrize("weighted", [False, True])
+def test_each_result_of_a_tuple_has_the_bits_of_its_own_call(library, skipna, weighted):
     values, ids = table(missing=True)
-    options = {"skipna": skipna, "fill_value": 1 if skipna else None, **PADDED}
-    if op not in ("var", "std"):
-        options |= {"gather": np.arange(20)[::-1] - 1, "weights": np.linspace(-1, 1, 20)}
-    expected = ik.segment_reduce(values, ids, 5, op, **options)
-    monkeypatch.setattr("indexkit._ops.segment.reduce.HOST", "nowhere")
-    np.testing.assert_array_equal(
-        reduced(library, values, ids, 5, op, **options), expected, strict=True
+    ops = ("prod", "sum", "max", "argmin", "logsumexp", *STATISTICS)
+    options = {"skipna": skipna, "ddof": 1, **PADDED}
+    if weighted:
+        options |= {"gather": np.arange(20)[::-1] - 1, "weights": np.linspace(0, 2, 20)}
+        ops = tuple(op for op in ops if op != "mean")
+    for op, actual in zip(ops, reduced(library, values, ids, 5, ops, **options), strict=True):
+        expected = ik.segment_reduce(values, ids, 5, op, **options)
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_a_tuple_of_ops_takes_tuples_of_fills_and_outs(route):
+    out = np.zeros(3), None
+    best, total = ik.segment_reduce(
+        [4.0, 9], [0, 2], op=("max", "sum"), fill_value=(None, 7), out=out
     )
+    assert best is out[0]
+    assert (best.tolist(), total.tolist()) == ([4, -np.inf, 9], [4, 7, 9])
+    assert type(ik.segment_reduce([4.0], [0], op=("max",))) is tuple
+    for change, error, message in [
+        ({"op": ()}, ValueError, "at least one"),
+        ({"op": ("max", "top")}, ValueError, "got 'top'"),
+        ({"fill_value": (1,)}, ValueError, "fill_value has 1 entries, but there are 2 ops"),
+        ({"fill_value": np.nan}, ValueError, "int64 cannot hold"),
+        ({"out": out[0]}, TypeError, "out must be a tuple"),
+        ({"out": (out[0], out[0])}, TypeError, "out has dtype"),
+    ]:
+        with pytest.raises(error, match=message):
+            ik.segment_reduce([1.0, 2], [0, 2], **{"op": ("max", "argmax")} | change)
+    assert best.tolist() == [4, -np.inf, 9]
+
+
+@pytest.mark.parametrize("skipna", [False, True])
+def test_weighted_statistics_are_numpy_s(library, skipna):
+    values, ids = table(skipna)
+    counts = np.arange(20) % 4
+    counts[ids == 3] = 0
+    ops, options = ("average", "var", "std"), {"skipna": skipna, "ddof": 1, **PADDED}
+    actual = reduced(library, values, ids, 5, ops, weights=counts, **options)
+    expected = np.full((3, 5, 3), np.nan)
+    for segment, column in np.ndindex(5, 3):
+        terms = values[ids == segment, column].repeat(counts[ids == segment])
+        if len(terms := terms[~np.isnan(terms)]):
+            spread = terms.var(ddof=1) if len(terms) > 1 else np.nan
+            expected[:, segment, column] = terms.mean(), spread, np.sqrt(spread)
+    np.testing.assert_allclose(actual, expected, rtol=1e-13, atol=1e-15)
+
+
+@pytest.mark.parametrize("op", ["average", "var", "std"])
+def test_gradients_for_weights_match_finite_differences(library, op):
+    values, ids = table(missing=True)
+    weights, grad, step = np.linspace(1, 3, 20), np.arange(15.0).reshape(5, 3), 1e-6
+    options = {"skipna": True, "ddof": 0.5, **PADDED}
+
+    def loss(x, w):
+        return np.nansum(grad * ik.segment_reduce(x, ids, 5, op, weights=w, **options))
+
+    of_values, of_weights = gradients(library, grad, values, ids, op, weights=weights, **options)
+    for nudge in step * np.eye(20):
+        change = loss(values, weights + nudge) - loss(values, weights - nudge)
+        assert of_weights @ nudge == pytest.approx(change / 2, abs=1e-11)
+        change = loss(values + nudge[:, None], weights) - loss(values - nudge[:, None], weights)
+        assert of_values.sum(1) @ nudge == pytest.approx(change / 2, abs=1e-11)
+
+
+def test_weights_broadcast_against_the_ids(library):
+    rng = np.random.default_rng(0)
+    cube, regions, areas = rng.random((2, 3, 4)), rng.integers(0, 2, (3, 4)), rng.random((3, 1))
+    whole = np.broadcast_to(areas, regions.shape).copy()
+    means = reduced(library, cube, regions, 2, "average", axis=1, weights=areas)
+    expected = [np.average(cube[:, regions == k], 1, whole[regions == k]) for k in range(2)]
+    np.testing.assert_allclose(means.T, expected, rtol=1e-14)
+    found, full = [
+        gradients(library, means, cube, regions, "average", axis=1, weights=w)
+        for w in (areas, whole)
+    ]
+    np.testing.assert_array_equal(found[0], full[0])
+    np.testing.assert_allclose(found[1], full[1].sum(1, keepdims=True), atol=1e-14, strict=True)
+    with pytest.raises(ValueError, match=r"weights has shape \(3,\)"):
+        reduced(library, cube, regions, 2, "average", axis=1, weights=areas[:, 0])
+
+
+def test_bool_ids_are_two_segments(library, route):
+    values, flags = np.float32([1, 2, 4]), np.array([True, False, True])
+    assert reduced(library, values, flags, None).tolist() == [2, 5]
+    assert reduced(library, values, [True] * 3, 2, "count").tolist() == [0, 3]
+
+
+@pytest.mark.parametrize("dtype", ["M8[s]", ">M8[D]", "m8[ns]"])
+@pytest.mark.parametrize("skipna", [False, True])
+def test_dates_and_durations_act_as_floats_with_nat_for_nan(route, dtype, skipna):
+    days = np.array([np.nan, 2, -3, 4, 4, np.nan, 1, np.nan])
+    ids, ops = (
+        [0, 1, 0, 1, 1, 2, 4, 4],
+        ["min", "max", "argmin", "argmax", "first", "last", "count"],
+    )
+
+    def dated(numbers):
+        return np.array([int(n) if np.isfinite(n) else "NaT" for n in numbers], object).astype(
+            dtype
+        )
+
+    for op in ops:
+        expected = ik.segment_reduce(days, ids, 5, op, skipna=skipna)
+        expected = expected if expected.dtype == int else dated(expected).astype(dtype.lstrip(">"))
+        actual = ik.segment_reduce(dated(days), ids, 5, op, skipna=skipna)
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_what_dates_refuse():
+    days = np.array(["2020-01-02"], "M8[D]")
+    assert str(ik.segment_reduce(days, [1], op="max", fill_value="2001-02")[0]) == "2001-02-01"
+    for options, error, message in [
+        ({"op": "sum"}, TypeError, "'sum' is not supported: the dtype is datetime64"),
+        ({"weights": [1]}, TypeError, "neither weights"),
+        ({"fill_value": 0}, ValueError, "cannot hold"),
+        ({"fill_value": np.datetime64("2020-01-02T12")}, ValueError, "cannot hold"),
+    ]:
+        with pytest.raises(error, match=message):
+            ik.segment_reduce(days, [1], **{"op": "max"} | options)
+    with pytest.raises(TypeError, match="no gradient"):
+        ik.segment_reduce_grad([1.0], days, [0], "max")
+    with pytest.raises(TypeError, match="softmax"):
+        ik.segment_softmax(days, [0])
 
 
 @pytest.mark.parametrize(
@@ -54,8 +169,8 @@ def test_a_gpu_s_way_has_the_bits_of_the_cpu_s_kernels(monkeypatch, library, op,
         ("var", "float64", [2.25, np.nan]),
         ("any", "bool", [True, False]),
         ("all", "bool", [False, True]),
-        ("add", "int8", [3, 0]),
-        (np.multiply, "int8", [0, 1]),
+        ("add", "int64", [3, 0]),
+        (np.multiply, "int64", [0, 1]),
     ],
 )
 def test_dtypes_and_empty_segments(library, op, dtype, expected):
@@ -64,7 +179,7 @@ def test_dtypes_and_empty_segments(library, op, dtype, expected):
 
 
 @pytest.mark.parametrize("first", [1e9, 0])
-def test_a_variance_is_right_far_from_zero_and_after_an_outlier(monkeypatch, library, first):
+def test_a_variance_is_right_far_from_zero_and_after_an_outlier(library, first):
     values = 1e9 + np.random.default_rng(0).standard_normal(6000)
     values[0], ids = first, np.arange(6000) % 2
     expected = [values[0::2].var(), values[1::2].var()]
@@ -72,13 +187,12 @@ def test_a_variance_is_right_far_from_zero_and_after_an_outlier(monkeypatch, lib
     np.testing.assert_allclose(by_ids, expected, rtol=2e-13)
     in_order = values.reshape(-1, 2).T.ravel()
     assert (ik.segment_reduce(in_order, offsets=[0, 3000, 6000], op="var") == by_ids).all()
-    monkeypatch.setattr("indexkit._ops.segment.reduce.HOST", "nowhere")
     assert (reduced(library, values, ids, 2, "var") == by_ids).all()
 
 
-def test_a_variance_refuses_weights_and_complex_numbers():
-    with pytest.raises(ValueError, match="takes no weights"):
-        ik.segment_reduce([1.0], [0], op="std", weights=[1.0])
+def test_a_variance_refuses_negative_weights_and_complex_numbers(library):
+    with pytest.raises(ValueError, match="frequencies, but one is -2"):
+        reduced(library, np.ones(2), [0, 0], 1, "std", weights=np.array([np.nan, -2.0]))
     with pytest.raises(TypeError, match="real numbers"):
         ik.segment_reduce([1j], [0], op="var")
 

@@ -35,7 +35,7 @@ def test_an_op_that_the_engine_lacks_is_an_error(monkeypatch):
     median = dataclasses.replace(ops.SEGMENT_OPS["max"], name="median", state=state)
     monkeypatch.setitem(ops.SEGMENT_OPS, "median", median)
     with pytest.raises(NotImplementedError, match="'median' is not supported"):
-        ik.segment_reduce(np.ones(3), [0, 0, 1], 2, "median")
+        ik.segment_reduce(np.ones(3), [0, 0, 1], 2, "mode")
 
 
 def test_a_change_to_numbas_caching_costs_only_the_cache(tmp_path):

@@ -1,5 +1,6 @@
-"""Each of the CPU's walks, at sizes that reach its threads, against the walk over groups."""
+"""Each of the CPU's walks, at sizes that reach its threads, against one another."""
 
+import math
 import sys
 import tracemalloc
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import indexkit as ik
+from indexkit._frontend.segments import block_length
 
 from ..support.segment_reference import PADDED
 from .test_guard_pages import guarded
@@ -14,10 +16,11 @@ from .test_guard_pages import guarded
 COUNT = 450_000
 
 
-def by_groups(monkeypatch, *arguments, **options):
+def by_table(monkeypatch, *arguments, **options):
+    """On one thread, and whether or not the ids are sorted."""
     with monkeypatch.context() as patch:
-        patch.setattr("indexkit._ops.segment.host._without_sort", lambda terms, ids: None)
-        patch.setattr("indexkit._ops.segment.host.can_scatter", lambda *_: False)
+        patch.setattr("indexkit._ops.segment.walk._offsets", lambda ids: None)
+        patch.setattr("indexkit._cpu.segment.launch.get_num_threads", lambda: 1)
         return ik.segment_reduce(*arguments, **options)
 
 
@@ -30,6 +33,8 @@ def by_groups(monkeypatch, *arguments, **options):
         ("argmax", False),
         ("last", True),
         ("var", True),
+        ("logsumexp", True),
+        ("prod", True),
     ],
 )
 def test_tables_and_runs_have_the_same_bits(monkeypatch, threads, op, skipna):
@@ -37,13 +42,29 @@ def test_tables_and_runs_have_the_same_bits(monkeypatch, threads, op, skipna):
     values = -np.abs(rng.standard_normal(COUNT).round(2))
     values[::2] += 0.0  # zeros of both signs tie
     values[rng.integers(0, COUNT, 20)] = np.nan
-    for size in 50, 90_000:
+    for size in 1, 50, 40_000, 90_000:
         ids = rng.integers(-1, size + 1, COUNT)
         ids[ids % 7 == 3] += 1
         for given in ids, np.sort(ids):
             arguments, options = (values, given, size, op), {"skipna": skipna, **PADDED}
-            expected = by_groups(monkeypatch, *arguments, **options)
+            expected = by_table(monkeypatch, *arguments, **options)
             assert ik.segment_reduce(*arguments, **options).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (2, 2)])
+@pytest.mark.parametrize("size", [7, 30_000])
+def test_a_sum_adds_its_blocks_in_order(monkeypatch, threads, shape, size):
+    monkeypatch.setattr("indexkit._cpu.segment.launch._WAVE_BYTES", 1)
+    rng, count = np.random.default_rng(0), 1_000_000
+    values = np.asfortranarray(rng.standard_normal((count, *shape)))
+    block = block_length(count, size, math.prod(shape))
+    assert -(-count // block) == 8
+    for ids in (drawn := rng.integers(0, size, count)), np.sort(drawn):
+        expected = np.zeros((size, *shape))
+        for first in range(0, count, block):
+            part = slice(first, first + block)
+            expected += ik.accumulate(np.zeros_like(expected), ids[part], values[part])
+        assert (ik.segment_reduce(values, ids, size) == expected).all()
 
 
 @pytest.mark.parametrize("place", [1, 2**15 - 1, 2**15, 2**15 + 1, 99_998])
@@ -74,10 +95,39 @@ def test_memory_follows_the_segments(width, ordered):
     ids, gather = rng.integers(0, 50, (2, COUNT))
     ids, values = np.sort(ids) if ordered else ids, np.ones((50, width), np.float32)
     options = {"gather": gather, "weights": np.ones(COUNT, np.float32), "skipna": True}
-    ik.segment_reduce(values, ids, op="mean", **options)
+    ik.segment_reduce(values, ids, op="scaled_mean", **options)
     tracemalloc.start()
-    result = ik.segment_reduce(values, ids, op="mean", **options)
+    result = ik.segment_reduce(values, ids, op="scaled_mean", **options)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (result == 1).all()
     assert peak < COUNT / 4
+
+
+@pytest.mark.parametrize("op", ["sum", "max", "var", "prod"])
+@pytest.mark.parametrize("gathers", [False, True])
+@pytest.mark.parametrize(("width", "given"), [(1, "ids"), (16, "sorted ids"), (16, "offsets")])
+def test_a_gradient_holds_nothing_for_each_edge(op, gathers, width, given):
+    rng, count = np.random.default_rng(0), 200_000
+    ids, gather = rng.integers(0, 20, (2, count))
+    ids = ids if given == "ids" else np.sort(ids)
+    values, grad = rng.random((20 if gathers else count, width), "f4"), np.ones((20, width), "f4")
+    options = {
+        "gather": gather if gathers else None,
+        "weights": np.ones(count, "f4"),
+        "skipna": True,
+    }
+    if given == "offsets":
+        ids, options["offsets"] = None, np.searchsorted(ids, range(21))
+    ik.segment_reduce_grad(grad, values, ids, op, **options)
+    tracemalloc.start()
+    results = ik.segment_reduce_grad(grad, values, ids, op, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < sum(result.nbytes for result in results) + count
+
+
+def test_a_softmax_of_a_few_sparse_ids_holds_nothing_for_each_segment():
+    values, ids = np.log([1.0, 3, 5]), np.array([0, 0, 2**50])
+    np.testing.assert_allclose(ik.segment_softmax(values, ids), [0.25, 0.75, 1])
+    assert ik.segment_softmax(values, -ids - 1, 2**40, mode="drop").tolist() == [0, 0, 0]

@@ -8,7 +8,7 @@ import pytest
 import indexkit as ik
 
 from ..support.mock_card import mock_card, needs_numba_cuda
-from ..support.segment_reference import DIFFERENTIABLE, OPS, gradients, graph, reduced
+from ..support.segment_reference import DIFFERENTIABLE, OPS, STATISTICS, gradients, graph, reduced
 
 
 @pytest.fixture
@@ -49,6 +49,25 @@ def test_gradients_have_the_cpu_s_bits(library, long_group, op, width):
     np.testing.assert_allclose(actual[1], expected[1], atol=1e-5 * np.abs(expected[1]).max())
 
 
+@pytest.mark.parametrize("op", [("sum", "var"), "logsumexp"])
+def test_blocks_have_the_cpu_s_bits(monkeypatch, library, long_group, op):
+    monkeypatch.setattr("indexkit._frontend.segments._FEWEST_IN_BLOCK", 2 * long_group // 3)
+    values, ids, _, _ = graph(3 * long_group, 3 * long_group, 200, (2,), np.float64)
+    ids[::2] = 1
+    np.testing.assert_array_equal(
+        reduced(library, values, ids, 200, op), ik.segment_reduce(values, ids, 200, op), strict=True
+    )
+
+
+def test_long_statistics_with_skipna_have_the_cpu_s_bits(library, long_group):
+    values, ids, options = uneven_graph(long_group, 3, np.float32)
+    values[2, 0] = options["weights"][::9] = np.nan
+    ops, options["skipna"] = tuple(op for op in STATISTICS if op != "mean"), True
+    expected = ik.segment_reduce(values, ids, 5, ops, **options)
+    for pair in zip(reduced(library, values, ids, 5, ops, **options), expected, strict=True):
+        np.testing.assert_array_equal(*pair, strict=True)
+
+
 @pytest.fixture(scope="module")
 def card(request):
     """Runs nothing, but compiles and assembles what it is asked to launch."""
@@ -81,7 +100,8 @@ def walks(card, call, *arrays, **options):
         ("sum", "f4", 300),
         ("logsumexp", "f2", 300),
         ("argmin", "?", 300),
-        ("mean", ">i2", 9),
+        ("scaled_mean", ">i2", 9),
+        ("var", "f8", 300),
         ("prod", "c16", 9),
     ],
 )
@@ -100,4 +120,4 @@ def test_gradients_compile(card, op, dtype):
     values, ids, _, weights = graph(9, 9, 3, (8,), dtype)
     stepped = values[:, ::2]
     found = walks(card, ik.segment_reduce_grad, stepped[:3], stepped, ids, weights, op=op)
-    assert list(found) == ["walk_groups", "walk_dots"]
+    assert list(found) == ["walk_groups", "walk_edges"]

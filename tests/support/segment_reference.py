@@ -4,11 +4,11 @@ import numpy as np
 
 import indexkit as ik
 
-OPS = ["sum", "prod", "mean", "min", "max", "argmin", "argmax", "logsumexp"]
+OPS = ["sum", "prod", "scaled_mean", "min", "max", "argmin", "argmax", "logsumexp"]
 DIFFERENTIABLE = [op for op in OPS if not op.startswith("arg")]
-# A GPU's kernels know only those above, and make these out of them. The last two take no weights.
-DERIVED = ["count", "any", "all", "first", "last", "var", "std"]
-IN_DOUBLE = ["mean", "logsumexp"]
+# The reference below knows only those above.
+STATISTICS = ["count", "any", "all", "first", "last", "mean", "average", "var", "std"]
+IN_DOUBLE = ["mean", "scaled_mean", "logsumexp"]
 PADDED = {"mode": "drop", "wrap_negative_indices": False}
 
 
@@ -30,6 +30,9 @@ def reference(values, ids, size, op="sum", gather=None, weights=None, fill_value
     if op in IN_DOUBLE:
         dtype = np.dtype(np.float64) if dtype.kind in "biu" else dtype
         values = values.astype(np.promote_types(dtype, np.float64))
+    elif op in ("sum", "prod"):
+        dtype = np.zeros(0, dtype).sum().dtype
+        values = values.astype(dtype if dtype.kind in "iu" else np.promote_types(dtype, np.float64))
     terms = terms_of(values, gather, weights)
     dtype = np.int64 if op.startswith("arg") else dtype
     out = np.empty((size, *values.shape[1:]), dtype)
@@ -51,15 +54,15 @@ def _reduced(terms, edges, op):
     result = np.full(terms.shape[1:], _identity(op, terms.dtype), terms.dtype)
     for term in terms:
         result = ufunc(result, term)
-    return result / result.dtype.type(len(terms)) if op == "mean" else result
+    return result / result.dtype.type(len(terms)) if op.endswith("mean") else result
 
 
 def _identity(op, dtype):
     if op in ("min", "max") and dtype.kind in "biu":
         limits = (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         return limits[op == "min"]
-    constants = {"sum": 0, "mean": 0, "prod": 1, "min": np.inf, "argmin": -1, "argmax": -1}
-    return constants.get(op, -np.inf)
+    constants = {"sum": 0, "prod": 1, "min": np.inf, "argmin": -1, "argmax": -1}
+    return constants.get(op, np.nan if op.endswith("mean") else -np.inf)
 
 
 @np.errstate(all="ignore")
@@ -100,7 +103,7 @@ def reduced(library, values, ids, size, op="sum", **options):
     """`segment_reduce` on one library's arrays, back as NumPy's."""
     options = {name: put(library, option) for name, option in options.items()}
     result = ik.segment_reduce(put(library, values), put(library, ids), size, op, **options)
-    return library.get(result)
+    return tuple(map(library.get, result)) if isinstance(op, tuple) else library.get(result)
 
 
 def gradients(library, grad, values, ids, op="sum", **options):

@@ -47,9 +47,8 @@ def fold(folding: Folding) -> bool:
     _, edges, features, block, own, other, inputs, extras, results = folding
     arrays, groups = inputs + extras + results, own if type(own) is Groups else None
     assert len(arrays) <= MOST_ARRAYS
-    layouts = tuple([(a.dtype, a.shape[1:], a.strides) for a in arrays])
     dtypes = groups.keys.dtype if groups else _dtype(own), other and _dtype(other)
-    plan = plan_for(folding.fold, features, layouts, folding.places, *dtypes, bool(groups))
+    plan = plan_for(folding.fold, features, folding.layouts, folding.places, *dtypes, bool(groups))
     starts = groups.starts if groups else own if type(own) is Buffer else None
     if groups:
         edges = _elements(groups.starts)[groups.length]

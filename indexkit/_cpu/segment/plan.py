@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._arrays.buffer import Ints
-from ..._lowering.problem import CACHE_SIZE
+from ..._lowering.problem import CACHE_SIZE, Axis, Layout, feature_axes
 from ..._numerics.folds import At, Fold
 from ..._numerics.number import Number
 from ..compiler import has_feature
@@ -22,16 +22,6 @@ SPACED_LANES = 8
 _SHORT_BLOCK_BYTES = 1 << 16
 # Beyond this many pieces, a block only adds compile time.
 _MOST_PIECES = 16
-
-# An array's dtype, its shape but for the rows, and its strides.
-Layout = tuple[np.dtype, Ints, Ints]
-
-
-class Axis(NamedTuple):
-    """One of the features', with its stride in each array."""
-
-    extent: int
-    strides: Ints
 
 
 class Plan(NamedTuple):
@@ -62,15 +52,7 @@ def plan_for(
 ) -> Plan:
     numbers = [Number.of(dtype) for dtype, _, _ in layouts]
     row_strides = [strides[0] if strides else 0 for _, _, strides in layouts]
-    axes = [
-        Axis(extent, tuple([_stride(layout, k) for layout in layouts]))
-        for k, extent in enumerate(features)
-        if extent > 1
-    ]
-    # The array that the walk follows through memory: the first with all the features.
-    spanning = [k for k in range(len(layouts)) if all(axis.strides[k] for axis in axes)]
-    main = next((k for k in spanning if rows[k] is not At.ONCE), -1)
-    batches = _merged(sorted(axes, key=lambda axis: abs(axis.strides[main])))
+    batches, main = feature_axes(features, layouts)
     columns = Axis(1, tuple([number.itemsize for number in numbers]))
     if eligible := [axis for axis in batches if not (fold.adds and axis.strides[-1])]:
         columns = max(eligible, key=lambda a: (a.strides[main] == columns.strides[main], a.extent))
@@ -99,22 +81,6 @@ def plan_for(
         count * columns.extent * numbers[main].itemsize,
         record_bytes(variant),
     )
-
-
-def _stride(layout: Layout, axis: int) -> int:
-    _, shape, strides = layout
-    return strides[1 + axis] if axis < len(shape) and shape[axis] > 1 else 0
-
-
-def _merged(axes: list[Axis]) -> list[Axis]:
-    """The fastest is first."""
-    merged: list[Axis] = []
-    for axis in axes:
-        if merged and axis.strides == tuple([merged[-1].extent * s for s in merged[-1].strides]):
-            merged[-1] = merged[-1]._replace(extent=merged[-1].extent * axis.extent)
-        else:
-            merged.append(axis)
-    return merged
 
 
 def _kind(step: int, number: Number) -> Columns:

@@ -1,13 +1,11 @@
 """Each NumPy number type in device code: how it is stored, converted and combined."""
 
-import math
 import struct
 from functools import cache
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cuda.types import float32
 
 from ..._arrays.dtypes import HALVES
 from ..._lowering.ops import Op
@@ -58,9 +56,6 @@ _PRIMITIVES: dict[ScalarFunction, DeviceFunction] = {
     primitives.select: device(lambda condition, true, false: true if condition else false),
     primitives.seldom: device(lambda condition, true, false: true if condition else false),
     primitives.cast: device(lambda value, kind: kind(value)),
-    primitives.sqrt: device(lambda value: math.sqrt(value)),
-    primitives.is_single: device(lambda value: isinstance(value, float32)),
-    primitives.complex_of: device(lambda real, imaginary: complex(real, imaginary)),
 }
 
 
