@@ -6,8 +6,12 @@ A case gives indexkit's call, and its peers' by name. The first peer's result is
 import argparse
 from functools import partial
 
+import duckdb
+import flox
 import numbagg
 import numpy as np
+import pandas as pd
+import polars as pl
 import scipy.sparse
 import torch
 from numpy_groupies import aggregate_nb
@@ -77,6 +81,60 @@ def climatology(cells, days, axis):
     return partial(ik.segment_reduce, values, months, 12, "mean", axis=axis, skipna=True), {
         "numpy_groupies": lambda: aggregate_nb(months, values, "nanmean", axis=axis),
         "numbagg": lambda: numbagg.group_nanmean(values, months, axis=axis, num_labels=12),
+    }
+
+
+def in_duckdb(table, columns):
+    """Its table is loaded beforehand, and its groups may come in any order."""
+    connection = duckdb.connect()
+    connection.from_df(table).create("terms")
+    query = f"select id, {', '.join(columns)} from terms group by id"
+    return lambda: connection.execute(query).fetchnumpy()
+
+
+def five_statistics(count, size):
+    rng = random()
+    values, ids = rng.standard_normal(count), rng.integers(0, size, count)
+    table, ops = pd.DataFrame({"id": ids, "x": values}), ("count", "mean", "std", "min", "max")
+    frame, each = pl.from_pandas(table), [getattr(pl.col("x"), op)().alias(op) for op in ops]
+    return partial(ik.segment_reduce, values, ids, size, ops, ddof=1), {
+        "pandas": lambda: table.groupby("id")["x"].agg(ops).T,
+        "Polars": lambda: frame.group_by("id").agg(each),
+        "DuckDB": in_duckdb(table, [f"{op.replace('std', 'stddev')}(x)" for op in ops]),
+    }
+
+
+def quantiles(count, size, q=None):
+    """With no `q`, the median."""
+    rng = random()
+    values, ids = rng.standard_normal(count), rng.integers(0, size, count)
+    table, op = pd.DataFrame({"id": ids, "x": values}), "quantile" if q else "median"
+    frame, x, given = pl.from_pandas(table), pl.col("x"), {"q": q} if q else {}
+    each = [x.quantile(k, "linear").alias(str(k)) for k in q] if q else x.median()
+    return partial(ik.segment_reduce, values, ids, size, op, q=q), {
+        "flox": lambda: flox.groupby_reduce(values, ids, func=op, finalize_kwargs=given)[0],
+        "pandas": lambda: getattr(table.groupby("id")["x"], op)(**given),
+        "Polars": lambda: frame.group_by("id").agg(each),
+        "DuckDB": in_duckdb(table, [f"quantile_cont(x, {q})" if q else "median(x)"]),
+    }
+
+
+def median_climatology(cells, days, axis):
+    """Each peer gets the layout that suits it: time last, or a column for each cell."""
+    ours, _ = climatology(cells, days, axis)
+    values, months = ours.args[:2]
+    by_cell = np.ascontiguousarray(values if axis else values.T)
+    table = pd.DataFrame(by_cell.T).add_prefix("x").assign(id=months)
+    frame = pl.from_pandas(table)
+
+    def with_flox():
+        return np.moveaxis(flox.groupby_reduce(by_cell, months, func="nanmedian")[0], 1, axis)
+
+    return partial(ik.segment_reduce, values, months, 12, "median", axis=axis, skipna=True), {
+        "flox": with_flox,
+        "pandas": lambda: table.groupby("id").median(),
+        "Polars": lambda: frame.group_by("id").median(),
+        "DuckDB": in_duckdb(table, [f"median(x{k})" for k in range(cells)]),
     }
 
 
@@ -150,6 +208,13 @@ CASES = {
     "sum_last_axis": partial(last_axis, 2000, 4000, 50),
     "climatology_time_last": partial(climatology, 5000, 3650, 1),
     "climatology_time_first": partial(climatology, 5000, 3650, 0),
+    "five_statistics_few": partial(five_statistics, 6 * MILLION, 100),
+    "five_statistics_many": partial(five_statistics, 6 * MILLION, 100_000),
+    "median_few": partial(quantiles, 3 * MILLION, 100),
+    "median_many": partial(quantiles, 3 * MILLION, 100_000),
+    "quartiles": partial(quantiles, 3 * MILLION, 3000, [0.25, 0.5, 0.75]),
+    "median_time_last": partial(median_climatology, 1000, 3650, 1),
+    "median_time_first": partial(median_climatology, 1000, 3650, 0),
     "softmax": partial(softmax, 2 * MILLION, 100_000),
     "softmax_heads": partial(softmax, MILLION, 50_000, 4),
     "bincount": partial(bincount, 6 * MILLION, 1000),

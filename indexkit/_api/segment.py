@@ -34,6 +34,7 @@ def segment_reduce(
     acc_dtype: DTypeLike | None = None,
     skipna: bool = False,
     ddof: float = 0,
+    q: ArrayLike = None,
     deterministic: bool = True,
     mode: Mode = "raise",
     wrap_negative_indices: bool = False,
@@ -57,9 +58,9 @@ def segment_reduce(
         case a negative id never wraps: it raises, or with ``mode="drop"`` is dropped.
     op : str, ufunc or tuple of them
         "sum" (or "add"), "prod" (or "mul"), "mean", "average", "scaled_mean", "var", "std", "min",
-        "max", "argmin", "argmax", "first", "last", "count", "any", "all" or "logsumexp". NaN
-        propagates. The arg forms give the first edge that holds the extreme, or a NaN. A tuple
-        gives a tuple of results, from one pass.
+        "max", "argmin", "argmax", "first", "last", "count", "any", "all", "logsumexp", "median" or
+        "quantile". NaN propagates. The arg forms give the first edge that holds the extreme, or a
+        NaN. A tuple gives a tuple of results, from one pass.
     offsets : array_like, optional
         In place of ids, as CSR's ``indptr``: segment ``s`` has the edges
         ``offsets[s]:offsets[s + 1]``. They must not decrease, nor reach beyond the edges.
@@ -71,8 +72,8 @@ def segment_reduce(
     weights : array_like, optional
         One number for each edge; an axis of length 1 is broadcast. Further axes match the first of
         the features, as ``(E, H)`` does ``(E, H, F)``. "average" weighs by them as ``np.average``
-        does, "var" and "std" take them as frequencies, and "mean" refuses them. In any other op
-        they scale the terms.
+        does, "var" and "std" take them as frequencies, and "mean" and the quantiles refuse them. In
+        any other op they scale the terms.
     fill_value : scalar or tuple, optional
         The result for an empty segment. By default the op's identity; -1 for the arg forms; and
         NaN for a mean, a variance, and "first" or "last" of floats. The result must hold it.
@@ -86,6 +87,8 @@ def segment_reduce(
         is then NaN for each op with a float result but a sum or a product.
     ddof : float
         A variance is divided by the number of terms less this, and is NaN if none are left.
+    q : float or sequence of floats
+        For "quantile", from 0 to 1, as in ``np.quantile``. A sequence adds a first axis.
     deterministic : bool
         Whether the order of a sum is fixed. Otherwise any may be taken where it is faster.
     mode : {"raise", "wrap", "clip", "drop"}
@@ -99,8 +102,8 @@ def segment_reduce(
     array or tuple
         Of `values`' kind and shape, but with `num_segments` entries along `axis`. Its dtype is
         that of ``weights * values``; but 64 bits for a sum or product of bools or integers, int64
-        for a count and the arg forms, bool for "any" and "all", and float64 for a mean, variance
-        or logsumexp of integers.
+        for a count and the arg forms, bool for "any" and "all", and float64 for a mean, variance,
+        quantile or logsumexp of integers.
 
     Examples
     --------
@@ -115,7 +118,7 @@ def segment_reduce(
     array([[ 2., 20.],
            [ 3., 30.]])
     """
-    options = parse_options(op, acc_dtype, skipna, ddof, deterministic)
+    options = parse_options(op, acc_dtype, skipna, ddof, deterministic, q)
     warn_if_dask("segment_reduce", values, segment_ids, offsets, gather, weights, stacklevel=4)
     run: Callable[..., Any] = calls.reduce
     arrays = values, weights, fill_value, segment_ids, offsets, gather, out
@@ -140,19 +143,20 @@ def segment_reduce_grad(
     weights: ArrayLike = None,
     skipna: bool = False,
     ddof: float = 0,
+    q: ArrayLike = None,
     mode: Mode = "raise",
     wrap_negative_indices: bool = False,
 ) -> tuple[Any, Any]:
     """The gradients of `segment_reduce` for its values and its weights.
 
-    Ties in min and max share equally, a product is right at zeros, and a dropped edge or a
-    skipped NaN gets zero.
+    Ties in min, max and quantiles share equally, a product is right at zeros, and a dropped edge or
+    a skipped NaN gets zero.
 
     Parameters
     ----------
     grad : array_like
         The gradient for the result, of its shape. That gives the number of segments.
-    values, segment_ids, op, offsets, axis, gather, weights, skipna, ddof
+    values, segment_ids, op, offsets, axis, gather, weights, skipna, ddof, q
         As they were given to `segment_reduce`. The op must be one that has a gradient.
     mode, wrap_negative_indices
         Likewise.
@@ -173,7 +177,7 @@ def segment_reduce_grad(
     >>> ik.segment_reduce_grad([1.0], np.array([3.0]), [0, 0], gather=[0, 0], weights=[2.0, 4.0])
     (array([6.]), array([3., 3.]))
     """
-    options = parse_options(op, None, skipna, ddof)
+    options = parse_options(op, None, skipna, ddof, q=q)
     check_differentiable(options)
     run: Callable[..., Any] = calls.gradients
     if goes_to_torch(values, grad, weights, segment_ids, offsets, gather):

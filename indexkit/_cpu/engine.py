@@ -14,10 +14,11 @@ from .plan.replicas import run_on_replicas
 from .plan.schedule import Schedule, Walk, schedule
 from .plan.snapshot import snapshot
 from .segment.launch import fold
+from .segment.quantiles import select
 from .segment.sorted_ids import offsets_of_sorted
 from .threads import share
 
-__all__ = ["count", "fold", "group", "offsets_of_sorted", "run"]
+__all__ = ["count", "fold", "group", "offsets_of_sorted", "run", "select"]
 
 
 def run(problem: Problem, operands: Operands) -> bool:

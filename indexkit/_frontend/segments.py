@@ -21,6 +21,7 @@ from .._arrays.dtypes import (
     promote,
     widened,
 )
+from .._arrays.plain import only_numbers
 from .._numerics.folds import Source, Use
 from .._numerics.number import Number
 from .._numerics.reductions import REDUCTIONS, limit_of
@@ -73,6 +74,16 @@ class Options(NamedTuple):
     in_one_block: bool = False
     # Whether sums of unsigned integers are int64 too, as torch's are.
     signed_sums: bool = False
+    q: float | tuple[float, ...] | None = None
+
+    def quantiles(self, row: Reduction) -> tuple[float, ...]:
+        """Those of a row that ranks its terms."""
+        q: Any = self.q if row.takes_q else 0.5
+        return q if isinstance(q, tuple) else (q,)
+
+    def leading(self, row: Reduction) -> Shape:
+        """The axis that a sequence of quantiles puts before a result's others."""
+        return (len(self.q),) if row.takes_q and isinstance(self.q, tuple) else ()
 
 
 class Recipe(NamedTuple):
@@ -106,6 +117,7 @@ def parse_options(
     skipna: object = False,
     ddof: object = 0,
     deterministic: object = True,
+    q: Any = None,
 ) -> Options:
     if not isinstance(ddof, int | numbers.Real) and not hasattr(ddof, "__sym_float__"):
         raise TypeError(f"ddof must be a real number, got {ddof!r}")
@@ -114,7 +126,25 @@ def parse_options(
         raise ValueError("op must name at least one reduction")
     acc = None if acc_dtype is None else as_dtype(acc_dtype)
     rows = tuple([row_named(name) for name in names])
-    return Options(rows, names is op, acc, bool(skipna), float(ddof), bool(deterministic))
+    if any(row.takes_q for row in rows):
+        q = _checked_q(q)
+    elif q is not None:
+        raise ValueError(f'q is for op="quantile", but op is {op!r}')
+    return Options(rows, names is op, acc, bool(skipna), float(ddof), bool(deterministic), q=q)
+
+
+def _checked_q(given: Any) -> float | tuple[float, ...]:
+    if getattr(given, "requires_grad", False):
+        raise ValueError("autograd does not follow q; detach it")
+    q = only_numbers(given, "q").tolist() if hasattr(given, "tolist") else given
+    each = q if isinstance(q, list | tuple | range) else [q]
+    if not each or not all(
+        isinstance(k, numbers.Real) or hasattr(k, "__sym_float__") for k in each
+    ):
+        raise TypeError(f"'quantile' needs q, a number or a sequence of numbers; got {given!r}")
+    if not all(0 <= k <= 1 for k in each):
+        raise ValueError(f"q must be from 0 to 1, got {given!r}")
+    return tuple(map(float, each)) if each is q else float(q)
 
 
 def row_named(name: Any) -> Reduction:
@@ -294,10 +324,11 @@ def recipe_for(options: Options, values: np.dtype, weights: np.dtype | None) -> 
     for row in options.rows:
         check_kind(row.name, row.kinds, values if dated else terms)
         if weights is not None and row.weights is Weights.REFUSED:
-            raise ValueError(
-                f'{row.name!r} takes no weights: ask for "average", which divides by their sum, '
+            advice = (
+                ': ask for "average", which divides by their sum, '
                 'or "scaled_mean", which divides by the number of edges'
             )
+            raise ValueError(f"{row.name!r} takes no weights{'' if row.between else advice}")
         compute, dtype = _precision(row, terms, options)
         use = Use(row, Number.of(compute), Number.of(dtype))
         gives_nan = options.skipna and use.result.kind in "fc" and not row.has_neutral

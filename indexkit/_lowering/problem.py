@@ -18,6 +18,7 @@ import numpy as np
 
 from .._arrays.buffer import Buffer, Ints
 from .._numerics.folds import At, Fold
+from .._numerics.quantiles import Ranking
 from .ops import Op
 
 # Lowerings or plans kept by each cache. A program has few call sites, but their shapes may vary.
@@ -186,6 +187,23 @@ def feature_axes(features: Ints, layouts: tuple[Layout, ...]) -> tuple[list[Axis
     return merged, main
 
 
+class Selecting(NamedTuple):
+    """Find the ends of each segment's quantiles. The edges are as in a `Folding`."""
+
+    edges: int
+    own: Picks | Buffer
+    other: Picks | None
+    # As signed integers.
+    values: Buffer
+    ranking: Ranking
+    skipna: bool
+    q: np.ndarray
+    # Contiguous: the ends, of shape `(2, len(q), segments, *features)`, and each cell's count of
+    # terms, which comes as 0. Without `skipna`, a NaN is the only term of its cell.
+    ends: Buffer
+    counts: Buffer
+
+
 class Engine(Protocol):
     """A back end. Each is a module."""
 
@@ -203,5 +221,8 @@ class Engine(Protocol):
 
 
 class HostEngine(Engine, Protocol):
+    def select(self, selecting: Selecting) -> bool:
+        """False means that mode "raise" met a bad index."""
+
     def offsets_of_sorted(self, ids: Buffer, size: int) -> Buffer | None:
         """Where each id from 0 to `size` starts, as int64; or `None` if the ids ever decrease."""

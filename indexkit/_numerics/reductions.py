@@ -370,10 +370,42 @@ def _spread_slope(is_root: bool, terms: Terms) -> Slope:
     return Slope(of_term, _spread(is_root, terms)._replace(finish=scales), of_weight)
 
 
+# Quantiles: see `quantiles`.
+
+
+def _no_rule(terms: Terms) -> Rule:
+    raise NotImplementedError("a median or a quantile ranks all of its terms, so it has no state")
+
+
+def _middle(low: Scalar, high: Scalar, fraction: Scalar) -> Scalar:
+    return select(fraction == 0, low, (low + high) * 0.5)
+
+
+def _interpolated(low: Scalar, high: Scalar, fraction: Scalar) -> Scalar:
+    """From the nearer end, as NumPy does."""
+    gap = high - low
+    return select(fraction < 0.5, low + gap * fraction, high + gap * (fraction - 1))
+
+
+def same_term(one: Scalar, other: Scalar) -> Scalar:
+    return (one == other) | ((one != one) & (other != other))
+
+
+def _quantile_slope(terms: Terms) -> Slope:
+    """The terms that tie with an end share its part. The scales are each end and that share."""
+
+    def of_term(scales: State, term: Scalar, weight: Scalar, edge: Scalar) -> Scalar:
+        lower, upper = [select(same_term(term, scales[k]), scales[k + 1], 0) for k in (0, 2)]
+        return lower + upper
+
+    return Slope(of_term, combining(np.add, (np.float64(0),) * 2, Split.ANYWHERE))
+
+
 _NUMBERS, _ORDERED, _ANY = "biufc", "biufmM", "biufcmM"
 _exact = partial(Reduction, precision=Precision.OWN, curve=Curve.PIECEWISE)
 _wide = partial(Reduction, kinds=_NUMBERS, precision=Precision.WIDE, has_neutral=True)
 _spreading = partial(Reduction, weights=Weights.COUNT, takes_ddof=True)
+_ranking = partial(Reduction, weights=Weights.REFUSED, curve=Curve.PIECEWISE)
 
 SUM = _wide("sum", total, _total_slope, 0, curve=Curve.LINEAR)
 SCALED_MEAN = Reduction("scaled_mean", _mean, _mean_slope, kinds=_NUMBERS, curve=Curve.LINEAR)
@@ -400,10 +432,13 @@ REDUCTIONS = {
         _exact("any", partial(_truth, np.maximum), None, 0, kinds=_NUMBERS, result=np.bool_),
         _exact("all", partial(_truth, np.minimum), None, 1, kinds=_NUMBERS, result=np.bool_),
         Reduction("logsumexp", _logsumexp, _logsumexp_slope, -np.inf),
+        _ranking("median", _no_rule, _quantile_slope, between=_middle),
+        _ranking("quantile", _no_rule, _quantile_slope, between=_interpolated, takes_q=True),
     )
 }
 SegmentName = (
     Literal["sum", "add", "prod", "mul", "mean", "average", "scaled_mean", "var", "std"]
     | Literal["min", "max", "argmin", "argmax", "first", "last", "count", "any", "all", "logsumexp"]
+    | Literal["median", "quantile"]
     | np.ufunc
 )

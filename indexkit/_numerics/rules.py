@@ -143,6 +143,9 @@ class Reduction:
     weights: Weights = Weights.SCALE
     curve: Curve = Curve.SMOOTH
     takes_ddof: bool = False
+    # For a row that ranks its terms, and so has no rule: (low, high, fraction) -> the result.
+    between: ScalarFunction | None = None
+    takes_q: bool = False
 
     def __repr__(self) -> str:
         return self.name  # kernels are cached under it

@@ -49,9 +49,9 @@ def words(builder: Builder, address: Value) -> Value:
 
 @functools.cache
 def pointer_to(name: str) -> Intrinsic:
-    """As `words`, for the integer type of that name."""
+    """As `words`, for an integer type of that name, or for float64."""
     element = getattr(types, name)
-    pointer = ir.IntType(element.bitwidth).as_pointer()
+    pointer = (ir.DoubleType() if name == "float64" else ir.IntType(element.bitwidth)).as_pointer()
     return emits(types.CPointer(element))(lambda builder, at: builder.inttoptr(at, pointer))
 
 

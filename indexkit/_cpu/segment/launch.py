@@ -54,7 +54,7 @@ def fold(folding: Folding) -> bool:
         edges = _elements(groups.starts)[groups.length]
     listed = (groups.keys.address, groups.order.address) if groups else (0, 0)
     job = Job(0, 0, plan.width, edges - 1, edges, block, starts.address if starts else 0, *listed)
-    ends, places = (_end(own), _end(other)), plan.places.copy()
+    ends, places = (end_words(own), end_words(other)), plan.places.copy()
     places[:: len(Place._fields)] = [a.address for a in arrays]
     launch = _Launch(plan, array("q", (*job, *ends[0], *ends[1], *places)), edges)
 
@@ -178,7 +178,7 @@ def _dtype(end: Any) -> np.dtype:
     return end.array.dtype if type(end) is Picks else _OFFSETS
 
 
-def _end(end: Picks | Buffer | Groups | None) -> End:
+def end_words(end: Picks | Buffer | Groups | None) -> End:
     if isinstance(end, Picks):
         (mode, wraps), picks = end.bounds, end.array
         return End(picks.address, picks.strides[0], end.size, MODES.index(mode), wraps, 0)

@@ -38,7 +38,7 @@ Stage = Callable[..., int]
 
 
 @cache
-def _picker(number: Number | None) -> Callable[[End, int], int]:
+def picker(number: Number | None) -> Callable[[End, int], int]:
     """`pick(end, place)` gives a row. With no picks it gives 0, which nothing then looks at."""
     if number is None:
         return helper(lambda end, place: 0)
@@ -73,7 +73,7 @@ def run_stage(variant: Variant, in_blocks: bool, is_along: bool) -> Stage:
     """Reduce some runs, one by one, with their states in registers."""
     view_of, start, take, prefetch = _steps(variant)
     merge, finish = compiled(variant, Keeping.merge, variant), compiled(variant, Block.finish)
-    pick, index_at, size = _picker(variant.other), index_reader(variant.own), variant.own.itemsize
+    pick, index_at, size = picker(variant.other), index_reader(variant.own), variant.own.itemsize
     span, by_columns, grouped = variant.span, variant.by_columns, variant.grouped
     along = _along(variant) if is_along else None
 
@@ -179,8 +179,8 @@ def table_stage(variant: Variant) -> Stage:
     (view_of, _, take, prefetch), record = _steps(variant), record_bytes(variant)
     load, store = compiled(variant, Keeping.load, variant), compiled(variant, Keeping.store)
     pick_own, pick_other, index_at = (
-        _picker(variant.own),
-        _picker(variant.other),
+        picker(variant.own),
+        picker(variant.other),
         index_reader(variant.own),
     )
     # A large table's segments have few terms each, so there a new extreme is common.
@@ -242,7 +242,7 @@ def map_stage(variant: Variant) -> Stage:
     """Give some places their results."""
     view_of, start, _, prefetch = _steps(variant)
     apply, add_sums = compiled(variant, Block.map, variant), compiled(variant, Block.add_sums)
-    pick_own, pick_other = _picker(variant.own), _picker(variant.other)
+    pick_own, pick_other = picker(variant.own), picker(variant.other)
     span, adds = variant.span, variant.fold.adds
     by_columns = span == 1 or (variant.by_columns and not adds)
 

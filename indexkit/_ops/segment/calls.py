@@ -29,7 +29,7 @@ def gradients(
     for_weights: bool = True,
 ) -> tuple[AnyArray | None, AnyArray | None]:
     incoming, values = describe_operand(grad, "grad"), describe_operand(arguments.values, "values")
-    arguments = sized_by(incoming.shape, arguments, len(values.shape))
+    arguments = sized_by(incoming.shape, options, arguments, len(values.shape))
     try:
         return segment_gradients(parse_call(options, arguments), incoming, for_values, for_weights)
     except IndexError as error:
@@ -37,9 +37,9 @@ def gradients(
         raise
 
 
-def sized_by(grad: Ints, arguments: Arguments, rank: int) -> Arguments:
+def sized_by(grad: Ints, options: Options, arguments: Arguments, rank: int) -> Arguments:
     """With the number of segments of a gradient of this shape. `rank` is that of the values."""
-    axis = checked_axis(arguments.axis, rank)
+    axis = checked_axis(arguments.axis, rank) + len(options.leading(options.rows[0]))
     is_told = axis < len(grad) and arguments.offsets is None
     return arguments._replace(num_segments=grad[axis] if is_told else None)
 

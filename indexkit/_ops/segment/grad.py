@@ -17,6 +17,7 @@ from ..target import Target, on_device_of
 from ..update import update
 from .arguments import Parsed
 from .edges import Edges
+from .quantiles import quantile_gradient
 from .views import axis_first, edges_first, new_like, reshaped
 from .walk import as_runs, walk
 
@@ -27,14 +28,14 @@ def segment_gradients(
     """Those for the values and for the weights, each only if it is asked for."""
     call, (segments, gather), factors, given = parsed
     check_arithmetic(grad.dtype, "grad")
-    if grad.shape != parsed.result_shape:
-        raise ValueError(
-            f"grad has shape {grad.shape}, but the result has shape {parsed.result_shape}"
-        )
+    if grad.shape != (shape := call.options.leading(call.options.rows[0]) + parsed.result_shape):
+        raise ValueError(f"grad has shape {grad.shape}, but the result has shape {shape}")
     (source, (use,), (natural,), _), values = call.recipe, factors[0]
     if source.dated:
         raise TypeError(f"values of dtype {given[0].dtype} have no gradient")
     dtype = gradient_dtype(values.dtype, natural)
+    if use.row.between:
+        return quantile_gradient(parsed, on_device_of(values, grad, "grad"), dtype).owner, None
     folds = backward(source, use, Number.of(grad.dtype), Number.of(dtype))
     # Several walks follow, so they share one look at whether the ids are sorted, and any grouping.
     if folds.summary or gather:

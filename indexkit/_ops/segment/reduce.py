@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._arrays import numpy as host
-from ..._arrays.buffer import HOST, AnyArray, ArrayLike, Buffer
+from ..._arrays.buffer import HOST, AnyArray, ArrayLike, Buffer, Ints
 from ..._arrays.dtypes import is_placeholder, name_of, same_bytes, widened
 from ..._arrays.libraries import describe_operand, describe_out
 from ..._frontend.segments import (
@@ -26,6 +26,7 @@ from ..target import Target
 from ..update import update
 from .arguments import Parsed
 from .edges import Runs
+from .quantiles import reduce_quantiles
 from .views import axis_first, new_like
 from .walk import as_runs, is_narrow, is_sparse, walk
 
@@ -54,16 +55,17 @@ def reduce_segments(parsed: Parsed, fill_value: ArrayLike = None, out: AnyArray 
         )
         empties = tuple([own if v is None else parse_fill(v, dtype) for v, dtype, own in given])
     outs = one_for_each(out, options, "out")
+    shapes = [options.leading(row) + shape for row in options.rows]
     wanted = [
-        o if o is None else _destination(o, parsed, d)
-        for o, d in zip(outs, recipe.dtypes, strict=True)
+        o if o is None else _destination(o, parsed, s, d)
+        for o, s, d in zip(outs, shapes, recipe.dtypes, strict=True)
     ]
     try:
         results = [
             own
             if own and _is_private(own, parsed, wanted)
             else new_like(parsed.given[0], shape, dtype)
-            for own, dtype in zip(wanted, recipe.dtypes, strict=True)
+            for own, shape, dtype in zip(wanted, shapes, recipe.dtypes, strict=True)
         ]
     except MemoryError as error:
         raise MemoryError(
@@ -72,6 +74,8 @@ def reduce_segments(parsed: Parsed, fill_value: ArrayLike = None, out: AnyArray 
     if out is not None:
         edges.check(factors[0])
 
+    if any(row.between for row in options.rows):
+        reduce_quantiles(parsed, results, empties)
     numbers = [axis_first(result, call.axis) for result in results]
     if recipe.source.dated:
         numbers = [own.restride(own.shape, own.strides, 0, INT64) for own in numbers]
@@ -109,10 +113,10 @@ def parse_fill(value: ArrayLike, dtype: np.dtype) -> np.ndarray:
 @lru_cache(maxsize=1024)
 def passes(source: Source, uses: tuple[Use, ...], empties: tuple[bytes, ...]) -> tuple[Pass, ...]:
     """Ops that take all their edges in order cannot share a walk with those that go by blocks."""
-    rules = [rule_of(source, use)[0] for use in uses]
-    serial = [k for k, rule in enumerate(rules) if rule.split is Split.NEVER]
+    rules = {k: rule_of(source, use)[0] for k, use in enumerate(uses) if not use.row.between}
+    serial = [k for k, rule in rules.items() if rule.split is Split.NEVER]
     found = []
-    for kind in serial, [k for k in range(len(uses)) if k not in serial]:
+    for kind in serial, [k for k in rules if k not in serial]:
         for first in range(0, len(kind), _MOST_AT_ONCE):
             members = tuple(kind[first : first + _MOST_AT_ONCE])
             own = tuple([uses[k] for k in members])
@@ -162,8 +166,8 @@ def _scatter(parsed: Parsed, one: Pass, out: Buffer) -> bool:
     return True
 
 
-def _destination(out: AnyArray, parsed: Parsed, dtype: np.dtype) -> Buffer:
-    buffer, device, shape = describe_out(out), parsed.factors[0].device, parsed.result_shape
+def _destination(out: AnyArray, parsed: Parsed, shape: Ints, dtype: np.dtype) -> Buffer:
+    buffer, device = describe_out(out), parsed.factors[0].device
     if buffer.device != device:
         raise ValueError(f"the array is on {device}, but out is on {buffer.device}")
     if buffer.shape != shape:

@@ -59,7 +59,7 @@ def walk(
     if fold.split is Split.AT_BLOCKS and not in_one_block:
         block = block_length(count, own.size, math.prod(features))
     folding = Folding(
-        fold, count, features, block, _end(own), other and _end(other), inputs, extras, results
+        fold, count, features, block, end_of(own), other and end_of(other), inputs, extras, results
     )
     if not fold.finish and edges.drops:
         _fill(results, blanks)
@@ -69,7 +69,7 @@ def walk(
         edges.check(like)  # so that a bad index needs no kernel either
     if like.device != HOST and not fold.finish:
         own, other = [rows and Rows(rows.index, rows.size) for rows in edges.checked(like)]
-        folding = folding._replace(own=_end(own), other=other and _end(other))
+        folding = folding._replace(own=end_of(own), other=other and end_of(other))
     elif fold.finish:
         ungrouped = _ungrouped(folding, edges) if like.device == HOST else None
         folding = ungrouped or _grouped(folding, edges, blanks)
@@ -149,7 +149,7 @@ def _grouped(folding: Folding, edges: Edges, blanks: Buffers) -> Folding:
     return folding._replace(own=groups, other=Picks(sources, TRUSTED, rows))
 
 
-def _end(rows: Segments) -> Picks | Buffer:
+def end_of(rows: Segments) -> Picks | Buffer:
     if type(rows) is Runs:
         return rows.buffer
     return Picks(rows.index.arrays[0], rows.index.bounds, rows.size)

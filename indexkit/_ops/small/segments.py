@@ -1,4 +1,4 @@
-"""Small walks, in NumPy: maps, and folds whose every field takes its terms by one ufunc."""
+"""Small walks, in NumPy: maps, quantiles, and folds that step each field by one ufunc."""
 
 import math
 from typing import Any
@@ -8,7 +8,8 @@ from numpy import ndarray
 
 from ..._arrays.buffer import Buffer, Ints
 from ..._lowering.ops import UPDATES
-from ..._lowering.problem import Folding, Picks
+from ..._lowering.problem import Folding, Picks, Selecting
+from ..._numerics.quantiles import is_nan, key_of, sorted_places
 from . import limits
 from .index import positions
 from .limits import BUDGET, PLAIN_LAUNCH, REFUSALS, UPDATE
@@ -38,8 +39,8 @@ def fold(folding: Folding) -> bool:
 
 def _fold(folding: Folding) -> bool:
     fold, edges, features, _, own_end, other_end, inputs, extras, results = folding
-    own, stays = _rows(own_end, edges)
-    other, kept = (None, None) if other_end is None else _rows(other_end, edges)
+    own, stays = rows_at(own_end, edges)
+    other, kept = (None, None) if other_end is None else rows_at(other_end, edges)
     numbers = None
     if stays is not None or kept is not None:
         numbers = np.flatnonzero(stays if kept is None else kept if stays is None else kept & stays)
@@ -75,6 +76,26 @@ def _fold(folding: Folding) -> bool:
     return True
 
 
+def select(selecting: Selecting) -> None:
+    """The engine's `select`, by a sort."""
+    edges, own_end, other_end, values, ranking, skipna, q, ends, counts = selecting
+    (own, stays), bits = rows_at(own_end, edges), window_on(values)
+    other, kept = (slice(None), None) if other_end is None else rows_at(other_end, edges)
+    bits = bits[other].reshape(edges, -1).astype(np.int64)
+    count, width = window_on(counts).reshape(-1), bits.shape[1]
+    cells = own[:, None] * width + np.arange(width)
+    for mask in stays, kept:
+        if mask is not None:
+            cells[~mask] = len(count)
+    piles = (2 * cells + is_nan(bits, ranking)).ravel()
+    order = np.lexsort((key_of(bits, ranking).ravel(), piles))
+    lengths = np.bincount(piles, None, 2 * len(count))[: 2 * len(count)]
+    stops = lengths.cumsum()
+    limits = stops[::2] - lengths[::2], stops[::2], stops[::2], stops[1::2]
+    *places, count[:] = sorted_places(skipna).step((), (*limits, q[:, None]), None)
+    window_on(ends).flat[:] = bits.take(order.take(places, mode="clip"))
+
+
 def _numbers(buffer: Buffer, rank: int) -> ndarray:
     """As a fold holds them, with an axis for each of the features'."""
     array = window_on(buffer)
@@ -86,7 +107,7 @@ def _numbers(buffer: Buffer, rank: int) -> ndarray:
     return array.reshape(*array.shape, *[1] * missing) if missing and array.ndim else array
 
 
-def _rows(end: Any, edges: int) -> tuple[ndarray, ndarray | None]:
+def rows_at(end: Any, edges: int) -> tuple[ndarray, ndarray | None]:
     """The row of each edge; and which edges stay, if some are dropped."""
     if type(end) is not Picks:
         # The edges before the first offset and after the last belong to no segment.

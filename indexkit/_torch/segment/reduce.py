@@ -8,6 +8,7 @@ import torch
 from ..._arrays.buffer import AnyArray, ArrayLike
 from ..._arrays.torch import numpy_dtype, torch_dtype
 from ..._frontend.segments import Options, gradient_dtype, one_for_each
+from ..._numerics.rules import Reduction
 from ..._ops.segment import calls
 from ..._ops.segment.arguments import Arguments
 from ..._ops.segment.reduce import parse_fill
@@ -16,7 +17,7 @@ from ..operators import BatchAxes, MaybeTensor, Operator, Pair, has_batch, has_t
 from ..reads import check_out, into
 from ..tracking import is_watched, needs_grad
 from ..write_gradients import stand_in
-from .edges import parse_edges
+from .edges import Edges, parse_edges
 from .rule import RULE_SCHEMA, Rule
 from .terms import Terms, has_smooth_form
 
@@ -24,7 +25,7 @@ from .terms import Terms, has_smooth_form
 def tracked_reduce(
     options: Options, arguments: Arguments, fill_value: ArrayLike, out: AnyArray
 ) -> Any:
-    """`calls.reduce`, on torch's route. Each op of a tuple is a call of the operator."""
+    """`calls.reduce`, on torch's route. Each op, and each `q`, is a call of the operator."""
     call, size, edges = parse_edges(options, arguments)
     values, weights = arguments.values, _tensor(arguments.weights)
     given = zip(one_for_each(fill_value, options, "fill_value"), call.recipe.dtypes, strict=True)
@@ -33,8 +34,9 @@ def tracked_reduce(
     for row, fill, own in zip(options.rows, fills, outs, strict=True):
         if row.slope:
             check_out(own, values, weights)
-        rule = Rule(row.name, options.skipna, options.ddof, edges, True).flat()
-        results.append(reduce(values, weights, fill, size, acc_dtype, options.deterministic, *rule))
+        first = values, weights, fill, size, acc_dtype, options.deterministic
+        each = [reduce(*first, *rule) for rule in _rules(options, row, edges)]
+        results.append(torch.stack(each) if options.leading(row) else each[0])
     found = tuple(map(into, outs, results))
     return found if options.several else found[0]
 
@@ -43,10 +45,20 @@ def tracked_gradients(options: Options, arguments: Arguments, grad: ArrayLike) -
     """`calls.gradients`, on torch's route."""
     incoming, values = _tensor(grad), arguments.values
     if isinstance(values, torch.Tensor):
-        arguments = calls.sized_by(incoming.shape, arguments, values.ndim)
-    edges = parse_edges(options, arguments)[2]
-    rule = Rule(options.rows[0].name, options.skipna, options.ddof, edges, True)
-    return gradients(incoming, (True, True), values, _tensor(arguments.weights), *rule.flat())
+        arguments = calls.sized_by(incoming.shape, options, arguments, values.ndim)
+    rules = _rules(options, options.rows[0], parse_edges(options, arguments)[2])
+    weights = _tensor(arguments.weights)
+    if not options.leading(options.rows[0]):
+        return gradients(incoming, (True, True), values, weights, *rules[0])
+    if incoming.shape[:1] != (len(rules),):
+        raise ValueError(f"grad has shape {tuple(incoming.shape)}, but q has {len(rules)} entries")
+    parts = [gradients(incoming[k], (True, False), values, None, *r) for k, r in enumerate(rules)]
+    return sum([part for part, _ in parts[::-1]]), None
+
+
+def _rules(options: Options, row: Reduction, edges: Edges) -> list[tuple[Any, ...]]:
+    each = options.quantiles(row) if row.takes_q else [None]
+    return [Rule(row.name, options.skipna, options.ddof, edges, True, q).flat() for q in each]
 
 
 def _tensor(given: ArrayLike) -> Any:

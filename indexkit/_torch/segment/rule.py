@@ -12,7 +12,7 @@ from ..._numerics.rules import Curve, Precision, Reduction
 from ..operators import MaybeTensor
 from .edges import EDGES_SCHEMA, Edges
 
-RULE_SCHEMA = f"str op, bool skipna, float ddof, {EDGES_SCHEMA}, bool group_by=False"
+RULE_SCHEMA = f"str op, bool skipna, float ddof, {EDGES_SCHEMA}, bool group_by=False, float? q=None"
 
 
 class Rule(NamedTuple):
@@ -28,6 +28,7 @@ class Rule(NamedTuple):
     ddof: float
     edges: Edges
     group_by: bool = False
+    q: float | None = None
     # The gradient's operator has it last, and the other among its first.
     acc_dtype: torch.dtype | None = None
 
@@ -37,7 +38,7 @@ class Rule(NamedTuple):
         return cls(args[0], args[1], args[2], Edges(*args[3:11]), *args[11:])
 
     def flat(self) -> tuple[Any, ...]:
-        return self.op, self.skipna, self.ddof, *self.edges, self.group_by
+        return self.op, self.skipna, self.ddof, *self.edges, self.group_by, self.q
 
     @property
     def row(self) -> Reduction:
@@ -51,9 +52,8 @@ class Rule(NamedTuple):
         acc = None if self.acc_dtype is None else numpy_dtype(self.acc_dtype)
         if acc is None and not self.group_by:
             acc = widened(_term_dtype(values, weights))
-        return Options(
-            (self.row,), False, acc, self.skipna, self.ddof, ordered, not self.group_by, True
-        )
+        how = acc, self.skipna, self.ddof, ordered, not self.group_by, True, self.q
+        return Options((self.row,), False, *how)
 
     def result_dtype(self, values: torch.Tensor, weights: MaybeTensor) -> torch.dtype:
         factors = None if weights is None else numpy_dtype(weights.dtype)

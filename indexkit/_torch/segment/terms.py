@@ -55,7 +55,7 @@ class Terms:
             ids = ids.where(ids <= size, 0) - 1
         self._ids = ids if self._sources is None else ids.where(self._sources >= 0, -1)
         own = Edges(0, self._ids, None, "drop", False)
-        self._rule = Rule(rule.row.name, rule.skipna, rule.ddof, own, True)
+        self._rule = Rule(rule.row.name, rule.skipna, rule.ddof, own, True, rule.q)
 
         factors = rows.new_ones(()) if weights is None else self._factors(weights, rows.ndim)
         self._raw = rows, None if weights is None else factors.expand(rows.shape)
