@@ -13,12 +13,14 @@ from .plan.partition import run_in_pieces
 from .plan.replicas import run_on_replicas
 from .plan.schedule import Schedule, Walk, schedule
 from .plan.snapshot import snapshot
-from .segment.launch import fold
+from .segment.launch import Launcher, fold
 from .segment.quantiles import select
 from .segment.sorted_ids import offsets_of_sorted
 from .threads import share
 
-__all__ = ["count", "fold", "group", "offsets_of_sorted", "run", "select"]
+__all__ = ["bind_fold", "count", "fold", "group", "offsets_of_sorted", "run", "select"]
+
+bind_fold = Launcher
 
 
 def run(problem: Problem, operands: Operands) -> bool:

@@ -11,6 +11,7 @@ the nest::
 and the op is applied to that pair of elements. All strides are in bytes, of any sign.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -223,6 +224,12 @@ class Engine(Protocol):
 class HostEngine(Engine, Protocol):
     def select(self, selecting: Selecting) -> bool:
         """False means that mode "raise" met a bad index."""
+
+    def bind_fold(self, folding: Folding) -> Callable[..., bool]:
+        """`fold`, for any arrays of these layouts and ends of these kinds, which it does not hold.
+
+        That takes the edges and the block; the address and size of each end; and the addresses.
+        """
 
     def offsets_of_sorted(self, ids: Buffer, size: int) -> Buffer | None:
         """Where each id from 0 to `size` starts, as int64; or `None` if the ids ever decrease."""

@@ -19,14 +19,15 @@ _LN2 = 355 / 512, -2.1219444005469058e-4
 
 
 def _polynomial(number: Number, coefficients: list[float]) -> ScalarFunction:
-    highest, second = map(number.scalar, coefficients[:-3:-1])
-    lower = tuple(map(number.scalar, coefficients[-3::-1]))
+    """The higher powers go in pairs, so that few steps wait on each other. The first is added last."""
+    first, *others = map(number.scalar, coefficients)
 
     def evaluate(x: Scalar) -> Scalar:
-        total = x * highest + second
-        for coefficient in lower:
-            total = total * x + coefficient
-        return total
+        terms, power = others, x
+        while len(terms) > 1:
+            pairs = [power * high + low for low, high in zip(terms[::2], terms[1::2], strict=False)]
+            terms, power = pairs + terms[2 * len(pairs) :], power * power
+        return x * terms[0] + first
 
     return evaluate
 

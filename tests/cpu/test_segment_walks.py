@@ -54,7 +54,7 @@ def test_tables_and_runs_have_the_same_bits(monkeypatch, threads, op, skipna):
 @pytest.mark.parametrize("shape", [(), (3,), (2, 2)])
 @pytest.mark.parametrize("size", [7, 30_000])
 def test_a_sum_adds_its_blocks_in_order(monkeypatch, threads, shape, size):
-    monkeypatch.setattr("indexkit._cpu.segment.launch._WAVE_BYTES", 1)
+    monkeypatch.setattr("indexkit._cpu.segment.schedule._WAVE_BYTES", 1)
     rng, count = np.random.default_rng(0), 1_000_000
     values = np.asfortranarray(rng.standard_normal((count, *shape)))
     block = block_length(count, size, math.prod(shape))

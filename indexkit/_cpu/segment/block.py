@@ -110,6 +110,21 @@ class Keeping:
         if self.fold.counts:
             record[0] = states.edges
 
+    def load_each(self, table: Word) -> States:
+        """The first records of a table of lone states, as lanes. They count their edges anew."""
+        lone = Keeping(self.variant._replace(lanes=1), self.builder)
+        each = [
+            lone.load(table + k * record_bytes(lone.variant)) for k in range(self.variant.lanes)
+        ]
+        return States([_joined([states.pieces[0] for states in each])], self.zero)
+
+    def store_each(self, states: States, table: Word) -> None:
+        lone = Keeping(self.variant._replace(lanes=1), self.builder)
+        for k in range(self.variant.lanes):
+            record, own = table + k * record_bytes(lone.variant), states.pieces[0]
+            edges = lone.load(record).edges + states.edges
+            lone.store(States([tuple([_picked(field, [k]) for field in own])], edges), record)
+
     def packed(self, states: States) -> Value:
         parts = [part.value for state in states.pieces for field in state for part in field.parts]
         return cgutils.make_anonymous_struct(self.builder, [states.edges.value, *parts])
@@ -160,6 +175,17 @@ class Block(Keeping):
         edge = Lanes((self._edge(place).splat(self.variant.lanes),), INT64)
         pairs = zip(states.pieces, self._inputs(place, own, other), strict=True)
         return States([self.fold.step(*pair, edge) for pair in pairs], states.edges + 1)
+
+    def take_each(self, states: States, places: Word, step: Word) -> States:
+        """For a lone column: each lane takes the edge that is so many steps on from its place."""
+        each, arrays = [], self.variant.arrays[: len(self.fold.inputs)]
+        for lane in range(self.variant.lanes):
+            place = places[lane] + step
+            at = [self._address(k, place, self.zero) for k in range(len(arrays))]
+            inputs = [self._loaded(own, a.number, 1) for own, a in zip(at, arrays, strict=True)]
+            each.append((*inputs, Lanes((place.splat(1),), INT64)))
+        *inputs, edge = _joined(each)
+        return States([self.fold.step(states.pieces[0], tuple(inputs), edge)], states.edges + 1)
 
     def ignores(self, states: States, place: Word, own: Word, other: Word) -> Word:
         """Whether a lone column's term is not worth a step. A branch on this is mostly foreseen."""
@@ -234,9 +260,8 @@ class Block(Keeping):
             return self._loaded(self._address(k, row, column), number, lanes)
         if columns is Columns.SHARED:
             return _picked(self._loaded(self._address(k, row, column), number, 1), [0] * lanes)
-        each = [self._loaded(self._address(k, row, column + j), number, 1) for j in range(lanes)]
-        parts = zip(*[one.parts for one in each], strict=True)
-        return Lanes(tuple([Vector.join(list(part)) for part in parts]), each[0].number)
+        places = [self._address(k, row, column + lane) for lane in range(lanes)]
+        return _joined([(self._loaded(at, number, 1),) for at in places])[0]
 
     def _write(self, results: State, row: Word, column: Word) -> None:
         for k, result in enumerate(results, -len(results)):
@@ -268,6 +293,17 @@ class Block(Keeping):
 
 def _picked(value: Lanes, lanes: list[int]) -> Lanes:
     return Lanes(tuple([part.pick(lanes) for part in value.parts]), value.number)
+
+
+def _joined(each: list[State]) -> State:
+    """Tuples of one lane, as one tuple of them all."""
+    return tuple(
+        Lanes(
+            tuple(map(Vector.join, map(list, zip(*[x.parts for x in lanes], strict=True)))),
+            lanes[0].number,
+        )
+        for lanes in zip(*each, strict=True)
+    )
 
 
 @cache

@@ -125,7 +125,11 @@ def _by_runs(seat: int, tasks_at: int, job_at: int, part: int, thread: int) -> i
 def _abreast(seat: int, tasks_at: int, job_at: int, part: int, thread: int) -> int:
     """A lane takes the next run when its own ends. With none left, it follows another in vain."""
     tasks, job, memory = _read_tasks(tasks_at), read_job(job_at), _reserve_lanes()
-    run, end, starts = words(tasks.cuts)[part], words(tasks.cuts)[part + 1], words(job.starts)
+    run, end, starts = (
+        words(tasks.cuts)[part],
+        words(tasks.cuts)[part + 1],
+        words(read_end(job_at + OWN_END).offsets),
+    )
     # For each lane: its place; where its block, and its run, end; and which run that is.
     places, pauses = words(memory), words(memory + ABREAST * WORD)
     stops, owns = words(memory + 2 * ABREAST * WORD), words(memory + 3 * ABREAST * WORD)

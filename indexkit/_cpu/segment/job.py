@@ -72,21 +72,19 @@ class Job(NamedTuple):
     last: int
     edges: int
     block: int
-    # Of runs or groups.
-    starts: int
-    keys: int
+    # Of groups.
     order: int
 
 
 class End(NamedTuple):
-    """The picks at one end of the edges."""
+    """The picks at one end of the edges, or the keys of its groups."""
 
     address: int
     stride: int
     size: int
     mode: int
     wraps: int
-    # If not 0, the picks are listed a tile at a time, from these.
+    # Where any runs start. A walk that is not by runs has picks listed from these.
     offsets: int
 
 

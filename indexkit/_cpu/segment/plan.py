@@ -38,6 +38,8 @@ class Plan(NamedTuple):
     # The bytes that one edge's inputs and results take, in all batches; and those of a record.
     edge_bytes: int
     record: int
+    # For each array, whether its rows are adjacent elements.
+    is_dense: list[bool]
 
 
 @lru_cache(maxsize=CACHE_SIZE)
@@ -80,6 +82,7 @@ def plan_for(
         fold.adds or any(abs(axis.strides[main]) < abs(row_strides[main]) for axis in batches),
         count * columns.extent * numbers[main].itemsize,
         record_bytes(variant),
+        [stride == number.itemsize for stride, number in zip(row_strides, numbers, strict=True)],
     )
 
 

@@ -13,6 +13,7 @@ from ..emit.vectors import VECTOR_BYTES
 from ..threads import halted
 from .block import Block, Keeping, compiled, record_bytes, viewer
 from .job import (
+    ABREAST,
     CLIP,
     MERGE,
     OTHER_END,
@@ -79,18 +80,18 @@ def run_stage(variant: Variant, in_blocks: bool, is_along: bool) -> Stage:
 
     def walk(seat: int, job_at: int, first: int, end: int) -> int:
         job, others, view = read_job(job_at), read_end(job_at + OTHER_END), view_of(job_at)
-        left = job.column
+        runs, left = read_end(job_at + OWN_END), job.column
         while left < job.end_column:
             # The inner loop is the one that reads on in memory.
             right = left + span if by_columns else job.end_column
             for run in range(first, end):
                 # Offsets are the user's, and another thread may have changed them.
                 begin, stop = (
-                    index_at(job.starts + run * size),
-                    index_at(job.starts + run * size + size),
+                    index_at(runs.offsets + run * size),
+                    index_at(runs.offsets + run * size + size),
                 )
                 stop = smaller(stop, job.edges) if begin >= 0 else begin
-                own = index_at(job.keys + run * size) if grouped else run
+                own = index_at(runs.address + run * size) if grouped else run
                 column = left
                 while column < right:
                     place, total, states = begin, start(), start()
@@ -151,24 +152,18 @@ def _along(variant: Variant) -> Callable[..., Any]:
 
 @stage
 def abreast_stage(variant: Variant) -> Stage:
-    """Advance each of four lone states in a table by so many places, from its own."""
-    (view_of, _, take, prefetch), record = _steps(variant), record_bytes(variant)
-    load, store = compiled(variant, Keeping.load, variant), compiled(variant, Keeping.store)
+    """Advance a few lone states in a table by so many places, each from its own, as lanes."""
+    wide = variant._replace(lanes=ABREAST)
+    view_of, _, _, prefetch = _steps(variant)
+    load, take = compiled(wide, Keeping.load_each, wide), compiled(wide, Block.take_each, wide)
+    store = compiled(wide, Keeping.store_each)
 
     def walk(job_at: int, table: int, places_at: int, steps: int) -> int:
-        view, places = view_of(job_at), words(places_at)
-        i, j, k, m = places[0], places[1], places[2], places[3]
-        a, b = load(table), load(table + record)
-        c, d = load(table + 2 * record), load(table + 3 * record)
+        view, places, states = view_of(job_at), words(places_at), load(table)
         for step in range(steps):
-            prefetch(view, 0, places[step & 3] + step)
-            a, b = take(view, 0, a, i + step, 0, 0), take(view, 0, b, j + step, 0, 0)
-            c, d = take(view, 0, c, k + step, 0, 0), take(view, 0, d, m + step, 0, 0)
-        store(a, table)
-        store(b, table + record)
-        store(c, table + 2 * record)
-        store(d, table + 3 * record)
-        return 0
+            prefetch(view, 0, places[step & (ABREAST - 1)] + step)
+            states = take(view, 0, states, places_at, step)
+        return store(states, table)
 
     return walk
 

@@ -13,6 +13,7 @@ from ..._lowering.problem import Folding, Groups, HostEngine, Picks
 from ..._lowering.values import assigned_value
 from ..._numerics.folds import Fold
 from ..._numerics.rules import Split
+from ..._settings import get_num_threads
 from ..engines import engine_for
 from ..index import Index, index_of
 from ..move import fill, write
@@ -30,6 +31,8 @@ _FEWEST_SCANNED = 1 << 14
 _SMALL_RESULT_BYTES = 1 << 20
 # What grouping holds for each edge: its key, its place in the order and its other end, or so.
 _GROUPING_BYTES = 16
+# A table of this size stays in the caches, and so many terms need no more than a thread or two.
+_TABLE_BYTES, _FEW_ELEMENTS, _COLUMNS_PER_THREAD = 1 << 23, 1 << 22, 16
 _BOOL = np.dtype(bool)
 
 Buffers = tuple[Buffer, ...]
@@ -137,7 +140,18 @@ def _ungrouped(folding: Folding, edges: Edges) -> Folding | None:
         return folding if narrow or not (is_cheap or own.index.memo is not None) else None
     if isinstance(runs := as_runs(own, folding.features, terms), Runs):
         return folding._replace(own=runs.buffer)
-    return folding if narrow else None
+    is_prepared = own.index.memo is not None
+    fits = not is_prepared and fits_table(folding.fold, own.size, folding.edges, folding.features)
+    return folding if narrow or fits else None
+
+
+def fits_table(fold: Fold, size: int, edges: int, features: Ints) -> bool:
+    """Whether wide terms are through a table of states sooner than they could be grouped."""
+    width = math.prod(features)
+    if size * width * sum([field.itemsize for field in fold.start]) > _TABLE_BYTES:
+        return False
+    # Threads share a table by its columns.
+    return edges * width <= _FEW_ELEMENTS or width >= _COLUMNS_PER_THREAD * get_num_threads()
 
 
 def _grouped(folding: Folding, edges: Edges, blanks: Buffers) -> Folding:
