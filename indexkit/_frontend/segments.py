@@ -42,7 +42,9 @@ SPARSE_IDS = (
 NARROW_FEATURES = 8
 # A block has at least so many edges, and so many for each segment, to repay its table of states.
 _FEWEST_IN_BLOCK, _FEWEST_PER_SEGMENT = 1 << 16, 4
-# Its length is a multiple of this, so a walk need only look for its end now and then.
+# Fewer edges than this are always one block.
+ONE_BLOCK = 2 * _FEWEST_IN_BLOCK
+# A block's length is a multiple of this, so a walk need only look for its end now and then.
 BLOCK_UNIT = 1 << 12
 
 
@@ -119,6 +121,9 @@ def parse_options(
     deterministic: object = True,
     q: Any = None,
 ) -> Options:
+    is_usual = type(op) is str and type(ddof) is int and acc_dtype is q is None
+    if is_usual and (row := REDUCTIONS.get(op)) and not row.takes_q:
+        return Options((row,), False, None, bool(skipna), float(ddof), bool(deterministic))
     if not isinstance(ddof, int | numbers.Real) and not hasattr(ddof, "__sym_float__"):
         raise TypeError(f"ddof must be a real number, got {ddof!r}")
     names = op if isinstance(op, tuple | list) else (op,)

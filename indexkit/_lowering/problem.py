@@ -171,7 +171,7 @@ class Folding(NamedTuple):
 
 
 def feature_axes(features: Ints, layouts: tuple[Layout, ...]) -> tuple[list[Axis], int]:
-    """Merged where they can be, and fastest first in the first array that has them all; and that."""
+    """Merged, and fastest first in the first array that has them all; and which that is."""
     axes = [
         Axis(n, tuple([steps[1 + k] if own[k : k + 1] == (n,) else 0 for _, own, steps in layouts]))
         for k, n in enumerate(features)

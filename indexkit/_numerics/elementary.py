@@ -19,7 +19,7 @@ _LN2 = 355 / 512, -2.1219444005469058e-4
 
 
 def _polynomial(number: Number, coefficients: list[float]) -> ScalarFunction:
-    """The higher powers go in pairs, so that few steps wait on each other. The first is added last."""
+    """Powers go in pairs, so that few steps wait on each other. The constant is added last."""
     first, *others = map(number.scalar, coefficients)
 
     def evaluate(x: Scalar) -> Scalar:

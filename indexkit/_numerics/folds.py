@@ -20,6 +20,7 @@ from .primitives import Scalar, ScalarFunction, cast, constant, select
 from .reductions import exponential_share, times, total
 from .rules import Curve, Given, Reduction, Rule, Slope, Split, State, Terms, Weights
 
+_ONE = np.int64(1)
 _NAT = np.iinfo(np.int64).min
 
 
@@ -94,23 +95,25 @@ class _Reader:
     """From the values and the weight of an edge to what one row gets, in one type."""
 
     def __init__(self, source: Source, use: Use, number: Number) -> None:
-        self._source, self._compute = source, use.compute
+        self._source = source
         self._weighs = use.row.weights is not Weights.SCALE and source.weights is not None
         self.terms = Terms(number, self._weighs, source.dated)
+        formed = number if self._weighs else use.compute
+        self._value, self._widen = converter(source.values, formed), converter(formed, number)
+        self._weight = source.weights and converter(source.weights, formed)
 
-    def factors(self, inputs: State, number: Number) -> State:
-        pairs = zip(self._source[:2], inputs, strict=False)
-        return tuple([converter(own, number)(x) for own, x in pairs if own])
+    def factor(self, inputs: State, k: int) -> Scalar:
+        """The value or the weight, in the row's type."""
+        return converter(self._source[k], self.terms.number)(inputs[k])
 
     def __call__(self, inputs: State) -> tuple[Scalar, Scalar]:
         if not inputs:
             return None, None
-        if self._weighs:
-            value, weight = self.factors(inputs, self.terms.number)
-            return value, weight
-        value, *weight = self.factors(inputs, self._compute)
-        term = product(weight[0], value) if weight else value
-        return converter(self._compute, self.terms.number)(term), None
+        value = self._value(inputs[0])
+        if not self._weight:
+            return self._widen(value), None
+        weight = self._weight(inputs[1])
+        return (value, weight) if self._weighs else (self._widen(product(weight, value)), None)
 
     def is_missing(self, inputs: State) -> Scalar:
         term, weight = self(inputs)
@@ -159,7 +162,7 @@ def _joined(
         new: list[Scalar] = []
         for rule, read in zip(rules, readers, strict=True):
             new += rule.operands(*read(inputs))
-        return unless_missing(inputs, [*new, np.int64(1)] if tallies else new, start)
+        return unless_missing(inputs, [*new, _ONE] if tallies else new, start)
 
     def merge(state: State, other: State) -> State:
         new: list[Scalar] = []
@@ -207,14 +210,13 @@ def forward(source: Source, uses: tuple[Use, ...], fills: bool) -> Fold:
     Its extras are `ddof`, if any row takes it; and with `fills`, each use's result for no terms.
     """
     members = [rule_of(source, use) for use in uses]
+    narrow = [converter(use.result if use.row.result else use.compute, use.result) for use in uses]
     takes_ddof = any(use.row.takes_ddof for use in uses)
 
     def finish(states: list[State], count: Scalar, extras: State) -> State:
         results, given = [], Given(count, extras[0] if takes_ddof else None)
-        for k, (use, (rule, _), state) in enumerate(zip(uses, members, states, strict=True)):
-            result = rule.finish(state, given)
-            if not use.row.result:
-                result = converter(use.compute, use.result)(result)
+        for k, state in enumerate(states):
+            result = narrow[k]((rule := members[k][0]).finish(state, given))
             if fills:
                 is_empty = rule.is_empty(state) if rule.is_empty else count == 0
                 result = select(is_empty, extras[takes_ddof + k], result)
@@ -301,7 +303,7 @@ class Backward:
         else:
             part = slope.of_term(scales, *read(given), edge)
             if source.weights:
-                factor = read.factors(given, self.number)[not for_weight]
+                factor = read.factor(given, 0 if for_weight else 1)
                 part = product(conjugate(factor), part) if self._is_linear else times(factor, part)
         return select(read.is_missing(given), 0, part) if source.skipna else part
 

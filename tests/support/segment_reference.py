@@ -51,7 +51,9 @@ def _reduced(terms, edges, op):
     if op == "logsumexp":
         return np.logaddexp.reduce(terms.astype(np.float64))
     ufunc = {"prod": np.multiply, "min": np.minimum, "max": np.maximum}.get(op, np.add)
-    result = np.full(terms.shape[1:], _identity(op, terms.dtype), terms.dtype)
+    result = np.full(
+        terms.shape[1:], _identity("sum" if ufunc is np.add else op, terms.dtype), terms.dtype
+    )
     for term in terms:
         result = ufunc(result, term)
     return result / result.dtype.type(len(terms)) if op.endswith("mean") else result

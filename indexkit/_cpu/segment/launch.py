@@ -35,7 +35,7 @@ def fold(folding: Folding) -> bool:
 
 
 class Launcher:
-    """The engine's `bind_fold`. It keeps the schedule for the last extents, which often come again."""
+    """The engine's `bind_fold`. It keeps the last extents' schedule, as they often come again."""
 
     def __init__(self, folding: Folding) -> None:
         own, other, layouts = folding.own, folding.other, folding.layouts

@@ -51,7 +51,7 @@ def _arguments(variant: Variant) -> tuple[Any, Any]:
 def _walk(variant: Variant, in_blocks: bool) -> tuple[DeviceFunction, ...]:
     """`start`, `fetch`, `absorb` and `finish`, on what a thread *keeps* for a group.
 
-    In blocks, that is a state, the merged ones of the blocks before, and the edge where its own ends.
+    In blocks, that is a state, the merged ones of earlier blocks, and where its own ends.
     """
     fresh, step, finish = steps.starter(variant), steps.stepper(variant), steps.finisher(variant)
     load = steps.fetcher(variant)

@@ -1,5 +1,6 @@
 """From the arguments of a segment call to buffers, and the checks that have to read them."""
 
+from collections.abc import Callable
 from typing import NamedTuple, SupportsIndex
 
 import numpy as np
@@ -30,6 +31,7 @@ from ..target import Target, on_device_of
 from ..update import update
 from .edges import Edges, Rows, Runs, Segments, flattened
 from .views import axis_first, merge_axes, stretched
+from .walk import walk
 
 
 class Parsed(NamedTuple):
@@ -41,6 +43,8 @@ class Parsed(NamedTuple):
     factors: tuple[Buffer, ...]
     # The same two, as they were given.
     given: tuple[Buffer, ...]
+    # A replay is recorded by putting another function here.
+    walk: Callable[..., None] = walk
 
     @property
     def result_shape(self) -> Ints:

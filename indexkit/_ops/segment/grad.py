@@ -19,14 +19,14 @@ from .arguments import Parsed
 from .edges import Edges
 from .quantiles import quantile_gradient
 from .views import axis_first, edges_first, new_like, reshaped
-from .walk import as_runs, walk
+from .walk import as_runs
 
 
 def segment_gradients(
     parsed: Parsed, grad: Buffer, for_values: bool = True, for_weights: bool = True
 ) -> tuple[AnyArray | None, AnyArray | None]:
     """Those for the values and for the weights, each only if it is asked for."""
-    call, (segments, gather), factors, given = parsed
+    call, (segments, gather), factors, given, _ = parsed
     check_arithmetic(grad.dtype, "grad")
     if grad.shape != (shape := call.options.leading(call.options.rows[0]) + parsed.result_shape):
         raise ValueError(f"grad has shape {grad.shape}, but the result has shape {shape}")
@@ -53,7 +53,7 @@ def segment_gradients(
             edges_first(of_values, values.shape, call.axis),
         )
         fold, ends = (folds.to_rows, Edges(gather, segments)) if gather else (folds.to_edges, edges)
-        walk(fold, ends, call.features, inputs, (), (out,), (assigned_value(0, dtype),))
+        parsed.walk(fold, ends, call.features, inputs, (), (out,), (assigned_value(0, dtype),))
     if for_weights and len(factors) > 1:
         of_weights = _of_weights(
             parsed, folds, edges, scales, gradient_dtype(given[1].dtype, natural)
@@ -69,7 +69,9 @@ def _scales(parsed: Parsed, folds: Backward, edges: Edges, grad: Buffer) -> tupl
     tables = [grad.empty(parsed.result_shape, np.dtype(scale.name)) for scale in summary.results]
     scales = tuple([axis_first(table, call.axis) for table in tables])
     extras = (grad, host.describe(np.array(call.options.ddof)))[: len(summary.extras)]
-    walk(summary, edges, call.features, parsed.factors if summary.inputs else (), extras, scales)
+    parsed.walk(
+        summary, edges, call.features, parsed.factors if summary.inputs else (), extras, scales
+    )
     return scales
 
 
@@ -84,7 +86,7 @@ def _of_weights(
     sums = (
         reshaped(result, weights.shape) if is_direct else fill(values.empty(weights.shape, wide), 0)
     )
-    walk(folds.to_weights, edges, features, parsed.factors + scales, (), (sums,))
+    parsed.walk(folds.to_weights, edges, features, parsed.factors + scales, (), (sums,))
     if not is_direct:
         whole = parsed.call.edges + weights.shape[1:]
         totals = fill(values.empty(shape, wide), 0)

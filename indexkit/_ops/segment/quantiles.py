@@ -47,7 +47,7 @@ def reduce_quantiles(parsed: Parsed, results: list[Buffer], empties: Sequence[np
 
 def quantile_gradient(parsed: Parsed, grad: Buffer, dtype: np.dtype) -> Buffer:
     """That for the values. Several quantiles' are added from the last, as autograd adds them."""
-    (call, (segments, gather), (values,), (given,)), total = parsed, None
+    (call, (segments, gather), (values,), (given,), _), total = parsed, None
     source, (use,) = call.recipe[:2]
     edges = Edges(as_runs(segments, call.features, values), gather)
     q = call.options.quantiles(use.row)
@@ -72,7 +72,7 @@ def quantile_gradient(parsed: Parsed, grad: Buffer, dtype: np.dtype) -> Buffer:
 
 def _ends(parsed: Parsed, q: tuple[float, ...]) -> tuple[Buffer, Buffer, Buffer]:
     """The low ends and the high, each with a first axis for `q`; and the counts of terms."""
-    (call, edges, (values,), _), source = parsed, parsed.call.recipe.source
+    (call, edges, (values,), *_), source = parsed, parsed.call.recipe.source
     (count,), cells = edges.own.shape, (edges.own.size, *call.features)
     integers = np.dtype(f"i{values.dtype.itemsize}")
     stored = integers.newbyteorder() if source.values.swapped else integers

@@ -28,7 +28,7 @@ from .arguments import Parsed
 from .edges import Runs
 from .quantiles import reduce_quantiles
 from .views import axis_first, new_like
-from .walk import as_runs, is_narrow, is_sparse, walk
+from .walk import as_runs, is_narrow, is_sparse
 
 # Ops in one pass. The states of more would not stay in registers anyway.
 _MOST_AT_ONCE = 8
@@ -46,7 +46,7 @@ class Pass(NamedTuple):
 
 def reduce_segments(parsed: Parsed, fill_value: ArrayLike = None, out: AnyArray = None) -> Any:
     """The result, or a tuple of them."""
-    call, edges, factors, _ = parsed
+    call, edges, factors, *_ = parsed
     options, recipe, shape = call.options, call.recipe, parsed.result_shape
     empties = recipe.empties
     if fill_value is not None:
@@ -87,7 +87,9 @@ def reduce_segments(parsed: Parsed, fill_value: ArrayLike = None, out: AnyArray 
             if len(one.fold.extras) > len(extras):
                 extras = host.describe(np.array(options.ddof)), *extras
             inputs = factors if one.fold.inputs else ()
-            walk(one.fold, edges, call.features, inputs, extras, own, blanks, options.in_one_block)
+            parsed.walk(
+                one.fold, edges, call.features, inputs, extras, own, blanks, options.in_one_block
+            )
 
     for array, destination, result in zip(outs, wanted, results, strict=True):
         if destination:
@@ -142,7 +144,7 @@ def _results_of_nothing(fold: Fold) -> list[bytes] | None:
 
 def _scatter(parsed: Parsed, one: Pass, out: Buffer) -> bool:
     """Apply the values as a write does, where that spares a sort. It has the same bits."""
-    (call, (ids, gather), (values,), _), (start,) = parsed, one.fold.start
+    (call, (ids, gather), (values,), *_), (start,) = parsed, one.fold.start
     if gather or type(ids) is Runs or 0 in values.shape or 0 in out.shape:
         return False
     if values.device == HOST and small.fits(math.prod(values.shape), out.shape):

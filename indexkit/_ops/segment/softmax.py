@@ -12,7 +12,7 @@ from ..._numerics.reductions import MAX
 from .arguments import Parsed
 from .edges import Edges, Rows, group_rows, marked
 from .views import axis_first, edges_first, new_like
-from .walk import as_runs, is_sparse, walk
+from .walk import as_runs, is_sparse
 
 # A softmax takes the arguments that its first step does.
 OPTIONS = Options((MAX,))
@@ -25,7 +25,7 @@ def softmax_dtype(values: np.dtype) -> np.dtype:
 
 
 def segment_softmax(parsed: Parsed) -> AnyArray:
-    call, (segments, _), (values,), (given,) = parsed
+    call, (segments, _), (values,), (given,), _ = parsed
     result = new_like(values, given.shape, softmax_dtype(given.dtype))
     if isinstance(segments, Rows) and is_sparse(segments) and segments.shape[0]:
         groups = group_rows(segments.checked(values), ranks=True)
@@ -38,8 +38,8 @@ def segment_softmax(parsed: Parsed) -> AnyArray:
     source, number = call.recipe.source, Number.of(working)
     largest = folds.forward(source, (folds.Use(MAX, number, number),), False)
     total, each = folds.softmax(source.values, Number.of(result.dtype))
-    walk(largest, edges, call.features, (values,), (), (pivots,))
-    walk(total, edges, call.features, (values, pivots), (), (sums,))
+    parsed.walk(largest, edges, call.features, (values,), (), (pivots,))
+    parsed.walk(total, edges, call.features, (values, pivots), (), (sums,))
     out, zero = edges_first(result, values.shape, call.axis), assigned_value(0, result.dtype)
-    walk(each, edges, call.features, (values, pivots, sums), (), (out,), (zero,))
+    parsed.walk(each, edges, call.features, (values, pivots, sums), (), (out,), (zero,))
     return result.owner

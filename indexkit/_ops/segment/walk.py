@@ -146,8 +146,10 @@ def _ungrouped(folding: Folding, edges: Edges) -> Folding | None:
 
 
 def fits_table(fold: Fold, size: int, edges: int, features: Ints) -> bool:
-    """Whether wide terms are through a table of states sooner than they could be grouped."""
+    """Whether any terms are through a table of states sooner than they could be grouped."""
     width = math.prod(features)
+    if size > _MOST_SEGMENTS_PER_EDGE * edges + _FREE_SEGMENTS // width:
+        return False
     if size * width * sum([field.itemsize for field in fold.start]) > _TABLE_BYTES:
         return False
     # Threads share a table by its columns.

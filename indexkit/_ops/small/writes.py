@@ -87,7 +87,7 @@ def update(
         index, selected, rank, _ = plain
         if type(value) is not ndarray and (value := _operand(value, dtype, op)) is None:
             return False
-        at, as_it_is, in_own_dtype, ties_differ = _way(op, dtype, value.dtype)
+        at, as_it_is, in_own_dtype, ties_differ = way_of(op, dtype, value.dtype)
         if not as_it_is:
             if value.size > selected + 1 or (ties_differ and not value.all()):
                 return False
@@ -126,7 +126,7 @@ def _operand(value: ArrayLike, dtype: np.dtype, op: Op) -> ndarray | None:
 
 
 @lru_cache(maxsize=CACHE_SIZE)
-def _way(
+def way_of(
     op: Op, indexed: np.dtype, dense: np.dtype
 ) -> tuple[Callable[..., None], bool, bool, bool]:
     """`ufunc.at`, and whether it takes the value as it is, works in x's dtype, and keeps a tie.
