@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from .._private import private_api
+from .version import MissingModules
 
 _EVENTS = "numba.core.event"
 
@@ -18,7 +19,7 @@ def register() -> None:
     with private_api("numba", "work inside @njit"):
         from numba.core.registry import cpu_target
 
-    from . import core  # noqa: F401
+    from . import indexing  # noqa: F401
     from .segment import overload, relatives  # noqa: F401
 
     # The compile that is under way has already looked for overloads.
@@ -28,6 +29,7 @@ def register() -> None:
 
 def register_when_needed() -> None:
     """This does not import Numba, which the program may do later or never."""
+    sys.meta_path.append(MissingModules())
     if not _listens():
         sys.meta_path.insert(0, _ImportWatcher())
 

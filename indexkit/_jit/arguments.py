@@ -1,42 +1,85 @@
-"""What the overloads share."""
+"""What the overloads share: their registration, constant arguments and errors."""
 
-from collections.abc import Collection, Mapping
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numba import types
 from numba.core.errors import TypingError
-from numba.extending import register_jitable
+from numba.extending import overload
+from numba.np.numpy_support import as_dtype
 
-from .._lowering.ops import SYNONYMS, AnyOp, named
+from .._lowering.ops import SYNONYMS, named
+
+# Our loops must not inherit these from their caller: bits are promised.
+OPTIONS = {"fastmath": False, "error_model": "numpy", "boundscheck": False, "forceinline": True}
+
+
+def overloads(call: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Register `choose(given)`, which gets each argument's type, or its default, by name."""
+
+    def register(choose: Callable[..., Any]) -> Any:
+        def typer(*arguments: types.Type, **keywords: types.Type) -> Any:
+            try:
+                bound = inspect.signature(call).bind(*arguments, **keywords)
+                bound.apply_defaults()
+                given = {name: _known(kind) for name, kind in bound.arguments.items()}
+                chosen = choose(SimpleNamespace(**given))
+            except (TypeError, ValueError) as error:
+                raise TypingError(str(error)) from None
+            # Its symbol is made of this and its arguments' types, and must tell what it does.
+            chosen.__qualname__ = call.__name__
+            return chosen
+
+        overload(call, OPTIONS, strict=False, prefer_literal=True)(typer)
+        return choose
+
+    return register
+
+
+def _known(kind: Any) -> Any:
+    return None if kind is types.none else kind.value if isinstance(kind, types.Omitted) else kind
+
+
+def constant(argument: Any) -> Any:
+    """The value of an argument that is known when the caller compiles, or else its type."""
+    if isinstance(argument, types.Function):
+        return argument.typing_key
+    return getattr(argument, "literal_value", argument)
 
 
 def constant_choice(argument: Any, name: str, choices: Collection[str]) -> str:
-    """The value of a string argument, which must be known when the caller is compiled."""
-    value = getattr(argument, "literal_value", getattr(argument, "value", argument))
-    if not isinstance(value, str) or value not in choices:
+    if constant(argument) not in choices:
         listed = ", ".join(map(repr, choices))
-        raise TypingError(f"inside @njit, {name} must be one of the constant strings {listed}")
-    return value
+        raise TypeError(f"inside @njit, {name} must be one of the constant strings {listed}")
+    return constant(argument)
 
 
-def constant_op(argument: Any, table: Mapping[str, AnyOp]) -> AnyOp:
+def constant_op(argument: Any, table: Mapping[str, Any]) -> Any:
     """The row for a constant string, or for a ufunc."""
-    if isinstance(argument, types.Function) and isinstance(argument.typing_key, np.ufunc):
-        try:
-            return named(argument.typing_key, table)
-        except ValueError as error:
-            raise TypingError(str(error)) from None
-    names = [*table, *[name for name, own in SYNONYMS.items() if own in table]]
-    return named(constant_choice(argument, "op", names), table)
+    if not isinstance(constant(argument), np.ufunc):
+        constant_choice(argument, "op", [*table, *[n for n in SYNONYMS if SYNONYMS[n] in table]])
+    return named(constant(argument), table)
 
 
-def is_absent(argument: Any) -> bool:
-    return argument is None or argument in (types.none, types.Omitted(None))
+def number_dtype(argument: Any, name: str, kinds: str = "biufc") -> np.dtype:
+    if isinstance(argument, int):  # a default
+        return np.dtype(type(argument))
+    if isinstance(argument, types.Number | types.Boolean):
+        dtype = as_dtype(types.unliteral(argument))
+        if dtype.kind in kinds:
+            return dtype
+    wanted = "a number" if "c" in kinds else "a real number" if "f" in kinds else "an integer"
+    raise TypeError(f"inside @njit, {name} must be {wanted}; got {argument}")
 
 
-@register_jitable
-def fill(result: Any, value: Any) -> None:
-    flat = result.ravel()
-    for k in range(len(flat)):
-        flat[k] = value
+class Refusal(Exception):
+    """`raise Refusal(kind, message, *numbers)` gives the user an ordinary error of that kind.
+
+    Formatting the message in compiled code would take seconds to compile.
+    """
+
+    def __new__(cls, kind: type[Exception], message: str, *numbers: Any) -> Any:
+        return kind(message.format(*numbers))

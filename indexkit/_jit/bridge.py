@@ -32,10 +32,9 @@ def setup_address(module: str, request: tuple[str, ...], kinds: tuple[Kind, ...]
     """The address of words that start with a kernel's: `kernel(setup, operands, report)`."""
     key = module, request, kinds
     if key not in _setups:
-        from . import indexing
         from .segment import kernel as segment_kernel
 
-        setup = {"indexing": indexing, "segment_kernel": segment_kernel}[module].setup
+        setup = {"segment_kernel": segment_kernel}[module].setup
         words = setup(*request, *kinds)
         _setups.setdefault(key, array("q", words))
     return _setups[key].buffer_info()[0]

@@ -1,276 +1,323 @@
-"""The kernel behind `getitem`, `setitem` and `accumulate` in `@njit`. It serves every type.
+"""`getitem`, `setitem` and `accumulate` inside a user's `@njit` function.
 
-It lowers the call, and runs the CPU engine's walk on the calling thread. Its operands are x, the
-dense array, `wrap_negative_indices`, and the index arrays or the mask.
+Each is a loop over the entries of the index, around one over a row of x.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+# Numba compiles the inner functions.
+# mypy: disable-error-code="no-untyped-def"
+
+import functools
+import operator
+from typing import Any
 
 import numpy as np
+from numba import types
+from numba.extending import register_jitable
+from numba.np.numpy_support import as_dtype
 
-from .._arrays.dtypes import NUMBERS
-from .._cpu.compiler import helper, stage
-from .._cpu.emit.intrinsics import WORD, call, load_byte, reader, words
-from .._cpu.emit.rows import Row
-from .._cpu.kernels.mask import mask_counter, mask_walker
-from .._cpu.kernels.offsets import keeper, resolver
-from .._cpu.kernels.program import (
-    DENSE_AT,
-    EXTENT,
-    INDEX,
-    INDEX_AT,
-    INDEXED_AT,
-    TALLY_AT,
+from .._api.core import accumulate, getitem, setitem
+from .._arrays.dtypes import field_spans
+from .._cpu.emit.intrinsics import Intrinsic
+from .._cpu.emit.lanes import Lanes
+from .._lowering.bounds import INDEX_CHANGED, MASK_CHANGED, MODES
+from .._lowering.ops import CONVERT, SCATTER, UPDATES, Op
+from .._lowering.values import compute_dtype, warn_if_imaginary_lost
+from .._numerics.primitives import select
+from .arguments import OPTIONS, Refusal, constant_choice, constant_op, number_dtype, overloads
+from .bounds import OutOfBounds, is_outside, placed
+from .inlining import Elements, converted, inlined, join, split
+
+_SUPPORTED = (
+    "inside @njit, the index must be an integer array, a tuple of integer arrays for the leading "
+    "axes, or a boolean mask for the leading axes"
 )
-from .._cpu.kernels.rows import rows, rows_ahead
-from .._cpu.kernels.visit import visitor
-from .._cpu.kernels.walk import walker
-from .._cpu.plan.schedule import TILE
-from .._cpu.plan.stages import CACHED_BYTES, ELEMENTS_CACHED_BYTES, LONG_ROW_BYTES
-from .._cpu.threads import run_alone
-from .._lowering.ops import CONVERT, GATHER, SCATTER, WRITES, Op, named
-from .._lowering.values import compute_dtype
-from .._numerics.number import BYTE, Number
-from .loops import (
-    AXIS_WORDS,
-    FIELD,
-    HEADER_WORDS,
-    add_dense,
-    add_index,
-    add_mask,
-    add_x,
-    find_row,
-    write_entries,
-    write_outer,
+_INDEX_SHAPES = "shape mismatch: indexing arrays could not be broadcast together with shapes {}"
+_MASK_SHAPE = "boolean index did not match indexed array: its shape is {0[0]}, and x's is {1}"
+_VALUE_SHAPE = (
+    "shape mismatch: value array of shape {} could not be broadcast to indexing result of shape {}"
 )
-from .operands import (
-    ADDRESS,
-    ITEMSIZE,
-    RANK,
-    Kind,
-    allocate,
-    bad_index_finder,
-    extent_of,
-    overlapping_bytes,
-    packer,
-    release,
-    size_of,
-    stride_of,
-)
-from .refusals import CHANGED_INDEX, CHANGED_MASK, NO_MEMORY, REPORT_WORDS, VALUE_SHAPE, refuse
-
-_X, _DENSE, _WRAPS, _INDICES = range(4)
+# With this many entries for each element of x, saving x is cheaper than a pass to check the index.
+_ENTRIES_TO_SAVE = 2
+# Nor does that pass cost as much as an allocation, below this many entries.
+_FEW_ENTRIES = 256
 
 
-class Setup(NamedTuple):
-    """What the types say. The address of a resolver follows for each index array."""
+@overloads(getitem)
+def _getitem(given):
+    masked, mode, dtype = _checked(given)
+    if given.out is not None:
+        raise TypeError("inside @njit, getitem takes no `out`; it supports all other arguments")
+    locate, drops = _locator(mode), mode == "drop"
+    mismatch = _MASK_SHAPE if masked else _INDEX_SHAPES
+    if drops:
+        compute_dtype(CONVERT, dtype, number_dtype(given.fill_value, "fill_value"))
 
-    kernel: int
-    # The number of index arrays: 0 stands for a mask.
-    axes: int
-    # The rows of the loop table that belong to the index, and all of them.
-    rank: int
-    rows: int
-    writes: int
-    # Whether the value may have more axes than the selection.
-    assigns: int
-    raises: int
-    drops: int
-    # A stage's elements in one of x's, and the dense stride along a row.
-    units: int
-    dense_step: int
-    cached_bytes: int
-    # Addresses of kernels. With no `cached` stage, the result's shape is all that is wanted.
-    walk: int
-    counter: int
-    visit: int
-    cached: int
-    uncached: int
-    keep: int
-    pack: int
-    find: int
+    def read(x, index, out=None, fill_value=0, mode="raise", wrap_negative_indices=True):
+        block, row, fits = _measure(x, index)
+        if not fits:
+            raise Refusal(IndexError, mismatch, _shapes(index), x.shape)
+        (planes, length), (lines, width), taken = split(block), split(row), 0
+        result = np.empty(((_count(x, index, True),) if masked else block) + row, dtype)
+        for plane in np.ndindex(planes):
+            for k in range(length):
+                entry = join(block, plane, k)
+                place, inside, report = locate(x, index, entry, wrap_negative_indices)
+                if masked:
+                    if not inside:
+                        continue
+                    if taken == len(result):
+                        raise RuntimeError(MASK_CHANGED)
+                elif not (drops or inside):
+                    raise OutOfBounds(report)
+                position = (taken,) if masked else entry
+                taken += 1
+                for line in np.ndindex(lines):
+                    for j in range(width):
+                        column = join(row, line, j)
+                        if drops and not inside:
+                            _assign(result, position + column, fill_value, (), ())
+                        else:
+                            _copy(result, position + column, x, place + column)
+        if masked and taken != len(result):
+            raise RuntimeError(MASK_CHANGED)
+        return result
 
-
-_read_setup = reader(Setup)
-_SETUP_WORDS = len(Setup._fields)
-
-
-def setup(request: str, mode: str, x: Kind, dense: Kind, wraps: Kind, *indices: Kind) -> list[int]:
-    """`request` is "shape", or the name of an op."""
-    op = named(request, {"shape": GATHER, GATHER.name: GATHER, **WRITES})
-    masked = indices[0][0] == np.dtype(bool)
-    rank = max(rank for _, rank in indices)
-    kept = x[1] - (rank if masked else len(indices))
-    row, runs = _row(op, x[0], dense, kept > 0), request != "shape"
-    fields = Setup(
-        kernel=_indexer().address,
-        axes=0 if masked else len(indices),
-        rank=rank,
-        rows=rank + kept,
-        writes=op.writes_x,
-        assigns=op is SCATTER,
-        raises=mode == "raise" and not masked,
-        drops=mode == "drop",
-        units=x[0].itemsize // row.indexed.itemsize,
-        dense_step=0 if row.splat else dense[0].itemsize,
-        cached_bytes=ELEMENTS_CACHED_BYTES if row.width else CACHED_BYTES,
-        walk=(mask_walker() if masked else walker()).address,
-        counter=mask_counter().address if masked else 0,
-        visit=visitor().address if kept else 0,
-        cached=rows(row, False, "nothing").address if runs else 0,
-        uncached=rows(row, False, "indexed").address if runs else 0,
-        keep=keeper().address if mode == "drop" and not masked else 0,
-        pack=packer().address,
-        find=bad_index_finder().address,
-    )
-    resolvers = [
-        resolver(Number.of(kind[0]), mode, False).address for kind in indices if not masked
-    ]
-    return [*fields, *resolvers]
+    return read
 
 
-def _row(op: Op, dtype: np.dtype, dense: Kind, has_rows: bool) -> Row:
-    own, scalar = dense[0], not dense[1]
-    if not op.writes_x or (op.moves and own == dtype and not (scalar and dtype.name in NUMBERS)):
-        width = 0 if has_rows else dtype.itemsize
-        return Row(op, BYTE, BYTE, BYTE, width, False)
-    op = CONVERT if op.moves else op
-    promoted = compute_dtype(op, dtype, own)
-    compute = promoted if op.combine else dtype
-    x_type, v_type, compute_type = map(Number.of, (dtype, own, compute))
-    return Row(op, x_type, v_type, compute_type, int(not has_rows), scalar and has_rows)
+@overloads(setitem)
+def _setitem(given):
+    return _writer(given, SCATTER)
 
 
-@stage
-def _indexer() -> Callable[..., int]:
-    def index(setup_at: int, operands_at: int, report: int) -> int:
-        s, operands = _read_setup(setup_at), words(operands_at)
-        arrays = s.axes or 1
-        columns = INDEX + arrays
-        # The frame ends with a mask's tally. The loop table and the program follow it.
-        table = (INDEX_AT + arrays + 2) * WORD
-        program = table + s.rows * columns * WORD
-        copies = program + (HEADER_WORDS + s.axes * AXIS_WORDS + (s.rows + 2) * columns) * WORD
-        size, last, k = copies, _INDICES + arrays if s.writes else 0, _DENSE
-        while k < last:
-            size += overlapping_bytes(operands[_X], operands[k])
-            k += 1
-        memory = allocate(size, 1)
-        if not memory:
-            return refuse(report, NO_MEMORY, 0, 0, 0)
-        k = _DENSE
-        while copies < size:
-            room = overlapping_bytes(operands[_X], operands[k])
-            if room:
-                call(s.pack, operands[k], memory + copies)
-            copies += room
-            k += 1
-        _lower(setup_at, operands_at, memory, memory + table, memory + program, columns, report)
-        release(memory)
-        return 0
-
-    return index
+@overloads(accumulate)
+def _accumulate(given):
+    if given.acc_dtype is not None:
+        raise TypeError("inside @njit, accumulate takes no `acc_dtype`; it supports all others")
+    return _writer(given, constant_op(given.op, UPDATES))
 
 
-@helper
-def _lower(
-    setup_at: int,
-    operands_at: int,
-    frame_at: int,
-    table: int,
-    program_at: int,
-    columns: int,
-    report: int,
-) -> int:
-    s, operands = _read_setup(setup_at), words(operands_at)
-    frame, program = words(frame_at), words(program_at)
-    x, dense, masked = operands[_X], operands[_DENSE], not s.axes
-    add_x(table, columns, s.rank, s.rows, x)
-    if masked and add_mask(table, columns, x, operands[_INDICES], report):
-        return 1
-    axis = 0
-    while axis < columns - INDEX:
-        array = operands[_INDICES + axis]
-        frame[INDEX_AT + axis] = words(array)[ADDRESS]
-        if not masked and add_index(table, columns, s.rank, INDEX + axis, array, report):
-            return 1
-        axis += 1
+def _writer(given, op_row):
+    masked, mode, dtype = _checked(given)
+    if not given.x.mutable:
+        raise TypeError("assignment destination is read-only")
+    is_array = isinstance(given.value, types.Array)
+    if not (is_array or isinstance(given.value, types.Number | types.Boolean)):
+        raise TypeError(f"inside @njit, the value must be an array or a number; got {given.value}")
+    own = as_dtype(given.value.dtype if is_array else types.unliteral(given.value))
+    assigns = op_row is SCATTER
+    if not assigns or own != dtype:
+        compute_dtype(CONVERT if assigns else op_row, dtype, own)
+        warn_if_imaginary_lost(own, dtype)
+    locate, step = _locator(mode), _assign if assigns else _updater(op_row)
+    skips, checks = masked or mode == "drop", mode == "raise" and not masked
+    mismatch, most_extra = _MASK_SHAPE if masked else _INDEX_SHAPES, 64 * assigns
 
-    # A mask's rows make one axis of the selection. This is the dense array's axis for it.
-    selection_rank = s.rows - s.rank + 1 if masked else s.rows
-    along = words(dense)[RANK] - selection_rank
-    if s.cached and along > 0 and not s.assigns:
-        return refuse(report, VALUE_SHAPE, 0, extent_of(dense, 0), 0)
-    varies = masked and along >= 0 and (extent_of(dense, along) != 1 or not s.writes)
-    if s.cached:
-        first = s.rank if masked else 0
-        if add_dense(table, columns, first, s.rows, dense, along if varies else -1, report):
-            return 1
-    outer_at = write_entries(program_at, table, columns, s.rank, s.axes)
+    def write(
+        x,
+        index,
+        value,
+        op=None,
+        deterministic=True,
+        acc_dtype=None,
+        mode="raise",
+        wrap_negative_indices=True,
+    ):
+        index, value = _borrowed(index, value)
+        (index, value), wraps = _apart(x, index, value), wrap_negative_indices
+        block, row, fits = _measure(x, index)
+        if not fits:
+            raise Refusal(IndexError, mismatch, _shapes(index), x.shape)
+        (planes, length), (lines, width), taken = split(block), split(row), 0
+        count = _count(x, index, wraps) if masked and _varies(value, row) else -1
+        selection = ((abs(count),) if masked else block) + row
+        if not _fits(value, selection, most_extra):
+            raise Refusal(ValueError, _VALUE_SHAPE, _shape(value), selection)
+        # An error changes nothing. After a failed check, the loop only looks for the bad entry.
+        entries = _size(block)
+        saves = checks and entries > _FEW_ENTRIES + _ENTRIES_TO_SAVE * x.size
+        saved = _saved(x, saves)
+        valid = not checks or saves or not _count(x, index, wraps)
+        for plane in np.ndindex(planes):
+            for k in range(length):
+                entry = join(block, plane, k)
+                place, inside, report = locate(x, index, entry, wraps)
+                if not inside:
+                    if skips:
+                        continue
+                    if saves:
+                        for element in np.ndindex(x.shape):
+                            _copy(x, element, saved, element)
+                    raise OutOfBounds(report)
+                if masked and count >= 0 and taken == count:
+                    raise RuntimeError(MASK_CHANGED)
+                position = (taken,) if masked else entry
+                taken += 1
+                if valid:
+                    for line in np.ndindex(lines):
+                        for j in range(width):
+                            column = join(row, line, j)
+                            step(x, place + column, value, position + column, row)
+        if entries and not valid:
+            raise IndexError(INDEX_CHANGED)
+        return x
 
-    selected = extent_of(dense, along) if varies else -1
-    if masked and (varies or not s.cached):
-        frame[TALLY_AT] = frame_at + (INDEX_AT + 1) * WORD
-        if s.cached and not s.writes:
-            frame[INDEX_AT + 2] = selected  # the result was made to fit
-        else:
-            run_alone(s.counter, program_at, frame_at)
-        if s.cached and frame[INDEX_AT + 2] != selected:
-            return refuse(report, VALUE_SHAPE, along, selected, 0)
-        program[FIELD.selected_stride] = stride_of(dense, along) if s.cached else 0
-    if not s.cached:
-        shape, axis = words(report + REPORT_WORDS * WORD), 0
-        while axis < selection_rank:
-            row = s.rows - selection_rank + axis
-            counted = masked and not axis
-            shape[axis] = frame[INDEX_AT + 2] if counted else words(table)[row * columns + EXTENT]
-            axis += 1
-        return 0
-    if not program[FIELD.entries] or not selected:
-        return 0
-
-    itemsize = words(x)[ITEMSIZE]
-    outer_end, width = find_row(table, columns, s.rank, s.rows, itemsize, s.dense_step)
-    write_outer(program_at, outer_at, table, columns, s.rank, outer_end)
-    program[FIELD.stretch] = program[FIELD.stretch_chunk] = width * s.units
-    frame[INDEXED_AT], frame[DENSE_AT] = words(x)[ADDRESS], words(dense)[ADDRESS]
-    return _launch(setup_at, operands_at, frame_at, program_at, width * itemsize, report)
+    return write
 
 
-@helper
-def _launch(
-    setup_at: int, operands_at: int, frame_at: int, program_at: int, row_bytes: int, report: int
-) -> int:
-    """A bad index is reported, and leaves x as it was."""
-    s, operands, program = _read_setup(setup_at), words(operands_at), words(program_at)
-    x, wraps = operands[_X], load_byte(words(operands[_WRAPS])[ADDRESS])
-    x_bytes = size_of(x, 0) * words(x)[ITEMSIZE]
-    bad = axis = 0
-    while axis < s.axes:
-        size, at = extent_of(x, axis), HEADER_WORDS + axis * AXIS_WORDS
-        program[at], program[at + 1] = words(setup_at)[_SETUP_WORDS + axis], size
-        program[at + 2], program[at + 3] = stride_of(x, axis), size * wraps
-        bad |= not size and not s.drops
-        axis += 1
-    # With no stage yet, a walk only checks. A lone tile is checked before it is applied.
-    several_tiles = program[FIELD.entries] > TILE or s.rank > 1
-    if not bad and s.raises and (not x_bytes or (s.writes and several_tiles)):
-        bad = run_alone(s.walk, program_at, frame_at)
-    if not bad and x_bytes:
-        apply = s.cached
-        if x_bytes > s.cached_bytes and row_bytes <= LONG_ROW_BYTES:
-            apply = s.uncached
-            program[FIELD.distance] = rows_ahead(row_bytes)
-        program[FIELD.apply], program[FIELD.keep] = apply, s.keep
-        program[FIELD.visit] = s.visit if program[FIELD.outer_loops] else apply
-        bad = run_alone(s.walk, program_at, frame_at)
-    if not bad:
-        return 0
-    axis = 0
-    while axis < s.axes:
-        size, array = extent_of(x, axis), operands[_INDICES + axis]
-        if (s.raises or not size) and call(s.find, array, axis, size, size * wraps, report):
-            return 1
-        axis += 1
-    return refuse(report, CHANGED_INDEX if s.axes else CHANGED_MASK, 0, 0, 0)
+def _checked(given: Any) -> tuple[bool, str, np.dtype]:
+    """Whether the index is a mask; the mode; and x's dtype."""
+    x, index, mode = given.x, given.index, constant_choice(given.mode, "mode", MODES)
+    number_dtype(given.wrap_negative_indices, "wrap_negative_indices")
+    if not isinstance(x, types.Array):
+        raise TypeError(f"inside @njit, x must be an array; got {x}")
+    dtype = as_dtype(x.dtype)
+    if field_spans(dtype) != ((0, dtype.itemsize),):
+        raise TypeError("inside @njit, only records with no gaps between fields are supported")
+    arrays = list(index) if isinstance(index, types.BaseTuple) else [index]
+    kinds = [as_dtype(a.dtype).kind if isinstance(a, types.Array) else "" for a in arrays]
+    masked = kinds == ["b"]
+    if not (masked or (kinds and set(kinds) <= {"i", "u"})):
+        raise TypeError(f"{_SUPPORTED}; got {index}")
+    if (arrays[0].ndim if masked else len(arrays)) > x.ndim:
+        raise TypeError(f"{_SUPPORTED}; this one needs more axes than the {x.ndim} of x")
+    return masked, "raise" if masked else mode, dtype
+
+
+@register_jitable(_nrt=False, **OPTIONS)
+def _tally(array, size, wraps):
+    (planes, length), count = split(array.shape), 0
+    for plane in np.ndindex(planes):
+        for k in range(length):
+            count += _counts(array, join(array.shape, plane, k), size, wraps)
+    return count
+
+
+# The rest are scalar functions. An index is an array or a tuple of them.
+
+
+def _arrays(index):
+    return index if isinstance(index, tuple) else (index,)
+
+
+def _mask(index):
+    return _arrays(index)[0] if _arrays(index)[0].kind.dtype == types.boolean else None
+
+
+def _all(conditions):
+    return functools.reduce(operator.and_, conditions) if conditions else True
+
+
+@inlined
+def _measure(x, index):
+    """The shape of the entries, that of a row, and whether the index's shapes fit."""
+    if mask := _mask(index):
+        fits = [own == extent for own, extent in zip(mask.shape, x.shape, strict=False)]
+        return mask.shape, x.shape[len(fits) :], _all(fits)
+    shapes, block, fits = [array.shape for array in _arrays(index)], [], []
+    for axis in range(-max(map(len, shapes)), 0):
+        extents = [shape[axis] for shape in shapes if -axis <= len(shape)]
+        block.append(functools.reduce(lambda a, b: select(a == 1, b, a), extents))
+        fits += [(extent == 1) | (extent == block[-1]) for extent in extents]
+    return block, x.shape[len(shapes) :], _all(fits)
+
+
+@inlined
+def _count(x, index, wraps):
+    """How many entries of a mask are true, or how many indices are out of bounds."""
+    pairs = zip(_arrays(index), (*x.shape, 0), strict=False)
+    return functools.reduce(operator.add, [a.passed_to(_tally, size, wraps) for a, size in pairs])
+
+
+@inlined
+def _counts(array, at, size, wraps):
+    return array[at] if _mask(array) else is_outside(array[at], size, wraps)
+
+
+@functools.cache
+def _locator(mode: str) -> Intrinsic:
+    @inlined
+    def locate(x, index, entry, wraps):
+        """An entry's place in x, whether it has one, and what an error would say."""
+        if mask := _mask(index):
+            return entry, mask[entry], None
+        arrays = _arrays(index)
+        indices = [array.broadcast(entry) for array in arrays] if arrays[1:] else [arrays[0][entry]]
+        found = [placed(i, size, wraps, mode) for i, size in zip(indices, x.shape, strict=False)]
+        places, inside = zip(*found, strict=True)
+        return places, _all(inside), (indices, x.shape, wraps, mode == "raise")
+
+    return locate
+
+
+@inlined
+def _apart(x, *operands):
+    """The operands, with a copy of each that may share x's memory."""
+    low, high = x.span()
+
+    def apart(array):
+        start, end = array.span()
+        return array.copied_if((start < high) & (low < end))
+
+    return _each(apart, operands)
+
+
+def _each(function, operand):
+    if isinstance(operand, tuple):
+        return [_each(function, item) for item in operand]
+    return function(operand) if isinstance(operand, Elements) else operand
+
+
+@inlined
+def _fits(value, selection, most_extra):
+    shape = getattr(value, "shape", ())
+    wanted = [*[1] * len(shape), *selection][len(selection) :]
+    fits = [(own == 1) | (own == extent) for own, extent in zip(shape, wanted, strict=True)]
+    return _all([most_extra >= len(shape) - len(selection), *fits])
+
+
+@inlined
+def _varies(value, row):
+    """Whether a value differs between the entries of a mask."""
+    shape = getattr(value, "shape", ())
+    return len(shape) > len(row) and shape[-1 - len(row)] != 1
+
+
+@inlined
+def _copy(to, place, source, position):
+    to[place] = source[position]
+
+
+@inlined
+def _assign(x, place, value, position, row):
+    item = value.broadcast(position, bool(row)) if isinstance(value, Elements) else value
+    x[place] = converted(item, x.dtype) if isinstance(item, Lanes) else item
+
+
+@functools.cache
+def _updater(op: Op) -> Intrinsic:
+    @inlined
+    def update(x, place, value, position, row):
+        item = value.broadcast(position, bool(row)) if isinstance(value, Elements) else value
+        old = x[place]
+        compute = compute_dtype(op, x.dtype, np.dtype(item.number.name))
+
+        def combined(dtype):
+            return converted(op.combine(converted(old, dtype), converted(item, dtype)), x.dtype)
+
+        new = combined(compute)
+        if item is value and x.dtype.kind in "iu" and compute.kind == "f":
+            # As outside, a scalar that x's integers hold exactly does not go through a float.
+            exact = converted(converted(item, x.dtype), compute) == converted(item, compute)
+            new = select(exact, combined(x.dtype), new)
+        x[place] = new
+
+    return update
+
+
+# Before any branch, so that Numba drops its counts of the references to these arguments.
+_borrowed = inlined(lambda *operands: _each(Elements.borrowed, operands))
+_saved = inlined(lambda x, saves: x.copied_if(saves))
+_shape = inlined(lambda value: getattr(value, "shape", ()))
+_shapes = inlined(lambda index: [array.shape for array in _arrays(index)])
+_size = inlined(lambda shape: functools.reduce(operator.mul, shape) if shape else 1)

@@ -106,7 +106,6 @@ def _all_ones(dtype: np.dtype) -> float:
     return -1 if dtype.kind == "i" else _largest(dtype)
 
 
-# Users' cached `@njit` functions hold the names of these two, and of the ops that they can ask for.
 GATHER = Op("get", kinds="", writes_x=False, writes_dense=True)
 SCATTER = Op("set", kinds="", reads_x=False)
 # The dense side gets x's offset from `Operands.address`, as an int32 or int64.

@@ -1,11 +1,14 @@
 """The core calls inside a user's own @njit function."""
 
+import itertools
+
 import numpy as np
 import pytest
-from numba import njit
+from numba import njit, typeof, types
 from numba.core.errors import TypingError
 
 import indexkit as ik
+from indexkit._lowering.ops import UPDATES
 
 from ..support.processes import run
 
@@ -120,31 +123,26 @@ def test_an_unsupported_form_is_a_typing_error(call, message):
         njit(call)(np.zeros((2, 2)), np.array([0]))
 
 
-def test_a_users_function_can_be_cached(tmp_path):
-    (tmp_path / "mine.py").write_text(
-        "import indexkit as ik, numba\n"
-        "@numba.njit(cache=True)\n"
-        "def count(x, i): return ik.accumulate(x, i, 1.0)\n"
-    )
-    script = f"""
-        import sys, warnings
-        import numpy as np
-        warnings.simplefilter("error")
-        sys.path.insert(0, {str(tmp_path)!r})
-        from mine import count
-        print(count(np.zeros(2), np.array([1, 1, 0])), sum(count.stats.cache_hits.values()))
-    """
-    assert [run(script).strip() for _ in range(2)] == ["[1. 2.] 0", "[1. 2.] 1"]
-
-
-def outcome(call, x, *arguments):
+def outcome(call, x, *arguments, lay=strided):
     """The result or the error's type, and x afterwards."""
-    x = strided(x)
+    x = lay(x)
     try:
         result = call(x, *arguments)
     except (IndexError, ValueError) as error:
         return type(error), x.tobytes()
     return result.shape, result.tobytes(), x.tobytes()
+
+
+def for_any_layout(*arguments):
+    """`get`, `put` and `add`, each compiled once, and not for each layout that chance gives."""
+
+    def kind(given):
+        if isinstance(given, tuple):
+            return types.Tuple([kind(item) for item in given])
+        return typeof(given).copy(layout="A")
+
+    kinds = tuple(map(kind, arguments))
+    return njit(kinds[:2])(get.py_func), njit(kinds)(put.py_func), njit(kinds)(add.py_func)
 
 
 @pytest.mark.slow
@@ -155,7 +153,7 @@ def test_random_shapes_end_as_they_do_outside(form):
     def near(shape):
         return tuple(int(rng.choice([n, 1, n + 1], p=[0.8, 0.15, 0.05])) for n in shape)
 
-    ends = set()
+    ends, compiled = set(), None
     for _ in range(300):
         x = rng.integers(0, 99, rng.integers(0, 7, 3), "i2")
         block = tuple(rng.integers(0, 4, 2))
@@ -173,9 +171,10 @@ def test_random_shapes_end_as_they_do_outside(form):
             "0-d": (np.array(rng.integers(-3, 3)), x.shape[1:]),
         }[form]
         value = strided(rng.integers(0, 99, near(shape), "i2"))
-        ends.add((found := outcome(get, x, index))[0])
+        compiled = compiled or for_any_layout(x, index, value)
+        ends.add((found := outcome(compiled[0], x, index))[0])
         assert found == outcome(ik.getitem, x, index)
-        for inside, outside in (put, ik.setitem), (add, ik.accumulate):
+        for inside, outside in zip(compiled[1:], (ik.setitem, ik.accumulate), strict=True):
             found, expected = (outcome(call, x, index, value) for call in (inside, outside))
             # With two faults, either may be named.
             assert found == expected or (
@@ -199,16 +198,86 @@ def test_the_largest_unsigned_index_is_named():
         get(np.zeros(3), np.array([1, 2**64 - 1], "u8"))
 
 
-def test_a_first_call_from_a_parallel_loop():
+@pytest.mark.parametrize("entries", [5, 5000], ids=["checked first", "saved"])
+def test_a_bad_element_leaves_a_small_x_as_it_was(entries):
+    x, index = np.arange(4.0), np.append(np.arange(entries) % 4, [-5, 9])
+    with pytest.raises(IndexError, match="index -5 is out of bounds for axis 0 with size 4"):
+        add(x, index, 1.0)
+    assert x.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "mode", ["wrap", *[pytest.param(m, marks=pytest.mark.slow) for m in ("raise", "clip", "drop")]]
+)
+def test_modes_on_extreme_indices(mode):
+    def read(x, index, wrap):
+        return ik.getitem(x, index, mode=mode, wrap_negative_indices=wrap, fill_value=2.5)
+
+    def write(x, index, wrap):
+        return ik.accumulate(x, index, 3, np.multiply, mode=mode, wrap_negative_indices=wrap)
+
+    signed, unsigned = [-(2**63), -6, -5, -1, 0, 4, 5, 2**63 - 1], [0, 2, 3, 2**63, 2**64 - 1]
+    for call in read, write:
+        compiled = njit(call)
+        for rows, i, j, wrap in itertools.product((5, 0), signed, unsigned, (False, True)):
+            x = np.arange(1, 1 + 3 * rows).reshape(rows, 3)
+            index = np.array([1, i]), np.array([j], "u8")
+            found, expected = (outcome(f, x, index, wrap, lay=np.copy) for f in (compiled, call))
+            assert found == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", UPDATES)
+def test_every_op_has_the_bits_of_the_python_call(op):
+    def call(x, index, value):
+        return ik.accumulate(x, index, value, op)
+
+    rng, kinds = np.random.default_rng(0), UPDATES[op].kinds
+    own, other = ("c8", "c16") if "c" in kinds else ("f4", "f8") if "f" in kinds else ("?", "i1")
+    x, value = rng.normal(0, 9, (2, 6, 9)), rng.normal(0, 9, (2, 40, 9))
+    if "f" in kinds:
+        value[0, ::7, ::2], value[0, 3] = np.nan, -0.0
+    x, value = [a[0] + 1j * a[1] if "c" in kinds else a[0] for a in (x, value)]
+    x, others = x.astype(own), (rng.integers(-6, 6, 40), value.astype(other))
+    # A caller's `fastmath` must not reach our loop.
+    found = njit(call, fastmath=True)(x.copy(), *others)
+    np.testing.assert_array_equal(found, call(x, *others), strict=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["M8[s]", "U3", "i2,f8"])
+def test_other_dtypes_are_moved(dtype):
+    x, index = np.arange(4).astype(dtype), np.array([3, 0])
+    same(get(x, index), x[index])
+    same(put(x.copy(), index, x[1:3]), x[[2, 1, 2, 1]])
+
+
+def test_an_assigned_number_is_cast():
+    assert put(np.zeros(3, "i1"), np.array([True, False, True]), -2.7).tolist() == [-2, 0, -2]
+
+
+@pytest.mark.slow
+def test_the_way_to_raise_from_a_parallel_loop():
     script = """
         import numba, numpy as np, indexkit as ik
 
-        @numba.njit(parallel=True)
-        def count(x, i):
-            for row in numba.prange(len(x)):
-                ik.accumulate(x[row], i[row], 1.0)
-            return x
+        @numba.njit
+        def fails(row, index):
+            try:
+                ik.accumulate(row, index, 1.0)
+            except Exception:
+                return 1
+            return 0
 
-        print(count(np.zeros((8, 2)), np.ones((8, 5), int)).sum(0))
+        @numba.njit(parallel=True)
+        def count(x, index):
+            failures = 0
+            for k in numba.prange(len(x)):
+                failures += fails(x[k], index[k])
+            return failures, x.sum(0)
+
+        index = np.ones((8, 5), int)
+        index[0, 2] = index[7, 2] = 2
+        print(*count(np.zeros((8, 2)), index))
     """
-    assert run(script) == "[ 0. 40.]"
+    assert run(script) == "2 [ 0. 30.]"

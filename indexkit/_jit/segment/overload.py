@@ -13,8 +13,8 @@ from ..._api.segment import segment_reduce
 from ..._arrays.dtypes import HALVES, NUMBERS
 from ..._lowering.bounds import MODES
 from ..._lowering.ops import SEGMENT_OPS, State
-from ..arguments import constant_choice, constant_op, fill, is_absent
 from ..bridge import Refusal, kernel
+from .arguments import constant_choice, constant_op, fill, is_absent
 
 _SUPPORTED = (
     "inside @njit, segment_reduce takes an array of numbers (not float16) as values, 1-d integer "

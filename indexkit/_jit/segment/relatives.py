@@ -15,7 +15,7 @@ from ..._lowering.bounds import MODES
 from ..._lowering.ops import SHARE
 from ..._numerics.number import Number
 from ..._ops.segment.softmax import softmax_dtype
-from ..arguments import constant_choice, is_absent
+from .arguments import constant_choice, is_absent
 from .overload import array_dtype, axis_first, inferred_size, require_number
 
 
