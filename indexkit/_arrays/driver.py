@@ -1,12 +1,13 @@
 """The few CUDA driver calls that array libraries and the engine share."""
 
 import contextlib
+import ctypes
 import functools
 import importlib.util
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -19,8 +20,18 @@ OUT_OF_MEMORY = 2  # an error code
 
 Made = TypeVar("Made")
 
-# (event, arrays that kernels use until it has happened)
-_kept: deque[tuple[Any, object]] = deque()
+
+class Holdings(NamedTuple):
+    """What a reset of the card destroys. The context then has the same handle, but a new id."""
+
+    context_id: int
+    # (event, arrays that the card uses until it has happened)
+    kept: deque[tuple[Any, object]]
+    # Host words that kernels can write, and that are not in use.
+    replies: list[ctypes.c_int64]
+
+
+_holdings: dict[int, Holdings] = {}
 _keeping = threading.Lock()
 
 
@@ -99,6 +110,7 @@ def stream_of(buffer: Buffer) -> int:
 
 def synchronize(stream: int) -> None:
     _checked(_api().cuStreamSynchronize(stream))
+    keep_until_done([], stream)
 
 
 def is_capturing(stream: int) -> bool:
@@ -138,24 +150,35 @@ def follow(stream: int, leader: int) -> None:
     _checked(_api().cuEventDestroy(event))
 
 
+def holdings() -> Holdings:
+    """Those of the current context, since `numba.cuda.close()` or the like last reset it."""
+    context = int(_checked(_api().cuCtxGetCurrent()))
+    context_id = _checked(_api().cuCtxGetId(context))
+    with _keeping:
+        if context not in _holdings or _holdings[context].context_id != context_id:
+            _holdings[context] = Holdings(context_id, deque(), [])
+        return _holdings[context]
+
+
 def keep_until_done(arrays: list[Any], stream: int) -> None:
     """Hold arrays until the stream's work so far is over, and a later call finds that out."""
+    kept = holdings().kept
     with _keeping:
-        while _kept and not _api().cuEventQuery(_kept[0][0])[0]:
-            _checked(_api().cuEventDestroy(_kept.popleft()[0]))
+        while kept and not _api().cuEventQuery(kept[0][0])[0]:
+            _checked(_api().cuEventDestroy(kept.popleft()[0]))
         if arrays:
-            _kept.append((_event_on(stream), arrays))
+            kept.append((_event_on(stream), arrays))
 
 
-def pinned_word() -> int:
-    """Eight bytes of host memory, never freed, that kernels can reach at the same address."""
+def pinned_word() -> ctypes.c_int64:
+    """Host memory that kernels can reach at the same address. Only a reset frees it."""
     flags = _api().CU_MEMHOSTALLOC_PORTABLE | _api().CU_MEMHOSTALLOC_DEVICEMAP
-    return int(_checked(_api().cuMemHostAlloc(8, flags)))
+    return ctypes.c_int64.from_address(int(_checked(_api().cuMemHostAlloc(8, flags))))
 
 
 def upload(array: np.ndarray, like: Buffer) -> Buffer:
     """Copy a host array into a new one from `like`'s library, in order on its stream."""
-    # A fresh copy is pageable, so the driver has taken its bytes by the time the call returns.
+    # The driver may read the source after this call, when the caller is free to change the array.
     source = np.array(array, order="C")
     if source.dtype.isnative:
         result = like.empty(source.shape, source.dtype)
@@ -169,6 +192,7 @@ def upload(array: np.ndarray, like: Buffer) -> Buffer:
                 raise RuntimeError("a CUDA graph cannot capture host arrays; move them first")
             at = host.address_of(source)
             _checked(_api().cuMemcpyHtoDAsync(result.address, at, source.nbytes, stream))
+            keep_until_done([source], stream)
     return result
 
 

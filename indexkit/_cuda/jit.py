@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import importlib.metadata
+import os
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numba
 import numpy as np
-from cuda.bindings import nvjitlink, nvrtc
+from cuda import pathfinder
+from cuda.bindings import nvjitlink
 from cuda.core import ObjectCode
 from numba import cuda
 from numba.cuda import types
@@ -117,8 +119,15 @@ def assemble(ptx: str, capability: Capability) -> bytes:
 @contextlib.contextmanager
 def _linked(code: bytes, kind: int, capability: Capability, *flags: str) -> Iterator[int]:
     """Not through `cuda.core.Linker`, whose spelling of `-fma` toolkit 12.8 refuses."""
-    options = ["-arch=sm_{}{}".format(*capability), *flags]
-    linker = nvjitlink.create(len(options), options)
+    target = "sm_{}{}".format(*capability)
+    try:
+        linker = nvjitlink.create(1 + len(flags), [f"-arch={target}", *flags])
+    except nvjitlink.nvJitLinkError as error:
+        raise RuntimeError(
+            "CUDA toolkit {}.{} cannot build kernels for {}. If the card is newer than the "
+            "toolkit, upgrade that, with the cu13 extra or a later one. Cards before sm_75 are "
+            "not supported.".format(*nvjitlink.version(), target)
+        ) from error
     try:
         nvjitlink.add_data(linker, kind, bytes(code), len(code), "kernel")
         nvjitlink.complete(linker)
@@ -146,8 +155,13 @@ def _link_failure(log: str) -> str:
 
 @functools.cache
 def toolchain() -> tuple[Any, ...]:
-    compiler = importlib.import_module("numba_cuda").__version__
-    return numba.__version__, compiler, nvrtc.nvrtcVersion()[1:]
+    """What builds a kernel. NVVM and nvJitLink report no patch number, so their sizes stand in."""
+    with private_api("numba-cuda", "find its compiler"):
+        from numba.cuda.cudadrv.libs import get_cudalib
+
+    paths = get_cudalib("nvvm"), pathfinder.load_nvidia_dynamic_lib("nvJitLink").abs_path
+    front_end = importlib.import_module("numba_cuda").__version__
+    return numba.__version__, front_end, nvjitlink.version(), *map(os.path.getsize, paths)
 
 
 @contextlib.contextmanager

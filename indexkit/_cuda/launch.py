@@ -23,8 +23,6 @@ class Card(NamedTuple):
     capability: Capability
     # For a kernel whose amount of work only the card knows.
     filling_blocks: int
-    # Host words that kernels can write, and that are not in use.
-    replies: list[ctypes.c_int64]
 
 
 @functools.cache
@@ -34,7 +32,7 @@ def card_of(device: str) -> Card:
         driver.attribute(name, number)
         for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
     ]
-    return Card(driver.primary_context(number), (major, minor), processors * _FILLING_BLOCKS, [])
+    return Card(driver.primary_context(number), (major, minor), processors * _FILLING_BLOCKS)
 
 
 def blocks_for(items: int, per_block: int = BLOCK) -> int:
@@ -108,17 +106,18 @@ class Queue:
                 'mode="raise" and masks wait for the device, which a CUDA graph cannot capture; '
                 "use integer indices with another mode"
             )
+        replies = driver.holdings().replies
         try:
-            reply = self.card.replies.pop()
+            reply = replies.pop()
         except IndexError:
-            reply = ctypes.c_int64.from_address(driver.pinned_word())
+            reply = driver.pinned_word()
         reply.value = 0
         enqueue(ctypes.addressof(reply))
         driver.synchronize(self.stream)
         self._is_busy = False
         answer = reply.value
         # Not after an exception, when a kernel might still write to it.
-        self.card.replies.append(reply)
+        replies.append(reply)
         return answer
 
 

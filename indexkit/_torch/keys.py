@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from .._arrays import torch as tensors
-from .._arrays.buffer import ArrayLike, Buffer, IndexLike, Ints
+from .._arrays.buffer import HOST, ArrayLike, Buffer, IndexLike, Ints
 from .._arrays.dtypes import as_dtype, name_of
 from .._arrays.libraries import describe
 from .._arrays.watched import is_watched
@@ -16,6 +16,7 @@ from .._frontend.subscripts import Along, Indices, Integer, Mask, Slice
 from .._lowering.bounds import as_bounds
 from .._lowering.values import assigned_value, operand_value
 from .._ops.index import PREPARED, Index, Selection, as_index, selection_of
+from .._ops.move import copy_of
 from .extents import is_met
 
 KEY_SCHEMA = "str pattern, Tensor?[] arrays, SymInt[] integers, str bounds, bool wrap"
@@ -210,6 +211,8 @@ def tensor_of(array: Buffer, share: bool = False) -> torch.Tensor:
         found = tensors.view_of(array.compact())
     elif share:
         found = torch.as_tensor(owner, device=array.device)
+    elif like := _beside(array):
+        found = copy_of(array.compact(), array.dtype.newbyteorder("="), like).owner
     else:
         stored = array.library.download(array.compact())
         clean = np.array(stored, stored.dtype.newbyteorder("="), order="C")
@@ -219,6 +222,17 @@ def tensor_of(array: Buffer, share: bool = False) -> torch.Tensor:
         else:
             found = torch.from_numpy(clean.view(clean.dtype.str))
     return found.expand(array.shape)
+
+
+def _beside(array: Buffer) -> Buffer | None:
+    """A tensor on the array's card, unless a tracer would miss a kernel that copied it there.
+
+    A managed array has none, since it may also serve a tensor on the host.
+    """
+    if array.device == HOST or isinstance(array.owner, np.ndarray):
+        return None
+    like = tensors.empty((0,), np.dtype(np.uint8), array)
+    return None if isinstance(like, tensors.Unseen) else like
 
 
 def value_tensor(value: ArrayLike, dtype: torch.dtype, assigned: bool) -> torch.Tensor:

@@ -13,6 +13,7 @@ from indexkit._arrays.libraries import describe
 
 from ..support.arrays import counting
 from ..support.oracle import assert_same
+from ..support.processes import ROOT, run
 
 
 @pytest.fixture
@@ -117,3 +118,34 @@ def test_float_extremes_keep_the_cpu_s_zeros_and_nans(library, op):
     x, index = np.zeros(2, "f4"), np.repeat([0, 1], 300)
     got = library.get(ik.accumulate(library.put(x.copy()), index, value, op))
     assert got.tobytes() == ik.accumulate(x, index, value, op).tobytes()
+
+
+def test_an_upload_outlasts_its_source(library):
+    x = library.put(counting(50))
+    # Each index is copied on the host, and NumPy would give the next copy the same memory.
+    results = [ik.getitem(x, np.arange(k, k + 9), mode="clip") for k in range(4)]
+    for k, result in enumerate(results):
+        assert_same(library.get(result), counting(50)[k : k + 9])
+
+
+AFTER_A_RESET = """
+    import numpy as np
+    import indexkit as ik
+    from tests.support.libraries import libraries_for
+
+    library = libraries_for("{}")[0]
+    from numba import cuda
+
+    for _ in range(2):
+        x = library.put(np.arange(4))
+        print(library.get(ik.getitem(x, np.arange(4) > 1)))
+        ik.setitem(x, [0, 1], 5, mode="clip")  # its upload is still held
+        del x
+        cuda.close()
+        cuda.cudadrv.driver.driver.cuDevicePrimaryCtxRetain(0)  # as the runtime's next call would
+"""
+
+
+def test_calls_go_on_after_the_card_is_reset(cuda, request):
+    code = AFTER_A_RESET.format(request.config.getoption("--device"))
+    assert run(code, home=ROOT).splitlines() == ["[2 3]"] * 2

@@ -175,6 +175,19 @@ def test_host_operands_are_uploaded_on_the_stream(card):
     assert card.calls[:-1] == [("copy", 0x70)] * 2
 
 
+def test_an_upload_is_held_no_longer_than_the_next_wait(card):
+    x, card.is_idle = zeros(card, 9), False
+    with patch.object(driver.host, "address_of", wraps=driver.host.address_of) as spy:
+        driver.upload(np.arange(3), describe(x))
+    source = weakref.ref(spy.call_args.args[0])
+    del spy
+    gc.collect()
+    assert source() is not None
+    card.is_idle = True
+    ik.getitem(x, zeros(card, 2, "i8"))
+    assert source() is None
+
+
 def test_a_selection_groups_once_for_each_stream(card):
     x, value = zeros(card, 9), zeros(card, 5)
     selection = ik.prepare(x.shape, zeros(card, 5, "i8"))
@@ -349,6 +362,29 @@ def test_a_failed_link_names_the_toolkit(card):
         jit.assemble(".version 99.9\n.target sm_90\n.address_size 64\n", (9, 0))
 
 
+def test_a_card_newer_than_the_toolkit_is_named(card):
+    from indexkit._cuda import jit
+
+    with pytest.raises(RuntimeError, match=r"for sm_990.* card is newer than the toolkit"):
+        jit.assemble("", (99, 0))
+
+
+@pytest.mark.parametrize("changed", ["nvvm", "nvJitLink"])
+def test_another_compiler_or_linker_has_another_cache_key(card, monkeypatch, tmp_path, changed):
+    from numba.cuda.cudadrv import libs
+
+    from indexkit._cuda import jit
+
+    before, other = jit.toolchain.__wrapped__(), tmp_path / "library"
+    other.write_bytes(b"another release")
+    if changed == "nvvm":
+        monkeypatch.setattr(libs, "get_cudalib", lambda name: other)
+    else:
+        found = SimpleNamespace(abs_path=other)
+        monkeypatch.setattr(jit.pathfinder, "load_nvidia_dynamic_lib", lambda name: found)
+    assert jit.toolchain.__wrapped__() != before
+
+
 @pytest.fixture
 def torch_on_card(card, monkeypatch):
     """Torch, whose host tensors claim to be on the first card."""
@@ -393,3 +429,35 @@ def test_a_repeated_gather_makes_the_same_launch_without_planning(card, torch_on
     del x
     gc.collect()
     assert held() is None
+
+
+@pytest.mark.parametrize("kind", ["cupy", "interface", "dlpack", "swapped"])
+def test_autograd_copies_another_library_s_operands_on_the_card(card, torch_on_card, kind):
+    card.cupy.streams[0] = 0x70
+
+    def lend(array):
+        if kind == "swapped":
+            array = array.astype(array.dtype.newbyteorder())
+        if kind == "interface":
+            return Interface(card, array, stream=0x80)
+        return DLPack(array) if kind == "dlpack" else card.cupy.ndarray(array)
+
+    x = torch_on_card.zeros(9, requires_grad=True)
+    index, value = lend(np.zeros(4, int)), lend(np.zeros(4, "f4"))
+    written = ik.accumulate(x.clone(), index, value, mode="clip")
+    total = ik.getitem(written, index, mode="clip").sum()
+    assert sum(describe(index).address in launch.words for launch in card.launches) == 2
+    card.calls, forward = [], card.steps
+    total.backward()
+    # The caller may have changed it by now.
+    assert not any(describe(index).address in launch.words for launch in card.launches)
+    assert not {"wait", "copy"} & {*forward, *card.steps}
+
+
+def test_a_trace_holds_the_elements_of_another_library_s_index(card, torch_on_card):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    from indexkit._torch.keys import tensor_of
+
+    index = describe(card.cupy.ndarray(np.array([3, 1])))
+    assert make_fx(lambda: tensor_of(index))()().tolist() == [3, 1]

@@ -185,13 +185,23 @@ def test_atomic_sums_keep_subnormals_and_the_sign_of_zero(library, width):
     assert_same(library.get(got), want)
 
 
-def test_any_order_never_tears_an_element(library, rng):
-    if not library.supports("S12"):
+@pytest.mark.parametrize(
+    ("dtype", "given", "width"),
+    [("S12", "S12", 1), ("c16", "c16", 1), ("c8", "c16", 1), ("c8", "c8", 2), ("S3", "S3", 16)],
+)
+def test_any_order_never_tears_an_element(library, rng, dtype, given, width):
+    if not library.supports(dtype):
         pytest.skip(f"{library.name} lacks this dtype")
-    value = random_bits(rng, (20,), "S12")
-    x = library.put(np.zeros(1, "S12"))
-    ik.setitem(x, np.zeros(20, int), library.put(value), deterministic=False)
-    assert library.get(x)[0] in value
+    is_text = dtype[0] == "S"
+    value = (
+        random_bits(rng, (160, width), given)
+        if is_text
+        else random_numbers(rng, (160, width), given, specials=False)
+    )
+    x = library.put(np.zeros((8, width), dtype))
+    ik.setitem(x, library.put(np.arange(160) // 20), library.put(value), deterministic=False)
+    candidates = value.astype(dtype).reshape(8, 20, width)
+    assert (library.get(x)[:, None] == candidates).any(1).all()
 
 
 @pytest.mark.parametrize(("dtype", "row"), [("f4", 1), ("f4", 4), ("i8", 3), ("c8", 1), ("f2", 1)])

@@ -283,11 +283,21 @@ class Entry:
         )
 
     def op_st(self, kind, address, a):
-        kind = kind.replace("f", "b")
-        code = self.access("WRITE", kind, address)
-        return code + "".join(
-            f"p[{k}] = {self.get(part, kind)};" for k, part in enumerate(split(a.strip("{}")))
-        )
+        kind, modifiers = kind.replace("f", "b"), self.flags.copy()
+        parts = list(enumerate(split(a.strip("{}"))))
+
+        def stores(some):
+            return "".join(f"p[{k}] = {self.get(part, kind)};" for k, part in some)
+
+        if len(parts) == 1 or "global" not in modifiers:
+            return self.access("WRITE", kind, address) + stores(parts)
+        # A vector is scalar stores in any order. Odd and even threads take opposite ones.
+        code, first, second = "", parts[: len(parts) // 2], parts[len(parts) // 2 :]
+        for odd, even in (first, second), (second, first):
+            self.flags = modifiers.copy()
+            code += self.stop("PAUSED") if code else ""
+            code += f"{{ {self.access('WRITE', kind, address)} if (t->number & 1) {{ {stores(odd)} }} else {{ {stores(even)} }} }}"
+        return code
 
     def op_red(self, kind, address, b):
         return self.op_atom(kind, "_", address, b)

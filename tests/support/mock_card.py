@@ -96,6 +96,9 @@ class MockDriver:
     def cuCtxGetDevice(self):
         return 0, self.contexts[-1] - context_of(0)
 
+    def cuCtxGetId(self, context):
+        return 0, context
+
     def cuCtxPushCurrent(self, context):
         self.contexts.append(context)
         return SUCCESS
@@ -212,7 +215,7 @@ def mock_card(config, load=None):
             yield card
         finally:
             sys.modules.pop("indexkit._arrays.cupy", None)
-            driver._kept.clear()
+            driver._holdings.clear()
             for kernel in kernels:
                 kernel.loaded.clear()
             for cached in driver.primary_context, launch.card_of, launch._stream_object:

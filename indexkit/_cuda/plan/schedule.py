@@ -72,8 +72,9 @@ def _needs_no_order(problem: Problem, step: Step) -> bool:
     colliding = [loop for loop in problem.entries if not loop.indexed]
     if problem.op.reads_x:
         return not colliding
-    # An element that takes several stores could end up with parts of two values.
-    is_whole = step.x.align >= problem.indexed_dtype.itemsize
+    # An element that takes several stores could end up with parts of two values. To PTX's memory
+    # model a vector is several, in any order, so only one real number of a word is stored whole.
+    is_whole = min(step.x.align, step.x.number.bits // 8) % problem.indexed_dtype.itemsize == 0
     return (problem.unordered and is_whole) or not any(loop.dense for loop in colliding)
 
 
