@@ -113,7 +113,7 @@ def jax_calls(inputs):
     yield "JAX", call
 
 
-def cpu_peers(inputs):
+def cpu_peers(inputs, with_jax=True):
     """The peers that are installed. They share the inputs' memory where they can."""
     yield from array_api_calls(np, inputs)
     if loop := loop_call(inputs):
@@ -123,15 +123,11 @@ def cpu_peers(inputs):
 
         yield from torch_calls(converted(inputs, torch.from_numpy))
     # JAX has no strides: it would be timed on a copy in a layout that suits the case better.
-    if importlib.util.find_spec("jax") and inputs.x.flags.c_contiguous:
+    if with_jax and importlib.util.find_spec("jax") and inputs.x.flags.c_contiguous:
         yield from jax_calls(inputs)
 
 
-def cuda_peers(inputs, tensors):
-    yield from torch_calls(tensors)
-    if importlib.util.find_spec("cupy"):
-        import cupy
+def cupy_calls(inputs):
+    import cupy
 
-        yield from array_api_calls(cupy, converted(inputs, cupy.asarray))
-    if importlib.util.find_spec("jax"):
-        yield from jax_calls(inputs)
+    yield from array_api_calls(cupy, converted(inputs, cupy.asarray))

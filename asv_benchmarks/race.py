@@ -1,21 +1,17 @@
 """Race indexkit against the fastest peer in one process: `python -m asv_benchmarks.race`."""
 
 import argparse
-import os
 
 import numpy as np
 
-from .benchmarks.common import SCALE, cuda_torch, mover, numpy_answer, on_device, our_call, waiter
+from .benchmarks.common import SCALE, check, cuda_torch, mover, numpy_answer, our_call, waiter
 from .benchmarks.datasets import CASES, OTHERS, TWENTY
 from .benchmarks.workloads import WORKLOADS
+from .card import races
+from .card.devices import Card
 from .limit import bytes_moved, copy_rate
-from .peers import cpu_peers, cuda_peers, torch_calls
+from .peers import cpu_peers
 from .timing import fastest, print_header, print_row, print_summary, race
-
-
-def check(name, expected, found):
-    if found.shape != expected.shape or found.tobytes() != expected.tobytes():
-        raise SystemExit(f"{name}: indexkit's result differs from NumPy's")
 
 
 def race_on_cpu(names, rounds):
@@ -39,37 +35,16 @@ def race_on_cpu(names, rounds):
 
 
 def race_on_cuda(names, rounds):
-    """Print the table, and return two sets of ratios.
-
-    They are the fastest peer ÷ `deterministic=False`, and for writes torch's deterministic
-    mode ÷ our default.
-    """
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    torch = cuda_torch()
-    columns = "any order, ms", "fastest peer", "its ms", "ratio"
-    print_header("case", *columns, "ordered, ms", "torch deterministic, ms", "ratio")
-    unordered, ordered = {}, {}
-    for name in names:
-        inputs = CASES[name](SCALE["cuda"])
-        tensors = on_device(inputs, "cuda")
-        check(name, numpy_answer(inputs), our_call(tensors)().cpu().numpy())
-        peers = dict(cuda_peers(inputs, tensors))
-        times = race({"ours": our_call(tensors, False)}, peers, rounds, torch.cuda.synchronize)
-        peer, best = fastest(times, peers)
-        unordered[name] = best / times["ours"]
-        cells = [f"{times['ours'] * 1e3:.3f}", peer, f"{best * 1e3:.3f}", f"{unordered[name]:.2f}×"]
-        if inputs.op != "get":
-            peers = {key: _in_order(torch, call) for key, call in torch_calls(tensors)}
-            times = race({"ours": our_call(tensors)}, peers, rounds, torch.cuda.synchronize)
-            best = fastest(times, peers)[1]
-            ordered[name] = best / times["ours"]
-            cells += [f"{times['ours'] * 1e3:.3f}", f"{best * 1e3:.3f}", f"{ordered[name]:.2f}×"]
-        print_row(name, *cells, *[""] * (7 - len(cells)))
-        del tensors, peers
-        torch.cuda.empty_cache()
+    """Print the table, and return each case's ratio: fastest peer ÷ `deterministic=False`."""
+    card = Card()
+    card.start()
+    print_header(*races.INDEXING_COLUMNS)
+    found = {name: races.indexing(card, name, rounds) for name in names}
+    unordered = {name: ratio for name, (ratio, _) in found.items()}
+    ordered = {name: ratio for name, (_, ratio) in found.items() if ratio}
     print_summary("deterministic=False against the fastest peer", unordered)
     print_summary("Default against torch's deterministic mode", ordered)
-    return unordered, ordered
+    return unordered
 
 
 def race_workloads(names, rounds, device):
@@ -91,17 +66,6 @@ def race_workloads(names, rounds, device):
 
 def _on_host(array):
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
-
-
-def _in_order(torch, call):
-    def ordered():
-        torch.use_deterministic_algorithms(True)
-        try:
-            return call()
-        finally:
-            torch.use_deterministic_algorithms(False)
-
-    return ordered
 
 
 def save_chart(ratios, path):
@@ -137,8 +101,7 @@ def main():
         except NotImplementedError as error:
             parser.error(f"--device cuda {error}")
     if cases := [name for name in names if name in CASES]:
-        on_cpu = args.device == "cpu"
-        ratios = race_on_cpu(cases, args.rounds) if on_cpu else race_on_cuda(cases, args.rounds)[0]
+        ratios = (race_on_cpu if args.device == "cpu" else race_on_cuda)(cases, args.rounds)
         if args.chart:
             save_chart(ratios, args.chart)
     if workloads := [name for name in names if name in WORKLOADS]:

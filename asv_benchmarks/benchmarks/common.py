@@ -9,11 +9,11 @@ from .datasets import CASES, Inputs
 SCALE = {"cpu": 1, "cuda": 8}
 
 
-def converted(inputs, convert):
-    """The inputs with each array converted."""
+def converted(inputs, convert, kind=np.ndarray):
+    """The inputs with each array of this kind converted."""
 
     def one(item):
-        return convert(item) if isinstance(item, np.ndarray) else item
+        return convert(item) if isinstance(item, kind) else item
 
     op, x, index, value = inputs
     return Inputs(op, one(x), tuple(map(one, index)), one(value))
@@ -43,10 +43,6 @@ def waiter(device):
     return (lambda: None) if device == "cpu" else cuda_torch().cuda.synchronize
 
 
-def on_device(inputs, device):
-    return converted(inputs, mover(device))
-
-
 def load(name, device="cpu"):
     move = mover(device)
     return converted(CASES[name](SCALE[device]), move)
@@ -61,6 +57,11 @@ def our_call(inputs, deterministic=True):
     if op == "grad":
         return lambda: ik.getitem_grad(value, index, x.shape, deterministic=deterministic)
     return lambda: ik.accumulate(x, index, value, op, deterministic=deterministic)
+
+
+def check(name, expected, found):
+    if found.shape != expected.shape or found.tobytes() != expected.tobytes():
+        raise SystemExit(f"{name}: indexkit's result differs from NumPy's")
 
 
 def numpy_answer(inputs):

@@ -1,0 +1,1 @@
+"""What `python -m asv_benchmarks.on_card` is made of."""
