@@ -138,8 +138,3 @@ def _target() -> tuple[str, str, str]:
 def has_feature(name: str) -> bool:
     """Whether code may use a CPU feature, by LLVM's name. `NUMBA_CPU_NAME=generic` allows none."""
     return f"+{name}" in _target()[2].split(",")
-
-
-def is_zen() -> bool:
-    """Whether code is for AMD's cores, whose outer caches are much quicker than a Xeon's."""
-    return _target()[1].startswith("znver")

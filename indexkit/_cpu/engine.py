@@ -6,12 +6,10 @@ from itertools import accumulate
 from .._lowering.ops import LOCATE
 from .._lowering.problem import Operands, Problem, Tally
 from .._settings import get_num_threads
-from .kernels.partition import Piece
 from .plan.clusters import is_clustered
 from .plan.group import group
-from .plan.partition import run_in_pieces
 from .plan.replicas import run_on_replicas
-from .plan.schedule import Schedule, Walk, schedule
+from .plan.schedule import Walk, schedule
 from .plan.snapshot import snapshot
 from .segment.fold.launch import fold
 from .segment.fold.sorted_ids import offsets_of_sorted
@@ -34,8 +32,6 @@ def run(problem: Problem, operands: Operands) -> bool:
         problem, arrays = snapshot(problem, arrays)
         plan = schedule(problem, threads)
     indices = [index.address for index in arrays]
-    if plan.partition:
-        return _run_partitioned(plan, operands.address, operands.dense.address, indices)
     tally = operands.tally.starts.buffer_info()[0] if operands.tally else 0
 
     def launch(indexed: int) -> bool:
@@ -46,21 +42,6 @@ def run(problem: Problem, operands: Operands) -> bool:
             problem, plan.replica, plan.walk.program.entry_parts, operands.address, launch
         )
     return launch(0 if problem.op is LOCATE else operands.address)
-
-
-def _run_partitioned(plan: Schedule, indexed: int, dense: int, indices: list[int]) -> bool:
-    first, second = plan.walk, plan.second
-    assert plan.partition and second
-
-    def deal(memory: int, first_part: int, parts: int) -> bool:
-        program = array("q", first.program._replace(first_part=first_part, tasks=parts, batch=1))
-        piece = first._replace(words=program + first.words[len(program) :])
-        return _launch(piece, memory, dense, 0, *indices)
-
-    def apply(memory: int, parts: int) -> None:
-        _launch(second, *Piece(indexed, dense, memory, parts))
-
-    return run_in_pieces(plan.partition, first.program.entry_parts, deal, apply)
 
 
 def count(problem: Problem, operands: Operands) -> Tally:

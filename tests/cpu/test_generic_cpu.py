@@ -14,7 +14,7 @@ def test_kernels_compiled_for_a_generic_cpu():
         "test_guard_pages.py::test_every_workload[mask of short axes]",
         "test_guard_pages.py::test_every_workload[narrow fortran index]",
         "test_guard_pages.py::test_every_workload[strided mask]",
-        "test_partition.py::test_bad_and_dropped_entries",
+        "test_shards.py::test_bad_and_dropped_entries",
         "test_halves.py",
         "test_large.py::test_prepared_and_padded_indices_keep_the_order",
     ]

@@ -9,7 +9,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ..compiler import is_zen
 from .vectors import I8, I32, I64, VECTOR_BYTES, Builder, Value, call_llvm
 
 # Numba's own classes, which it does not export.
@@ -150,24 +149,17 @@ def emit_load_shared(builder: Builder, address: Value) -> Value:
     return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "monotonic", WORD)
 
 
-def emit_prefetch(builder: Builder, address: Value, write: bool = False, far: bool = False) -> None:
-    """A hint: it cannot fault, whatever the address.
-
-    With `far`, a Zen's line stops at the L2 cache, which can wait for twice as many at once as L1.
-    A Xeon would lose more on the last step.
-    """
+def emit_prefetch(builder: Builder, address: Value, write: bool = False) -> None:
+    """A hint to bring a line to the L1 cache. It cannot fault, whatever the address."""
     pointer = builder.inttoptr(address, I8.as_pointer())
-    locality = I32(2 if far and is_zen() else 3)
-    call_llvm(
-        builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(write)), locality, I32(1)
-    )
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(write)), I32(3), I32(1))
 
 
 @emits(types.void)
 def prefetch_bytes(builder: Builder, address: Value, size: Value) -> None:
     end = builder.add(address, size)
     with cgutils.for_range_slice(builder, address, end, I64(VECTOR_BYTES)) as (line, _):
-        emit_prefetch(builder, line, far=True)
+        emit_prefetch(builder, line)
 
 
 @emits()

@@ -83,9 +83,7 @@ def index_loop(
                 leave_if(k.compare(">", last_group), False)
                 for start, stride in (indices, number.itemsize * adjacent), (dense, dense_bytes):
                     for line in range(0, _UNROLL * stride, VECTOR_BYTES):
-                        emit_prefetch(
-                            builder, (start + k * stride + STREAM_LEAD + line).value, far=True
-                        )
+                        emit_prefetch(builder, (start + k * stride + STREAM_LEAD + line).value)
                 for _ in range(_UNROLL):
                     i = load_index(number, indices + k * step)
                     leave_if(i.compare(">=", size, signed=False), False)

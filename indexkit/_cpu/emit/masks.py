@@ -144,7 +144,7 @@ def sweep_loop(op: Op, itemsize: int, fills: bool) -> Intrinsic:
             leave_if(taken.compare(">", room), False)
             with when(selected.compare(">", _FEW)):
                 for line in range(0, GROUP * itemsize, VECTOR_BYTES):
-                    emit_prefetch(count.builder, (x + STREAM_LEAD + line).value, far=True)
+                    emit_prefetch(count.builder, (x + STREAM_LEAD + line).value)
                 if _can_compress(itemsize):
                     _move_group(op, itemsize, fills, x, v, bits)
                     left.set(0)

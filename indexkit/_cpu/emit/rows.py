@@ -86,7 +86,7 @@ def emit_row(row: Row, indexed: Word, dense: Word, width: Word, *later: Word) ->
 
     def prefetch(element: Word | int) -> None:
         for address in at(later, element):
-            emit_prefetch(builder, address, far=True)
+            emit_prefetch(builder, address)
 
     def step(first: Value, lanes: int) -> None:
         if lanes == widest and not row.width:

@@ -47,7 +47,7 @@ def transposing_loop(itemsize: int, entries: int) -> Intrinsic:
                 else:
                     for row, vector in enumerate(_transposed(rows)):
                         later = indexed + offsets[k + row + _DISTANCE] + x
-                        emit_prefetch(builder, later.value, far=True)
+                        emit_prefetch(builder, later.value)
                         vector.store((v + dense_step * row).value)
         with counting(count, plain=True) as k:
             done = k.compare("<", in_blocks).where(steps, 0)

@@ -32,8 +32,6 @@ class Program(NamedTuple):
     entries: int
     entry_parts: int
     entry_chunk: int
-    # The entry parts before the first task's, if a walk takes only a piece of them.
-    first_part: int
     # What a stage does for one entry: `stretch` steps, each of `width` adjacent elements.
     # The last part takes the remainder.
     stretch: int
@@ -70,8 +68,6 @@ class Program(NamedTuple):
     # The points of the spread loops, and such lists for them.
     spread: int
     spread_lists: int
-    # The address of a partition's `Buckets`.
-    buckets: int
     # Addresses of stages, or 0.
     # Walks call `visit`, which leads to `apply` or is `apply`. A spreader calls `onward`.
     visit: int

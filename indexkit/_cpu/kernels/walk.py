@@ -65,7 +65,7 @@ def walker() -> Callable[..., int]:
             indexed += frame[INDEXED_AT] + entry_part * p.private
             dense += frame[DENSE_AT]
             task += 1
-            position = (p.first_part + entry_part) * p.entry_chunk
+            position = entry_part * p.entry_chunk
             stop = smaller(position + p.entry_chunk, p.entries)
             while position < stop:
                 room = smaller(p.tile, stop - position)

@@ -11,27 +11,16 @@ from ..compiler import Kernel
 from ..emit.intrinsics import WORD
 from ..kernels.mask import mask_counter, mask_walker
 from ..kernels.offsets import keeper, resolver
-from ..kernels.partition import bucket_walker, record_dealer
 from ..kernels.program import INDEX, LISTED_TILE, MAX_TILE, Axis, Program
 from ..kernels.visit import spreader, visitor
 from ..kernels.walk import walker
 from ..threads import STEP_BYTES
 from .lists import list_tile, listed_loops, lists_of
 from .nest import Nest, arrange, ceil_div
-from .partition import Partition, partition_for
 from .replicas import Replica, replica_for
-from .stages import STREAMED_ROW_BYTES, Stage, choose_stage
+from .stages import Stage, choose_stage
 from .stretch import size_of
-from .tasks import (
-    CLAIMS,
-    Tasks,
-    in_parts,
-    mask_chunk,
-    shard_shift,
-    split,
-    useful_threads,
-    wants_partition,
-)
+from .tasks import CLAIMS, Tasks, in_parts, mask_chunk, shard_shift, split, useful_threads
 
 # Entries in an ordinary tile: enough to hide the start of its prefetching, and still in L1.
 TILE = 2048
@@ -54,12 +43,9 @@ class Schedule(NamedTuple):
     walk: Walk
     # What keeps x safe from a bad index: check passes, or copies of a small x.
     checks: tuple[Walk, ...]
-    replica: Replica | None = None
-    # With a partition, `walk` only deals the entries, and `second` applies them.
-    partition: Partition | None = None
-    second: Walk | None = None
+    replica: Replica | None
     # Whether another plan would do better if neighbouring entries hit neighbouring places.
-    assumes_scattered: bool = False
+    assumes_scattered: bool
 
 
 @lru_cache(maxsize=CACHE_SIZE)
@@ -73,42 +59,17 @@ def schedule(problem: Problem, allowed_threads: int, clustered: bool = False) ->
         tasks = in_parts(nest, ceil_div(nest.length, threads), threads)
     else:
         tasks = split(nest, tile, threads)
-
-    def checks() -> tuple[Walk, ...]:
-        return tuple([schedule(check, allowed_threads).walk for check in problem.checks])
-
-    if wants_partition(nest, tasks, threads) and (partition := partition_for(nest, threads)):
-        deal, apply = _partitioned(nest, partition, threads)
-        # Nothing is written until a whole piece has been dealt, and so checked.
-        one_piece = deal.program.entry_parts <= partition.parts
-        return Schedule(deal, () if one_piece else checks(), None, partition, apply, True)
-
     walk = _walk(nest, tasks, choose_stage(nest, tasks.shards), tile, private)
     # A tile is checked before it is applied, so an index that fits in one needs no other pass.
     fits = nest.length <= min(walk.program.tile, tasks.entry_chunk) and len(nest.entries) <= 2
     safe = replica or (fits and not walk.program.direct)
     long = nest.is_narrow or nest.rows * nest.stretch.row_bytes > _WORTH_A_SAMPLE_BYTES
     scattered = tasks.shards > 1 and long and not nest.stretch.loop
-    return Schedule(walk, () if safe else checks(), replica, assumes_scattered=scattered)
+    checks = [] if safe else [schedule(check, allowed_threads).walk for check in problem.checks]
+    return Schedule(walk, tuple(checks), replica, scattered)
 
 
-def _partitioned(nest: Nest, partition: Partition, threads: int) -> tuple[Walk, Walk]:
-    buckets = array("q", partition.buckets)
-    entries = nest._replace(outer=[], points=1)
-    tasks = in_parts(entries, partition.chunk, threads)
-    streams = STREAMED_ROW_BYTES if partition.record.carries else 0
-    dealer = Stage(record_dealer(partition.record).address, streams=streams)
-    deal = _walk(entries, tasks, dealer, TILE, partition.buckets.part_bytes, buckets)
-    # Rows need no prefetch of their own if their bucket's range is fetched whole.
-    cached = nest._replace(reach=0) if partition.buckets.prefetch_rate else nest
-    stage = choose_stage(cached, partition.buckets.total)._replace(streams=1, slab_bytes=0)
-    apply = _walk(nest, in_parts(nest, nest.length, 1), stage, TILE, 0, buckets)
-    return deal, apply._replace(kernel=bucket_walker(), threads=threads)
-
-
-def _walk(
-    nest: Nest, tasks: Tasks, stage: Stage, tile: int, private: int, buckets: array | None = None
-) -> Walk:
+def _walk(nest: Nest, tasks: Tasks, stage: Stage, tile: int, private: int) -> Walk:
     problem, stretch, steps = nest.problem, nest.stretch, nest.stretch.steps
     entries, lists = nest.entries, None
     if count := listed_loops(nest):
@@ -133,7 +94,6 @@ def _walk(
         entries=nest.length,
         entry_parts=ceil_div(nest.length, tasks.entry_chunk),
         entry_chunk=tasks.entry_chunk,
-        first_part=0,
         stretch=steps.extent,
         stretch_parts=steps.extent // tasks.stretch_chunk,
         stretch_chunk=tasks.stretch_chunk,
@@ -157,7 +117,6 @@ def _walk(
         lists=_address(lists),
         spread=spread,
         spread_lists=_address(spread_lists),
-        buckets=_address(buckets),
         visit=spreader().address if nest.spread else visit,
         onward=visit,
         apply=stage.apply,
@@ -178,7 +137,7 @@ def _walk(
     for loop in outer:
         words.extend(loop[:3])
     masked = mask_counter if problem.op is CHECK else mask_walker
-    kept = tuple([table for table in (lists, spread_lists, buckets) if table])
+    kept = tuple([table for table in (lists, spread_lists) if table])
     return Walk((masked if problem.masked else walker)(), tasks.threads, program, words, kept)
 
 

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from ..._lowering.ops import CHECK, SCATTER
-from ..compiler import is_zen
 from ..emit.masks import GROUP
 from ..emit.transposes import SIDE
 from ..emit.vectors import VECTOR_BYTES as LINE
@@ -19,8 +18,8 @@ CLAIMS = 4
 STRIDED_CHUNK = 128
 # Threads split a stretch only into pieces this long, which the hardware still sees as streams.
 STRETCH_PIECE_BYTES = 2048
-# In a smaller x, dealing narrow rows would more than double the work of applying them.
-PARTITION_FROM_BYTES = 96 << 20
+# Narrow rows repay a second thread only if x is beyond quick reach of the cache that cores share.
+SHARED_CACHE_BYTES = 16 << 20
 # Shards take whole pages, which keeps them out of each other's cache lines and prefetches.
 SHARD_SHIFT = 12
 # Under a clustered index they take longer blocks, which are streams, if x still has 2**6 of them.
@@ -116,23 +115,10 @@ def shard_shift(nest: Nest) -> int:
     return max(SHARD_SHIFT, min(long_blocks, _LONG_SHARD_SHIFT))
 
 
-def _shared_cache_bytes() -> int:
-    """Narrow rows repay a second thread only if x is beyond quick reach of the shared cache."""
-    return (16 if is_zen() else 8) << 20
-
-
 def _repays_shards(nest: Nest) -> bool:
     """Every shard reads the whole index, which takes as long as applying it to a cached element."""
-    misses = nest.reach > _shared_cache_bytes() and not nest.clustered
+    misses = nest.reach > SHARED_CACHE_BYTES and not nest.clustered
     return bool(nest.problem.axes) and (misses or not nest.is_narrow)
-
-
-def wants_partition(nest: Nest, tasks: Tasks, threads: int) -> bool:
-    """Whether as many shards as are worth having would leave threads idle."""
-    whole_stretch = tasks.stretch_chunk == nest.stretch.steps.extent and not nest.spread
-    repays = nest.reach > PARTITION_FROM_BYTES or not nest.is_narrow
-    idle = tasks.shards > 1 and tasks.threads < threads and not nest.clustered
-    return idle and repays and whole_stretch and nest.problem.op.writes_x
 
 
 def _passes(nest: Nest, stretch_chunk: int) -> int:

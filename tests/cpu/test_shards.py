@@ -1,13 +1,11 @@
-"""Ordered writes on many threads: NumPy's bits, from work and memory that stay bounded."""
-
-import tracemalloc
+"""Ordered writes on many threads: NumPy's bits, from work that stays bounded."""
 
 import numpy as np
 import pytest
 
 import indexkit as ik
 from indexkit._cpu import engine
-from indexkit._cpu.plan import partition, tasks
+from indexkit._cpu.plan import tasks
 from indexkit._cpu.plan.schedule import schedule
 
 from ..support.oracle import assert_same, expected_write, write
@@ -21,16 +19,14 @@ SIZE = 3_000_000
 
 @pytest.fixture
 def plans(monkeypatch):
-    """Runs a test on 64 threads, with partitions of small calls too, and lists the plans made."""
+    """Runs a test on 64 threads, with shards of small calls too, and lists the plans made."""
     found, before = [], ik.get_num_threads()
 
     def recorded(*args):
         found.append(schedule(*args))
         return found[-1]
 
-    monkeypatch.setattr(tasks, "_shared_cache_bytes", lambda: SIZE)
-    monkeypatch.setattr(tasks, "PARTITION_FROM_BYTES", SIZE)
-    monkeypatch.setattr(partition, "_SHORTEST_CHAIN", 64)
+    monkeypatch.setattr(tasks, "SHARED_CACHE_BYTES", SIZE)
     schedule.cache_clear()
     monkeypatch.setattr(engine, "schedule", recorded)
     ik.set_num_threads(64)
@@ -52,7 +48,7 @@ CALLS = {
 
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.parametrize("step", [1, -1])
-def test_buckets_keep_the_order(plans, name, step):
+def test_shards_keep_the_order(plans, name, step):
     rng = np.random.default_rng(0)
     shape, index = CALLS[name](rng)
     x = rng.random(shape, "f4")[::step]
@@ -60,12 +56,10 @@ def test_buckets_keep_the_order(plans, name, step):
     for op, v in ("set", value), ("add", value), ("add", np.float32(0.1)):
         got = write(guarded(x, "last"), guarded(index, "last"), guarded(v, "first"), op)
         assert_same(got, expected_write(x, index, v, op))
-    assert plans[0].partition
+    assert plans[0].walk.threads > 1
 
 
-@pytest.mark.parametrize("most_bytes", [2**20, 2**28], ids=["pieces", "whole"])
-def test_bad_and_dropped_entries(plans, monkeypatch, most_bytes):
-    monkeypatch.setattr(partition, "MOST_SCRATCH_BYTES", most_bytes)
+def test_bad_and_dropped_entries(plans):
     rng = np.random.default_rng(1)
     x, index, value = np.zeros(SIZE, "f4"), spread(rng, SIZE, COUNT), rng.random(COUNT, "f4")
     index[-5] = SIZE
@@ -74,22 +68,7 @@ def test_bad_and_dropped_entries(plans, monkeypatch, most_bytes):
     assert not x.any()
     want = expected_write(x, index, value, "add", mode="drop")
     assert_same(ik.accumulate(x, index, value, mode="drop"), want)
-    assert plans[0].partition and bool(plans[0].checks) == (most_bytes < index.nbytes)
-
-
-@pytest.mark.parametrize("dtype", ["i4", "i8"])
-@pytest.mark.parametrize("scalar", [False, True])
-def test_scratch_is_no_larger_than_the_index_and_the_value(plans, dtype, scalar):
-    rng = np.random.default_rng(2)
-    x, index = np.zeros(SIZE, "f4"), spread(rng, SIZE, 4 * COUNT).astype(dtype)
-    value = np.ones(() if scalar else index.shape, "f4")
-    ik.accumulate(x, index, value)
-    tracemalloc.start()
-    ik.accumulate(x, index, value)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert plans[0].partition
-    assert peak <= index.nbytes + value.nbytes
+    assert plans[0].walk.program.shards > 1
 
 
 def test_no_more_than_two_threads_read_the_whole_index_of_narrow_rows(plans):
@@ -99,11 +78,11 @@ def test_no_more_than_two_threads_read_the_whole_index_of_narrow_rows(plans):
     assert max(plan.walk.program.shards for plan in plans) <= 2
 
 
-def test_a_sorted_index_is_not_dealt(plans):
+def test_a_sorted_index_of_narrow_rows_is_read_once(plans):
     index = np.sort(np.random.default_rng(4).integers(0, SIZE, COUNT))
     x = ik.accumulate(np.zeros(SIZE, "f4"), index, np.float32(1))
     assert_same(x, np.bincount(index, minlength=SIZE).astype("f4"))
-    assert not plans[-1].partition
+    assert plans[-1].walk.program.shards == 1
 
 
 def test_sorted_wide_rows_are_shared_in_long_blocks(plans):
@@ -122,5 +101,5 @@ def test_threads_that_fill_a_cached_x_keep_to_their_own_parts(plans, row, rows):
     x, index = np.zeros((rows, *row), "f4"), spread(np.random.default_rng(6), rows // 2, COUNT)
     want = expected_write(x, index, 7, "set")
     assert_same(ik.setitem(x, index, 7), want)
-    shared = plans[0].walk.program.entry_parts > 1 and not plans[0].partition
+    shared = plans[0].walk.program.entry_parts > 1
     assert shared == (x.nbytes > tasks.ELEMENTS_CACHED_BYTES)
