@@ -7,7 +7,7 @@ from contextlib import contextmanager
 _TESTED = {
     "numba": "0.61 to 0.68",
     "numba-cuda": "0.30",
-    "torch": "2.13",
+    "torch": "2.8 to 2.16",
     "dask": "2025.5 to 2026.11",
 }
 

@@ -91,7 +91,7 @@ class Indexed(Generic[Array]):
             if (result := small(x, index, mode, wrap_negative_indices)) is not None:
                 is_copy = (type(index) is ndarray and index.ndim) or not _may_be_view(index)
                 return result if is_copy or not copy else copied(result)
-        return _get(x, index, fill_value, mode, wrap_negative_indices, copy, out=out)
+        return _getitem(x, index, fill_value, mode, wrap_negative_indices, copy, out=out)
 
     def set(self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_SetOptions]) -> Array:
         """Assign the value; see `setitem`."""
@@ -146,7 +146,7 @@ def _may_be_view(index: IndexLike) -> bool:
 
 
 @traceable
-def _get(
+def _getitem(
     x: AnyArray,
     index: IndexLike,
     fill_value: ArrayLike,

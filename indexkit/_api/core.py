@@ -70,7 +70,7 @@ def getitem(
             return result
         if small is read:
             return calls.get(x, index, out, fill_value, mode, wrap_negative_indices)
-    return _get(x, index, fill_value, mode, wrap_negative_indices, out=out)
+    return _getitem(x, index, fill_value, mode, wrap_negative_indices, out=out)
 
 
 def setitem(
@@ -113,7 +113,7 @@ def setitem(
         small: Serve = assign if type(x) is ndarray else routes[type(x)].assign
         if small(x, index, value, mode, wrap_negative_indices):
             return x
-    return _put(x, index, value, SCATTER, deterministic, None, mode, wrap_negative_indices)
+    return _write(x, index, value, SCATTER, deterministic, None, mode, wrap_negative_indices)
 
 
 def accumulate(
@@ -170,7 +170,7 @@ def accumulate(
         small: Serve = update if type(x) is ndarray else routes[type(x)].update
         if small(x, index, value, row, mode, wrap):
             return x
-    return _put(x, index, value, row, deterministic, acc_dtype, mode, wrap)
+    return _write(x, index, value, row, deterministic, acc_dtype, mode, wrap)
 
 
 @lru_cache(maxsize=64)
@@ -187,7 +187,7 @@ def _replay_for(x: type, index: type) -> Callable[..., Any] | None:
 
 
 @traceable
-def _get(
+def _getitem(
     x: AnyArray, index: IndexLike, fill_value: ArrayLike, mode: str, wrap: bool, out: AnyArray
 ) -> Any:
     if goes_to_torch(x, index, out, fill_value):
@@ -203,7 +203,7 @@ def _get(
 
 
 @traceable
-def _put(x: AnyArray, index: IndexLike, value: ArrayLike, *options: Any) -> Any:
+def _write(x: AnyArray, index: IndexLike, value: ArrayLike, *options: Any) -> Any:
     plain = type(x) is ndarray and not hasattr(value, "requires_grad")
     if not plain and goes_to_torch(x, index, value):
         return torch_layer().writes.put(x, index, value, *options)

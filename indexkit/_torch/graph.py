@@ -16,6 +16,7 @@ from .._arrays.dtypes import NUMBERS
 from .._lowering.bounds import as_bounds
 from .._lowering.ops import WRITES, Op
 from .._ops.index import Selection
+from .._private import private_api
 from . import private
 from .keys import Key, items_of, key_of_items
 
@@ -36,7 +37,8 @@ def add_call(
     unfit: list[Any] = []
     if name and isinstance(first, torch.Tensor) and not isinstance(kwargs.get("out"), np.ndarray):
         roles = function.__code__.co_varnames[: function.__code__.co_argcount]
-        named = [_as_meant(role, value) for role, value in zip(roles, args, strict=False)]
+        # Not `zip`, which the compiler of torch 2.8 and 2.9 always takes to be strict.
+        named = [_as_meant(roles[k], value) for k, value in enumerate(args[: len(roles)])]
         positional = _packed((*named, *args[len(roles) :]), unfit)
         keywords = {key: _packed(_as_meant(key, value), unfit) for key, value in kwargs.items()}
         if not unfit:
@@ -44,7 +46,13 @@ def add_call(
     return _call_eagerly(function, args, kwargs)
 
 
-@torch.compiler.disable(reason="indexkit has no operator for this call, or it is not on tensors")
+with private_api("torch", "run under torch.compile"):
+    _eagerly = torch.compiler.disable(
+        reason="indexkit has no operator for this call, or it is not on tensors"
+    )
+
+
+@_eagerly
 def _call_eagerly(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
 

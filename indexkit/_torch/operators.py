@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
 
 from .._arrays import watched
+from .._private import private_api
 from . import private
 from .keys import prepared_index
 from .tracking import needs_grad, untraced
@@ -22,8 +23,9 @@ MaybeTensor: TypeAlias = torch.Tensor | None
 BatchAxes = Sequence[Any]
 
 _LIBRARY = torch.library.Library("indexkit", "DEF")
-# Kernels take any strides. A check of bounds waits for the device, which a CUDA graph cannot do.
-_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout, torch.Tag.cudagraph_unsafe)
+with private_api("torch", "register its operators"):
+    # Kernels take any strides. A check of bounds waits for the device, which a CUDA graph cannot.
+    _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout, torch.Tag.cudagraph_unsafe)
 
 
 class Operator:
@@ -51,7 +53,8 @@ class Operator:
         name = _LIBRARY.define(self.schema, tags=_TAGS)
         self.overload = getattr(torch.ops.indexkit, name).default
         self.function = _function_for(self, name)
-        _LIBRARY.impl(name, untraced(self.kernel), "CompositeExplicitAutograd")
+        self._lists = private.list_arguments(self.overload)
+        _LIBRARY.impl(name, untraced(self._dispatched), "CompositeExplicitAutograd")
         _LIBRARY.impl(name, untraced(self._autograd), "Autograd")
         torch.library.register_fake(self.overload, self.fake, lib=_LIBRARY)
         torch.library.register_vmap(self.overload, self._vmap, lib=_LIBRARY)
@@ -80,7 +83,16 @@ class Operator:
             return self.differentiated(*args)
         return self(*[arg.detach() if isinstance(arg, torch.Tensor) else arg for arg in args])
 
+    def _with_lists(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        """AOTInductor passes an empty list as None."""
+        lists = self._lists
+        return tuple([[] if arg is None and k in lists else arg for k, arg in enumerate(args)])
+
+    def _dispatched(self, *args: Any) -> Any:
+        return self.kernel(*self._with_lists(args))
+
     def _autograd(self, *args: Any) -> Any:
+        args = self._with_lists(args)
         with private.tangents_shown(private.is_under_jvp()):
             if needs_grad(*args):
                 return self._differentiated(args)

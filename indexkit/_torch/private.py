@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -26,6 +27,13 @@ def jagged_like(model: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     return nested_view_from_values_offsets_lengths(values, model.offsets(), model.lengths(), *known)
 
 
+def list_arguments(overload: Any) -> set[int]:
+    """The places of an operator's arguments that are always lists."""
+    with private_api("torch", "read an operator's schema"):
+        arguments = overload._schema.arguments
+    return {k for k, argument in enumerate(arguments) if isinstance(argument.type, torch.ListType)}
+
+
 def apply_on_this_level(function: type[torch.autograd.Function], *args: Any) -> Any:
     """Record a function for the current transform alone, as torch's own operators do."""
     if not is_transforming():
@@ -33,9 +41,22 @@ def apply_on_this_level(function: type[torch.autograd.Function], *args: Any) -> 
     with private_api("torch", "run under torch.func"):
         from torch._functorch.utils import enable_single_level_autograd_function
 
-        apply = super(torch.autograd.Function, function).apply
+        twin = _single_level(function)
     with enable_single_level_autograd_function():
-        return apply(*args)
+        return twin.apply(*args)
+
+
+@cache
+def _single_level(function: type[torch.autograd.Function]) -> Any:
+    """The same methods, on the base class that hands no call to the transforms."""
+    methods = {name: vars(function)[name] for name in ("forward", "backward", "jvp")}
+    return type(function.__name__, (torch.autograd.function._SingleLevelFunction,), methods)
+
+
+def profiled(label: str) -> AbstractContextManager[None]:
+    """An event for the profiler. The public `record_function` would leave a node in a trace."""
+    with private_api("torch", "name a call for the profiler"):
+        return torch._C._profiler._RecordFunctionFast(label)
 
 
 def is_under_jvp() -> bool:

@@ -5,6 +5,7 @@ Nothing here imports torch before the user has.
 
 from collections.abc import Callable
 from functools import cache, wraps
+from inspect import ismethod
 from sys import modules
 from typing import Any, ParamSpec, TypeVar
 
@@ -16,6 +17,7 @@ Result = TypeVar("Result")
 
 # Until this module is loaded, `torch.compile` cannot be reading Python code.
 TRACER = "torch._dynamo"
+_PROFILER = "torch.autograd.profiler"
 _LISTS = list, tuple
 
 
@@ -130,13 +132,16 @@ def _guarded(
 ) -> Callable[Arguments, Result]:
     disabled = None
     first = function.__code__.co_varnames[0]
+    # For the profiler. The dispatcher names the methods of an operator itself.
+    label = None if ismethod(function) else "indexkit::" + function.__name__.lstrip("_")
 
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         nonlocal disabled
-        if TRACER not in modules:
+        if _PROFILER not in modules:
             return function(*args, **kwargs)
-        compiler = modules["torch"].compiler
-        if compiler.is_dynamo_compiling():
+        if TRACER not in modules:
+            run = function
+        elif modules["torch"].compiler.is_dynamo_compiling():
             # After a graph break inside a `try`, the compiler leaves this frame alone for good.
             # Otherwise it would compile it anew for each shape, until it warned of that.
             try:
@@ -146,9 +151,14 @@ def _guarded(
                 return graph.add_call(function, name, array, args, kwargs)
             finally:
                 pass
-        if disabled is None:
-            disabled = compiler.disable(function)
-        return disabled(*args, **kwargs)
+        else:
+            run = disabled = disabled or modules["torch"].compiler.disable(function)
+        if not (label and getattr(modules[_PROFILER], "_is_profiler_enabled", False)):
+            return run(*args, **kwargs)
+        from .private import profiled
+
+        with profiled(label):
+            return run(*args, **kwargs)
 
     # What the compiler decides, it decides for a code object.
     call.__code__ = call.__code__.replace(co_name=function.__name__)

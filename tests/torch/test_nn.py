@@ -168,8 +168,9 @@ def test_modules_stand_in_for_torchs(name):
 def test_modules_under_the_older_tracers(kind):
     model = torch.nn.Sequential(kind(9, 4, padding_idx=2))
     assert torch.equal(torch.fx.symbolic_trace(model)(IDS), model(IDS))
-    with pytest.raises(RuntimeError, match=r"use torch\.export"):
-        torch.jit.script(model)
+    if hasattr(torch.jit, "script"):
+        with pytest.raises(RuntimeError, match=r"use torch\.export"):
+            torch.jit.script(model)
 
 
 def test_a_sparse_optimizer_takes_the_gradient():

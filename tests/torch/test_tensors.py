@@ -142,6 +142,7 @@ def test_tensors_without_plain_memory_are_refused():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has none")
 def test_jit_trace_is_refused_since_it_would_miss_the_kernel():
     with pytest.raises(RuntimeError, match="cannot record indexkit"):
         torch.jit.trace(lambda x: ik.getitem(x, [0, 0]), torch.ones(2))

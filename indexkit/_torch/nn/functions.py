@@ -1,6 +1,7 @@
 """`embedding` and `embedding_bag`, with the arguments of `torch.nn.functional`'s."""
 
 import operator
+from sys import modules
 from typing import Literal
 
 import torch
@@ -69,6 +70,8 @@ def embedding(
     options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
     if isinstance(input, Proxy) or isinstance(weight, Proxy):  # `torch.fx.symbolic_trace`
         return handle_torch_function(embedding, (input, weight), input, weight, *options)
+    if _is_sharded(input, weight):
+        return torch.nn.functional.embedding(input, weight, *options)
     ids, padding = _arguments(input, weight, padding_idx)
     if ids.is_nested:
         return private.jagged_like(ids, embedding(_jagged_values(ids), weight, *options))
@@ -131,10 +134,12 @@ def embedding_bag(
     tensor([[1.],
             [4.]])
     """
+    first = input, weight, offsets, max_norm, norm_type, scale_grad_by_freq, mode, sparse
+    last = per_sample_weights, include_last_offset, padding_idx
     if isinstance(input, Proxy) or isinstance(weight, Proxy):
-        first = input, weight, offsets, max_norm, norm_type, scale_grad_by_freq, mode, sparse
-        last = per_sample_weights, include_last_offset, padding_idx
         return handle_torch_function(embedding_bag, (input, weight), *first, *last)
+    if _is_sharded(input, weight):
+        return torch.nn.functional.embedding_bag(*first, *last)
     _check_mode(mode, scale_grad_by_freq, sparse, per_sample_weights)
     ids, offsets, factors = _bags(input, offsets, per_sample_weights, include_last_offset)
     ids, padding = _arguments(ids, weight, padding_idx)
@@ -151,6 +156,12 @@ def embedding_bag(
     firsts = reduce(*operators.as_reduction(weight.detach(), None, ids, offsets, "argmax", padded))
     rows = getitem(ids, torch.full((), -1, device="cpu"), *along(0, firsts, "drop", False))
     return getitem(weight, None, *key_of_items([rows, Along(weight.shape[1], 0)], "drop", False))
+
+
+def _is_sharded(ids: object, weight: object) -> bool:
+    """Whether either is a `DTensor`. Only torch's own operators have rules for its placements."""
+    kind = getattr(modules.get("torch.distributed.tensor"), "DTensor", ())
+    return isinstance(ids, kind) or isinstance(weight, kind)
 
 
 def _arguments(
