@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+# The process that imported the package. Any other that has it was forked.
+FIRST_PROCESS = os.getpid()
 _import_lock = threading.RLock()
 # A fork waits for these, in this order, since the threads that hold them are not in its child.
 locks: list[contextlib.AbstractContextManager[Any]] = []

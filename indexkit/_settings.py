@@ -5,12 +5,14 @@ import functools
 import operator
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 _threads: int | None = None
 _is_confined = ContextVar("indexkit is confined to one thread", default=False)
+is_on_tensors = ContextVar("the present call of indexkit is on tensors", default=False)
 
 
 def get_num_threads() -> int:
@@ -18,7 +20,8 @@ def get_num_threads() -> int:
 
     The default is ``INDEXKIT_NUM_THREADS``, else ``OMP_NUM_THREADS``, else the number of CPUs that
     this process may use, within its container's quota. In a worker of torch's ``DataLoader`` that
-    last number is 1. Results do not depend on it.
+    last number is 1. Calls on tensors take ``torch.get_num_threads()`` instead, unless
+    `set_num_threads` or ``INDEXKIT_NUM_THREADS`` gave a count. Results do not depend on it.
 
     Returns
     -------
@@ -32,7 +35,11 @@ def get_num_threads() -> int:
     """
     if _is_confined.get():
         return 1
-    return _threads or _threads_from_environment() or (1 if _loads_data() else _usable_cpus())
+    if own := _threads or _own_variable():
+        return own
+    if is_on_tensors.get():
+        return sys.modules["torch"].get_num_threads()
+    return _openmp_variable() or (1 if _loads_data() else _usable_cpus())
 
 
 def set_num_threads(n: int) -> None:
@@ -69,14 +76,29 @@ def one_thread() -> Iterator[None]:
         _is_confined.reset(token)
 
 
+def on_tensors(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a function whose launches take torch's count of threads, and may borrow its team."""
+    before = is_on_tensors.get()
+    try:
+        is_on_tensors.set(True)
+        return function(*args, **kwargs)
+    finally:
+        is_on_tensors.set(before)
+
+
 @functools.cache
-def _threads_from_environment() -> int:
-    """0 if it does not say."""
+def _own_variable() -> int:
+    """0 if it is not set."""
     own = os.environ.get("INDEXKIT_NUM_THREADS", "").strip()
     if own and not (own.isdecimal() and int(own)):
         raise ValueError(f"INDEXKIT_NUM_THREADS must be a positive integer, got {own!r}")
-    # OpenMP's variable may be a list, one count for each level of nesting.
-    text = own or os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return int(own or 0)
+
+
+@functools.cache
+def _openmp_variable() -> int:
+    """0 if it does not say. It may be a list, one count for each level of nesting."""
+    text = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return int(text) if text.isdecimal() else 0
 
 

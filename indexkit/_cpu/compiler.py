@@ -49,6 +49,11 @@ def stage(factory: Factory) -> Callable[..., Kernel]:
     return _builder(factory, {"no_cpython_wrapper": True})
 
 
+def callback(factory: Factory) -> Callable[..., Kernel]:
+    """As `stage`, for a kernel whose address is that of a C function."""
+    return _builder(factory, {"no_cpython_wrapper": True, "no_cfunc_wrapper": False})
+
+
 def entry(factory: Factory) -> Callable[..., Kernel]:
     """As `stage`, for a kernel that Python calls too. It runs without the GIL."""
     return _builder(factory, {"nogil": True})
@@ -76,7 +81,9 @@ def _builder(factory: Factory, options: dict[str, bool]) -> Callable[..., Kernel
         dispatcher.disable_compile()
         result = dispatcher.overloads[signature.args]
         with private_api("numba", "link kernels"):
-            address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+            names, for_c = result.fndesc, "no_cfunc_wrapper" in options
+            symbol = names.llvm_cfunc_wrapper_name if for_c else names.llvm_func_name
+            address = result.library.get_pointer_to_function(symbol)
         return Kernel(dispatcher, address, call)
 
     @functools.cache

@@ -14,23 +14,23 @@ from .plan.snapshot import snapshot
 from .segment.fold.launch import fold
 from .segment.fold.sorted_ids import offsets_of_sorted
 from .segment.plan import reduce
-from .threads import share
+from .threads import share, thread_worth
 
 __all__ = ["count", "fold", "group", "offsets_of_sorted", "reduce", "run"]
 
 
 def run(problem: Problem, operands: Operands) -> bool:
-    threads = get_num_threads()
-    plan = schedule(problem, threads)
+    threads = _threads()
+    plan = schedule(problem, *threads)
     if plan.assumes_scattered and is_clustered(problem, operands.indices):
-        plan = schedule(problem, threads, True)
+        plan = schedule(problem, *threads, True)
     arrays = operands.indices
     for check, index in zip(plan.checks, arrays, strict=False):
         if not _launch(check, 0, 0, 0, index.address):
             return False
     if plan.walk.program.shards > 1 and not problem.op.writes_x:
         problem, arrays = snapshot(problem, arrays)
-        plan = schedule(problem, threads)
+        plan = schedule(problem, *threads)
     indices = [index.address for index in arrays]
     tally = operands.tally.starts.buffer_info()[0] if operands.tally else 0
 
@@ -45,11 +45,16 @@ def run(problem: Problem, operands: Operands) -> bool:
 
 
 def count(problem: Problem, operands: Operands) -> Tally:
-    walk = schedule(problem, get_num_threads()).walk
+    walk = schedule(problem, *_threads()).walk
     counts = array("q", (0,)) * (walk.program.entry_parts + 1)
     _launch(walk, 0, 0, counts.buffer_info()[0], operands.indices[0].address)
     starts = array("q", accumulate(counts))
     return Tally(starts[-1], starts)
+
+
+def _threads() -> tuple[int, int]:
+    allowed = get_num_threads()
+    return allowed, thread_worth(allowed)
 
 
 def _launch(walk: Walk, *words: int) -> bool:

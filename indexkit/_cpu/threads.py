@@ -12,6 +12,7 @@ When `share` returns or raises, no thread is in the kernel and none will enter i
 computes in the caller's floating-point mode, so the bits do not depend on which one took a task.
 
 Numba's own threading layers kill forked children or abort on two callers, so this is a plain pool.
+A call on tensors borrows torch's threads instead, where `team` allows.
 """
 
 import contextlib
@@ -24,22 +25,27 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from .._loading import signals_deferred
-from .compiler import Kernel, brief_entry, entry, helper
+from .compiler import Kernel, brief_entry, callback, entry, helper
 from .emit.float_mode import FLOAT_MODE_WORDS, adopt_float_mode, save_float_mode
 from .emit.intrinsics import (
     WORD,
     call,
+    call_c,
     emit_fetch_add,
     emit_load_shared,
     fetch_add,
     on_stack,
     words,
+    yield_core,
 )
 from .emit.scalars import Word, emits_words, when
 from .emit.signals import a_handler_raises, nanoseconds, reraise
+from .team import runtime, team_size
 
 # Work for one thread, in nanoseconds, below which waking it costs more than it saves.
 _WORTH_A_THREAD = 100_000
+# The same for a thread of torch's team, which is spinning already. Torch's own grain is as small.
+_WORTH_A_TEAMMATE = 6_000
 # A step between two calls of `halted` should move at most this: a few milliseconds' worth.
 STEP_BYTES = 32 << 20
 # Looking for signals takes the GIL, which a busy Python thread keeps for 5 ms.
@@ -50,16 +56,23 @@ _CLOCK_WORK = 1 << 15
 # Threads start only as they are needed, so the limit is never the cost.
 _MOST_HELPERS = max(os.cpu_count() or 1, 8)
 _NO_TASK = 2**62
-_BLANK_FLOAT_MODE = array("q", [0] * FLOAT_MODE_WORDS)
+_BLANK_FLOAT_MODE = (0,) * FLOAT_MODE_WORDS
 
 # The words of a crew, which its threads share. `_INSIDE` counts those that may touch memory.
-_NEXT_TASK, _HALTED, _INSIDE, _RESULT, _KERNEL, _FIRST, _SECOND, _FLOAT_MODE = range(8)
+_NEXT_TASK, _HALTED, _INSIDE, _RESULT, _KERNEL, _FIRST, _SECOND, _VACANCIES, _FLOAT_MODE = range(9)
 # The words of a seat. Only the main thread listens for signals.
 _CREW, _LISTENS, _WORK, _HEARD_AT, _RAISED = range(5)
 
 
-def threads_for(nanoseconds: float, allowed: int) -> int:
-    return max(1, min(allowed, int(nanoseconds / _WORTH_A_THREAD)))
+def threads_for(nanoseconds: float, allowed: int, worth: int = 0) -> int:
+    """For so much work. A plan that is kept gives the `thread_worth` that it is kept under."""
+    if nanoseconds < 2 * _WORTH_A_TEAMMATE:
+        return 1
+    return max(1, min(allowed, int(nanoseconds / (worth or thread_worth(allowed)))))
+
+
+def thread_worth(allowed: int) -> int:
+    return _WORTH_A_TEAMMATE if allowed <= team_size() else _WORTH_A_THREAD
 
 
 @helper
@@ -94,19 +107,72 @@ def run_alone(kernel: int, a: int, b: int) -> int:
     return call(kernel, on_stack((on_stack((0, 0)), 0, 0, 0, 0)), a, b)
 
 
+@helper
+def _take_part(seat: int) -> None:
+    crew_at = words(seat)[_CREW]
+    crew = words(crew_at)
+    # In this order, and the opposite one in `dismiss`, so that one of them sees the other.
+    fetch_add(crew_at + _INSIDE * WORD, 1)
+    if not fetch_add(crew_at + _HALTED * WORD, 0):
+        result = call(crew[_KERNEL], seat, crew[_FIRST], crew[_SECOND])
+        if result and not fetch_add(crew_at + _HALTED * WORD, 1):
+            crew[_RESULT] = result
+    fetch_add(crew_at + _INSIDE * WORD, -1)
+
+
+@entry
+def _soloist() -> Callable[..., int]:
+    def run(kernel: int, a: int, b: int, listens: int) -> int:
+        seat = on_stack((on_stack((0, 0)), listens, 0, 0, 0))
+        result = call(kernel, seat, a, b)
+        reraise(words(seat)[_RAISED])
+        return result
+
+    return run
+
+
+@callback
+def _teammate() -> Callable[..., int]:
+    def join(crew_at: int) -> int:
+        if fetch_add(crew_at + _VACANCIES * WORD, -1) > 0:
+            own_mode = on_stack(_BLANK_FLOAT_MODE)  # torch must get its thread back as it was
+            save_float_mode(own_mode)
+            adopt_float_mode(crew_at + _FLOAT_MODE * WORD)
+            _take_part(on_stack((crew_at, 0, 0, 0, 0)))
+            adopt_float_mode(own_mode)
+        return 0
+
+    return join
+
+
+@entry
+def _team_leader() -> Callable[..., int]:
+    def lead(
+        kernel: int, a: int, b: int, listens: int, helpers: int, join: int, start: int, end: int
+    ) -> int:
+        crew_at = on_stack((0, 0, 0, 0, kernel, a, b, helpers) + _BLANK_FLOAT_MODE)
+        seat = on_stack((crew_at, listens, 0, 0, 0))
+        save_float_mode(crew_at + _FLOAT_MODE * WORD)
+        # Always the whole team: for a smaller one, the runtime would end the other threads.
+        call_c(start, join, crew_at, 0)
+        _take_part(seat)
+        while fetch_add(crew_at + _INSIDE * WORD, 0):  # the runtime's own wait hears no signal
+            halted(seat, _CLOCK_WORK)
+            yield_core()
+        call_c(end)
+        reraise(words(seat)[_RAISED])
+        return words(crew_at)[_RESULT]
+
+    return lead
+
+
 @entry
 def _attendant() -> Callable[..., int]:
     def attend(crew_at: int, listens: int, is_helper: int) -> int:
         if is_helper:
             adopt_float_mode(crew_at + _FLOAT_MODE * WORD)
-        crew, seat = words(crew_at), on_stack((crew_at, listens, 0, 0, 0))
-        # In this order, and the opposite one in `dismiss`, so that one of them sees the other.
-        fetch_add(crew_at + _INSIDE * WORD, 1)
-        if not fetch_add(crew_at + _HALTED * WORD, 0):
-            result = call(crew[_KERNEL], seat, crew[_FIRST], crew[_SECOND])
-            if result and not fetch_add(crew_at + _HALTED * WORD, 1):
-                crew[_RESULT] = result
-        fetch_add(crew_at + _INSIDE * WORD, -1)
+        seat = on_stack((crew_at, listens, 0, 0, 0))
+        _take_part(seat)
         reraise(words(seat)[_RAISED])
         return 0
 
@@ -175,14 +241,17 @@ if hasattr(os, "register_at_fork"):
 def share(kernel: Kernel, a: int, b: int, threads: int) -> int:
     """Run a kernel here, and on up to `threads - 1` helpers.
 
-    The caller never waits for a helper to start: it takes whatever tasks are left.
+    The caller takes whatever tasks are left, and never waits for one of the pool to start.
     """
-    attend, crew = _attendant().call, array("q", (0, 0, 0, 0, kernel.address, a, b))
-    crew += _BLANK_FLOAT_MODE
-    crew_at, listens = crew.buffer_info()[0], threading.get_ident() == threading.main_thread().ident
+    listens = threading.get_ident() == threading.main_thread().ident
     if threads == 1:
-        attend(crew_at, listens, False)
-        return crew[_RESULT]
+        return _soloist().call(kernel.address, a, b, listens)
+    if threads <= team_size():
+        team = threads - 1, _teammate().address, *runtime()
+        return _team_leader().call(kernel.address, a, b, listens, *team)
+    attend = _attendant().call
+    crew = array("q", (0, 0, 0, 0, kernel.address, a, b, 0, *_BLANK_FLOAT_MODE))
+    crew_at = crew.buffer_info()[0]
     dismiss, invitation = _dismisser().call, _Invitation(attend, crew, SimpleQueue())
     _float_mode_saver().call(crew_at)
     try:

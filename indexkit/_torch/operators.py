@@ -12,7 +12,11 @@ from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
 
 from .._arrays import watched
+<<<<<<< HEAD
 from .._private import private_api
+=======
+from .._settings import on_tensors
+>>>>>>> 0636109 (Run calls on tensors on torch's own threads)
 from . import private
 from .keys import prepared_index
 from .tracking import needs_grad, untraced
@@ -62,7 +66,10 @@ class Operator:
     def __call__(self, *args: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() or _any_watched(args):
             return self.overload(*args)
-        return self._differentiated(args) if needs_grad(*args) else self.kernel(*args)
+        # A backward pass comes here from outside any public call.
+        return (
+            self._differentiated(args) if needs_grad(*args) else on_tensors(self.kernel, args, {})
+        )
 
     def differentiated(self, *args: Any) -> Any:
         """The result, such that autograd can follow it backwards and forwards."""

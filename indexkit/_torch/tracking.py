@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from .._arrays.buffer import HOST
 from .._ops.index import Selection
+from .._settings import on_tensors
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -114,6 +115,15 @@ def goes_to_torch(first: Any, *others: Any) -> bool:
     return needs_grad(first, *others)
 
 
+def _with_threads(function: Callable[..., Result], args: Any, kwargs: dict[str, Any]) -> Result:
+    """Make a call, on torch's threads if it starts with a tensor, or with a shape and a tensor."""
+    tensor = getattr(modules.get("torch"), "Tensor", ())
+    for argument in args[:2] or kwargs.values():
+        if isinstance(argument, tensor):
+            return on_tensors(function, args, kwargs)
+    return function(*args, **kwargs)
+
+
 def traceable(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Make `torch.compile` put a call on tensors into its graph whole, without reading its code.
 
@@ -154,11 +164,11 @@ def _guarded(
         else:
             run = disabled = disabled or modules["torch"].compiler.disable(function)
         if not (label and getattr(modules[_PROFILER], "_is_profiler_enabled", False)):
-            return run(*args, **kwargs)
+            return _with_threads(run, args, kwargs)
         from .private import profiled
 
         with profiled(label):
-            return run(*args, **kwargs)
+            return _with_threads(run, args, kwargs)
 
     # What the compiler decides, it decides for a code object.
     call.__code__ = call.__code__.replace(co_name=function.__name__)

@@ -112,6 +112,18 @@ def call(typingctx: Context, *args: Any) -> Intrinsic:
     return types.int64(types.StarArgTuple([types.int64] * len(args))), codegen
 
 
+@emits(types.void)
+def call_c(builder: Builder, address: Value, *args: Value) -> None:
+    """Run the C function at that address, which takes words and gives nothing."""
+    signature = ir.FunctionType(ir.VoidType(), [I64] * len(args))
+    builder.call(builder.inttoptr(address, signature.as_pointer()), args)
+
+
+@emits(types.void)
+def yield_core(builder: Builder) -> None:
+    call_llvm(builder, "sched_yield", I32)
+
+
 @emits(types.UniTuple(types.int64, 2))
 def split(builder: Builder, a: Value, b: Value) -> Value:
     """`divmod` of numbers that are not negative."""

@@ -49,9 +49,10 @@ class Schedule(NamedTuple):
 
 
 @lru_cache(maxsize=CACHE_SIZE)
-def schedule(problem: Problem, allowed_threads: int, clustered: bool = False) -> Schedule:
+def schedule(problem: Problem, allowed: int, worth: int, clustered: bool = False) -> Schedule:
+    """For at most `allowed` threads, each of which must have `worth` nanoseconds of work."""
     nest = arrange(problem)._replace(clustered=clustered)
-    threads = useful_threads(nest, allowed_threads)
+    threads = useful_threads(nest, allowed, worth)
     replica = replica_for(nest, threads)
     tile = MAX_TILE if nest.length <= MAX_TILE else TILE
     private = replica.spacing if replica else 0
@@ -65,7 +66,7 @@ def schedule(problem: Problem, allowed_threads: int, clustered: bool = False) ->
     safe = replica or (fits and not walk.program.direct)
     long = nest.is_narrow or nest.rows * nest.stretch.row_bytes > _WORTH_A_SAMPLE_BYTES
     scattered = tasks.shards > 1 and long and not nest.stretch.loop
-    checks = [] if safe else [schedule(check, allowed_threads).walk for check in problem.checks]
+    checks = [] if safe else [schedule(check, allowed, worth).walk for check in problem.checks]
     return Schedule(walk, tuple(checks), replica, scattered)
 
 

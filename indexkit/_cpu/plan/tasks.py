@@ -44,7 +44,7 @@ def mask_chunk(size: int) -> int:
     return max(MIN_MASK_CHUNK, ceil_div(size, MASK_CHUNKS * GROUP) * GROUP)
 
 
-def useful_threads(nest: Nest, allowed: int) -> int:
+def useful_threads(nest: Nest, allowed: int, worth: int) -> int:
     """How many threads the work is worth, from a rough time for one row in nanoseconds."""
     problem = nest.problem
     if problem.aliased:
@@ -60,7 +60,7 @@ def useful_threads(nest: Nest, allowed: int) -> int:
         else:
             by_vectors = problem.masked or transposes(nest)
             cost += 0.1 if by_vectors else 0.3
-    return threads_for(nest.rows * cost, allowed)
+    return threads_for(nest.rows * cost, allowed, worth)
 
 
 def in_parts(nest: Nest, chunk: int, threads: int) -> Tasks:
