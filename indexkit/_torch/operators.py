@@ -12,11 +12,8 @@ from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
 
 from .._arrays import watched
-<<<<<<< HEAD
 from .._private import private_api
-=======
 from .._settings import on_tensors
->>>>>>> 0636109 (Run calls on tensors on torch's own threads)
 from . import private
 from .keys import prepared_index
 from .tracking import needs_grad, untraced
