@@ -6,17 +6,15 @@ from itertools import accumulate
 from .._lowering.ops import LOCATE
 from .._lowering.problem import Operands, Problem, Tally
 from .._settings import get_num_threads
-from .kernels.partition import Piece
 from .plan.clusters import is_clustered
 from .plan.group import group
-from .plan.partition import run_in_pieces
 from .plan.replicas import run_on_replicas
-from .plan.schedule import Schedule, Walk, schedule
+from .plan.schedule import Walk, schedule
 from .plan.snapshot import snapshot
 from .segment.launch import Launcher, fold
 from .segment.quantiles import select
 from .segment.sorted_ids import offsets_of_sorted
-from .threads import share
+from .threads import share, thread_worth
 
 __all__ = ["bind_fold", "count", "fold", "group", "offsets_of_sorted", "run", "select"]
 
@@ -24,20 +22,18 @@ bind_fold = Launcher
 
 
 def run(problem: Problem, operands: Operands) -> bool:
-    threads = get_num_threads()
-    plan = schedule(problem, threads)
+    threads = _threads()
+    plan = schedule(problem, *threads)
     if plan.assumes_scattered and is_clustered(problem, operands.indices):
-        plan = schedule(problem, threads, True)
+        plan = schedule(problem, *threads, True)
     arrays = operands.indices
     for check, index in zip(plan.checks, arrays, strict=False):
         if not _launch(check, 0, 0, 0, index.address):
             return False
     if plan.walk.program.shards > 1 and not problem.op.writes_x:
         problem, arrays = snapshot(problem, arrays)
-        plan = schedule(problem, threads)
+        plan = schedule(problem, *threads)
     indices = [index.address for index in arrays]
-    if plan.partition:
-        return _run_partitioned(plan, operands.address, operands.dense.address, indices)
     tally = operands.tally.starts.buffer_info()[0] if operands.tally else 0
 
     def launch(indexed: int) -> bool:
@@ -50,27 +46,17 @@ def run(problem: Problem, operands: Operands) -> bool:
     return launch(0 if problem.op is LOCATE else operands.address)
 
 
-def _run_partitioned(plan: Schedule, indexed: int, dense: int, indices: list[int]) -> bool:
-    first, second = plan.walk, plan.second
-    assert plan.partition and second
-
-    def deal(memory: int, first_part: int, parts: int) -> bool:
-        program = array("q", first.program._replace(first_part=first_part, tasks=parts, batch=1))
-        piece = first._replace(words=program + first.words[len(program) :])
-        return _launch(piece, memory, dense, 0, *indices)
-
-    def apply(memory: int, parts: int) -> None:
-        _launch(second, *Piece(indexed, dense, memory, parts))
-
-    return run_in_pieces(plan.partition, first.program.entry_parts, deal, apply)
-
-
 def count(problem: Problem, operands: Operands) -> Tally:
-    walk = schedule(problem, get_num_threads()).walk
+    walk = schedule(problem, *_threads()).walk
     counts = array("q", (0,)) * (walk.program.entry_parts + 1)
     _launch(walk, 0, 0, counts.buffer_info()[0], operands.indices[0].address)
     starts = array("q", accumulate(counts))
     return Tally(starts[-1], starts)
+
+
+def _threads() -> tuple[int, int]:
+    allowed = get_num_threads()
+    return allowed, thread_worth(allowed)
 
 
 def _launch(walk: Walk, *words: int) -> bool:

@@ -5,17 +5,20 @@ Nothing here imports torch before the user has.
 
 from collections.abc import Callable
 from functools import cache, wraps
+from inspect import ismethod
 from sys import modules
 from typing import Any, ParamSpec, TypeVar
 
 from .._arrays.buffer import HOST
 from .._ops.index import Selection
+from .._settings import on_tensors
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # Until this module is loaded, `torch.compile` cannot be reading Python code.
 TRACER = "torch._dynamo"
+_PROFILER = "torch.autograd.profiler"
 _LISTS = list, tuple
 
 
@@ -112,6 +115,15 @@ def goes_to_torch(first: Any, *others: Any) -> bool:
     return needs_grad(first, *others)
 
 
+def _with_threads(function: Callable[..., Result], args: Any, kwargs: dict[str, Any]) -> Result:
+    """Make a call, on torch's threads if it starts with a tensor, or with a shape and a tensor."""
+    tensor = getattr(modules.get("torch"), "Tensor", ())
+    for argument in args[:2] or kwargs.values():
+        if isinstance(argument, tensor):
+            return on_tensors(function, args, kwargs)
+    return function(*args, **kwargs)
+
+
 def traceable(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Make `torch.compile` put a call on tensors into its graph whole, without reading its code.
 
@@ -130,13 +142,16 @@ def _guarded(
 ) -> Callable[Arguments, Result]:
     disabled = None
     first = function.__code__.co_varnames[0]
+    # For the profiler. The dispatcher names the methods of an operator itself.
+    label = None if ismethod(function) else "indexkit::" + function.__name__.lstrip("_")
 
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         nonlocal disabled
-        if TRACER not in modules:
+        if _PROFILER not in modules:
             return function(*args, **kwargs)
-        compiler = modules["torch"].compiler
-        if compiler.is_dynamo_compiling():
+        if TRACER not in modules:
+            run = function
+        elif modules["torch"].compiler.is_dynamo_compiling():
             # After a graph break inside a `try`, the compiler leaves this frame alone for good.
             # Otherwise it would compile it anew for each shape, until it warned of that.
             try:
@@ -146,9 +161,14 @@ def _guarded(
                 return graph.add_call(function, name, array, args, kwargs)
             finally:
                 pass
-        if disabled is None:
-            disabled = compiler.disable(function)
-        return disabled(*args, **kwargs)
+        else:
+            run = disabled = disabled or modules["torch"].compiler.disable(function)
+        if not (label and getattr(modules[_PROFILER], "_is_profiler_enabled", False)):
+            return _with_threads(run, args, kwargs)
+        from .private import profiled
+
+        with profiled(label):
+            return _with_threads(run, args, kwargs)
 
     # What the compiler decides, it decides for a code object.
     call.__code__ = call.__code__.replace(co_name=function.__name__)
