@@ -241,6 +241,30 @@ def unfinished(fold: Fold) -> Fold:
     )
 
 
+@cache
+def merging(fold: Fold) -> Fold:
+    """Its edges are rows of what `unfinished(fold)` gives, and it gives such rows too."""
+    merge, size, start = fold.merge, len(fold.start), fold.start + (np.int64(0),) * fold.counts
+    if merge is None:
+        raise NotImplementedError(f"a row has no merge, which parts of the edges need: {fold}")
+
+    def step(state: State, other: State, edge: Scalar) -> State:
+        merged = merge(state[:size], other[:size])
+        return (*merged, state[size] + other[size]) if fold.counts else merged
+
+    return Fold(
+        f"merging({fold})",
+        (At.OTHER,) * len(start),
+        (),
+        unfinished(fold).results,
+        start,
+        step,
+        lambda state, count, extras: state,
+        ufuncs=None if fold.ufuncs is None else fold.ufuncs + (np.add,) * fold.counts,
+        operands=None if fold.ufuncs is None else tuple,
+    )
+
+
 class Backward:
     """The folds of one gradient. `result` is the type of that for the values.
 

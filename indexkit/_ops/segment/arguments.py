@@ -223,15 +223,16 @@ def _extreme(array: Buffer, op: Op, dtype: np.dtype) -> np.generic:
     return cell.library.download(cell)[0]
 
 
-def checked_offsets(offsets: Buffer, edges: int, like: Buffer) -> np.ndarray:
-    """Of integers along one axis."""
+def checked_offsets(offsets: Buffer, edges: int, like: Buffer, first: int = 0) -> np.ndarray:
+    """Of integers along one axis. They may be a part of the offsets, from the place `first` on."""
     if offsets.device not in (HOST, like.device):
         raise ValueError(f"the array is on {like.device}, but offsets is on {offsets.device}")
     array = offsets.owner if offsets.library is host else offsets.library.download(offsets)
     if np.count_nonzero(falls := array[1:] < array[:-1]):
         k = int(falls.argmax())
         raise ValueError(
-            f"offsets must not decrease, but offsets[{k}] is {array[k]} and the next {array[k + 1]}"
+            f"offsets must not decrease, but offsets[{first + k}] is {array[k]} and the next "
+            f"{array[k + 1]}"
         )
     if int(array[0]) < 0 or int(array[-1]) > edges:
         raise ValueError(
