@@ -4,6 +4,7 @@ A time covers building the graph and computing every chunk of the result, from i
 """
 
 import argparse
+import multiprocessing
 import re
 import tempfile
 import time
@@ -68,7 +69,7 @@ def segments(args):
 
     rng = np.random.default_rng(0)
     values = lazy(rng.standard_normal(16 * CHUNK))
-    columns = "op", "segments", "indexkit, ms", "in any order, ms", "flox, ms", "its engine"
+    columns = "op", "segments", "indexkit, ms", "flox, ms", "its engine"
     print_header(*columns, "ratio")
     for size in 1000, 500_000:
         ids = lazy(rng.integers(0, size, len(values)))
@@ -76,12 +77,57 @@ def segments(args):
             ours = partial(dk.segment_reduce, values, ids, size, op)
             theirs = partial(floxs, values, ids, size, op)
             np.testing.assert_allclose(ours().compute(), theirs("numpy").compute(), atol=1e-9)
-            calls = {own: persisted(partial(ours, deterministic=own)) for own in (True, False)}
-            peers = {engine: persisted(partial(theirs, engine)) for engine in ("numpy", "numbagg")}
-            times = race(calls, peers, args.rounds)
-            engine, best = fastest(times, peers)
-            cells = [f"{1e3 * time:.0f}" for time in (times[True], times[False], best)]
-            print_row(op, f"{size:,}", *cells, engine, f"{best / times[True]:.1f}×")
+            print_row(op, f"{size:,}", *beside_flox(ours, theirs, args.rounds))
+
+
+def beside_flox(ours, theirs, rounds):
+    peers = {engine: persisted(partial(theirs, engine)) for engine in ("numpy", "flox", "numbagg")}
+    times = race({"ours": persisted(ours)}, peers, rounds)
+    engine, best = fastest(times, peers)
+    return f"{1e3 * times['ours']:.0f}", f"{1e3 * best:.0f}", engine, f"{best / times['ours']:.1f}×"
+
+
+def daily_cube(years, days):
+    """Lazy float32 maps, in chunks of so many days; and the month of each."""
+    dates = np.arange("2001", str(2001 + years), dtype="M8[D]")
+    shape, rng = (len(dates), 180, 360), da.random.default_rng(0)
+    maps = rng.random(shape, np.float32, chunks=(days, -1, -1))
+    return maps, dates.astype("M8[M]").astype(int) % 12
+
+
+def cube(args):
+    import flox
+
+    def floxs(maps, months, op, engine):
+        return flox.groupby_reduce(da.moveaxis(maps, 0, -1), months, func=op, engine=engine)[0]
+
+    print_header("op", "days in a chunk", "indexkit, ms", "flox, ms", "its engine", "ratio")
+    for days in args.days:
+        maps, months = daily_cube(3, days)
+        maps = maps.persist()
+        for op in "mean", "std":
+            ours = partial(dk.segment_reduce, maps, months, 12, op)
+            theirs = partial(floxs, maps, months, op)
+            expected = np.moveaxis(theirs("numpy").compute(), -1, 0)
+            np.testing.assert_allclose(ours().compute(), expected, 1e-4)
+            print_row(op, str(days), *beside_flox(ours, theirs, args.rounds))
+
+
+def peak_of_std(years, days):
+    maps, months = daily_cube(years, days)
+    dk.segment_reduce(maps, months, 12, "std").compute(scheduler="threads")
+    return maps.nbytes, peak_bytes()
+
+
+def growth(args):
+    print_header("days in a chunk", "data, MiB", "peak, MiB", "4× the data: peak, MiB", "ratio")
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for days in args.days:
+            # The first run fills the cache of kernels.
+            runs = [pool.apply(peak_of_std, (years, days)) for years in (1, 5, 20)]
+            _, (size, less), (_, more) = runs
+            figures = [f"{count / 2**20:.0f}" for count in (size, less, more)]
+            print_row(str(days), *figures, f"{more / less:.2f}×")
 
 
 def graphs(args):
@@ -108,9 +154,13 @@ def memory(args):
     rng = da.random.default_rng(0)
     values, ids = rng.random(count, chunks=CHUNK), rng.integers(0, size, count, chunks=CHUNK)
     print(f"{16 * count / 2**20:,.0f} MiB, on {workers} workers of {args.limit} MiB each\n")
-    print_header("order", "seconds", "a worker's peak, MiB", "spilled, MiB", "against np.add.at")
+    print_header("call", "seconds", "a worker's peak, MiB", "spilled, MiB", "against np.add.at")
     results = []
-    for ordered in True, False:
+    calls = {
+        "accumulate": lambda: dk.accumulate(da.zeros(size), ids, values),
+        "segment_reduce": lambda: dk.segment_reduce(values, ids, size),
+    }
+    for name, call in calls.items():
         with (
             tempfile.TemporaryDirectory() as folder,
             distributed.LocalCluster(
@@ -125,7 +175,7 @@ def memory(args):
             distributed.Client(cluster) as client,
         ):
             start = time.perf_counter()
-            sums = dk.segment_reduce(values, ids, size, deterministic=ordered).compute()
+            sums = call().compute()
             elapsed = time.perf_counter() - start
             peak, spilled = max(client.run(peak_bytes).values()), client.run(spilled_bytes)
             figures = (
@@ -133,21 +183,21 @@ def memory(args):
                 f"{peak / 2**20:.0f}",
                 f"{sum(spilled.values()) / 2**20:.0f}",
             )
-            results.append(("NumPy's" if ordered else "any", figures, sums))
+            results.append((name, figures, sums))
     expected = np.zeros(size)
     for chunks in zip(ids.blocks, values.blocks, strict=True):
         np.add.at(expected, *dask.compute(*chunks, scheduler="synchronous"))
-    for order, figures, sums in results:
+    for name, figures, sums in results:
         error = np.abs(sums / expected - 1).max()
         same = np.array_equal(sums, expected)
-        print_row(order, *figures, "the same bits" if same else f"within {error:.0e}")
+        print_row(name, *figures, "the same bits" if same else f"within {error:.0e}")
 
 
 def spilled_bytes(dask_worker):
     return dask_worker.data.cumulative_metrics.get(("disk-write", "bytes"), 0)
 
 
-PARTS = {part.__name__: part for part in (indexing, segments, graphs, memory)}
+PARTS = {part.__name__: part for part in (indexing, segments, cube, growth, graphs, memory)}
 
 
 def main():
@@ -155,6 +205,7 @@ def main():
     parser.add_argument("parts", nargs="*", help=f"by default all of: {', '.join(PARTS)}")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--ops", nargs="+", default=["sum", "mean", "max", "var"])
+    parser.add_argument("--days", type=int, nargs="+", default=[30, 90], help="in a cube's chunk")
     parser.add_argument("--limit", type=int, default=512, help="MiB of memory for each worker")
     args = parser.parse_args()
     if unknown := [name for name in args.parts if name not in PARTS]:

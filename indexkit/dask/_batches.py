@@ -26,13 +26,15 @@ from ._graph import Graph
 from ._grid import Grid
 from ._indexing import Indexing
 from ._operands import Aligned, Operand, shape_of
-from ._routes import NO_LOAD, Load, Routes
+from ._routes import Load, Routes
 
 # A batch of an index in memory selects about as much as a chunk of x holds. Chunks may be tiny
 # beside the selection, so it is also at least this share of that, and at least so many elements.
 _MOST_BATCHES, _FEWEST_ELEMENTS = 64, 1024
 # Taken for the length of a chunk where that is unknown. Only the shape of the graph depends on it.
-UNKNOWN_LENGTH = 1 << 20
+_UNKNOWN_LENGTH = 1 << 20
+# One empty parcel, which keeps a batch in the graph.
+_NO_LOAD = Load(np.zeros(1, int), np.zeros(1), None)
 
 
 class Column(NamedTuple):
@@ -52,20 +54,27 @@ class Batches:
         shape: Shape,
         value: Operand | None = None,
         ordered: bool = False,
+        offsets: np.ndarray | None = None,
+        visits_all: bool = False,
     ) -> None:
-        self._indexing, self._columns = indexing, columns
+        """If the index is a lazy vector made from CSR's `offsets`, they show where it goes.
+
+        With `visits_all`, even a batch that reaches no cell has a dealer.
+        """
+        self._indexing, self._columns, self._offsets = indexing, columns, offsets
         chunks = _entry_chunks(indexing, columns, shape, value)
         self.chunks = in_c_order(chunks) if ordered else chunks
         self.blocks: list[Ints] = list(np.ndindex(*map(len, self.chunks)))
         self._starts = [starts_of(sizes) for sizes in self.chunks]
-        self._aligned = [Aligned(self._array(column.array), self.chunks) for column in columns]
-        self.identity = indexing.identity, self.chunks, [a.array.name for a in self._aligned]
+        self.aligned = [Aligned(self._array(column.array), self.chunks) for column in columns]
+        self.identity = indexing.identity, self.chunks, [a.array.name for a in self.aligned]
 
         grid = indexing.grid
         self._even_load = cache(self._counted_load)
         loads = [self._load(block) for block in self.blocks]
+        loads = [_NO_LOAD if visits_all and not len(load.cells) else load for load in loads]
         # The entries that count as one chunk's worth. A vast cell says nothing of what fits.
-        self.limit = max(min(grid.capacity, UNKNOWN_LENGTH), *[int(load.most) for load in loads])
+        self.limit = max(min(grid.capacity, _UNKNOWN_LENGTH), *[int(load.most) for load in loads])
         self.routes = Routes(loads, grid.packing.cells, self.limit)
 
     def addresses(self) -> da.Array:
@@ -73,12 +82,12 @@ class Batches:
         grid = self._indexing.grid
         specs = tuple(
             _Spec(shape_of(aligned.array), axis, self._bounds(array))
-            for aligned, (array, axis) in zip(self._aligned, self._columns, strict=True)
+            for aligned, (array, axis) in zip(self.aligned, self._columns, strict=True)
         )
-        names = [aligned.array.name for aligned in self._aligned]
+        names = [aligned.array.name for aligned in self.aligned]
         graph = Graph("address", grid.axes, grid.chunks, self.chunks, repr(specs), names)
         for block in self.blocks:
-            parts = [aligned.chunk(graph, block) for aligned in self._aligned]
+            parts = [aligned.chunk(graph, block) for aligned in self.aligned]
             graph.put(block, graph.add(_address, grid, self._shape(block), specs, *parts))
         return graph.array(self.chunks, grid.dtype)
 
@@ -97,9 +106,14 @@ class Batches:
         return tuple(None if math.isnan(n) else n for n in lengths)
 
     def _load(self, block: Ints) -> Load:
-        entries = math.prod([UNKNOWN_LENGTH if n is None else n for n in self._shape(block)])
+        entries = math.prod([_UNKNOWN_LENGTH if n is None else n for n in self._shape(block)])
         if not entries:
-            return NO_LOAD  # a 0-d index must still be checked
+            return _NO_LOAD  # a 0-d index must still be checked
+        if self._offsets is not None:
+            grid, (k,) = self._indexing.grid, block
+            ends = self._offsets[np.append(grid.starts[0], grid.sizes[0])]
+            counts = np.diff(ends.clip(self._starts[0][k], self._starts[0][k + 1]))
+            return Load(np.flatnonzero(counts), counts[counts > 0], None)
         arrays = [array for array, axis in self._columns if axis is not None]
         if all(isinstance(array, da.Array) for array in arrays):
             return self._even_load(entries, ())

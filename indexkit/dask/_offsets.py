@@ -26,7 +26,10 @@ def ids_of_runs(offsets: Operand, sizes: Sizes) -> tuple[da.Array, np.ndarray | 
     """The ids, in chunks of these sizes; and the checked offsets, if they are in memory."""
     starts = starts_of(sizes)
     if isinstance(offsets, da.Array):
-        return _counted(_checked(offsets, starts[-1]), sizes), None
+        # An edge's id is one less than the number of offsets up to its own number.
+        zeros = da.zeros(starts[-1], dtype=INT64, chunks=(sizes,))
+        marks = written(Indexing(zeros, _checked(offsets, starts[-1]), *DROP_MARKED), 1, ADD)
+        return da.cumsum(marks, method="blelloch") - 1, None
     offsets = checked_offsets(host.describe(offsets), starts[-1], ON_HOST)
     graph = Graph("ids", tokenize(offsets), sizes)
     for k, (start, stop) in enumerate(itertools.pairwise(starts)):
@@ -43,45 +46,19 @@ def _repeated(first: int, lengths: np.ndarray) -> np.ndarray:
 def _checked(offsets: da.Array, edges: int) -> da.Array:
     known_shape_of(offsets, "offsets")
     graph = Graph("offsets", offsets.name, edges)
-    filled = [k for k, n in enumerate(offsets.chunks[0]) if n]
-    before: TaskRef | int = 0
-    for number, k in enumerate(filled):
+    before: TaskRef | np.ndarray = np.empty(0, offsets.dtype)
+    for k, start in enumerate(starts_of(offsets.chunks[0])[:-1]):
         chunk = graph.chunk(offsets, (k,))
-        graph.put((number,), graph.add(_check, chunk, before, edges))
-        before = graph.add(_last, chunk)
-    return graph.array((tuple(offsets.chunks[0][k] for k in filled),), INT64)
+        graph.put((k,), graph.add(_check, before, chunk, start, edges))
+        before = graph.add(_last, before, chunk)
+    return graph.array(offsets.chunks, INT64)
 
 
-def _last(offsets: np.ndarray) -> int:
-    return int(offsets[-1])
+def _last(before: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    return offsets[-1:].copy() if len(offsets) else before
 
 
-def _check(offsets: np.ndarray, before: int, edges: int) -> np.ndarray:
-    low, high = int(offsets.min()), int(offsets.max())
-    if low < 0 or high > edges:
-        raise ValueError(f"offsets hold {low if low < 0 else high}, outside the {edges} edges")
-    offsets = offsets.astype(INT64)
-    if (falls := np.diff(offsets, prepend=before) < 0).any():
-        raise ValueError(f"offsets must not decrease, but fall to {offsets[falls.argmax()]}")
-    return offsets
-
-
-def _counted(offsets: da.Array, sizes: Sizes) -> da.Array:
-    """An edge's id is one less than the number of offsets up to its own number."""
-    zeros = da.zeros(sum(sizes), dtype=INT64, chunks=(sizes,))
-    marks = written(Indexing(zeros, offsets, *DROP_MARKED), 1, ADD)
-    graph = Graph("ids", marks.name)
-    before: TaskRef | int = -1
-    for k in range(len(sizes)):
-        chunk = graph.chunk(marks, (k,))
-        graph.put((k,), graph.add(_running_total, chunk, before))
-        before = graph.add(_total, chunk, before)
-    return graph.array((sizes,), INT64)
-
-
-def _running_total(marks: np.ndarray, before: int) -> np.ndarray:
-    return np.cumsum(marks) + before
-
-
-def _total(marks: np.ndarray, before: int) -> int:
-    return int(marks.sum()) + before
+def _check(before: np.ndarray, offsets: np.ndarray, start: int, edges: int) -> np.ndarray:
+    if len(both := np.concatenate([before, offsets])):
+        checked_offsets(host.describe(both), edges, ON_HOST, start - len(before))
+    return offsets.astype(INT64)

@@ -1,25 +1,82 @@
-"""What dealers do with entries, inside tasks."""
+"""What dealers do with entries, and the tasks that carry those to their cells."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
+from dask.task_spec import TaskRef
 
 from .._api.core import getitem, setitem
 from .._arrays import numpy as host
 from .._arrays.buffer import HOST
 from .._lowering.problem import Groups
 from .._ops.engines import engine_for
+from ._graph import Graph
 from ._grid import Packing
-from ._routes import Digit
+from ._routes import Digit, Parcel, Routes
 
 # Which entries: their numbers, ascending, or all of them.
 Choice = np.ndarray | slice
+# Addresses, and then arrays with a row for each. `None` stands for no entries.
+Entries = tuple[np.ndarray, ...] | None
+# A function that gives entries, and its first arguments.
+Step = tuple[Any, ...]
 
+# The parcels in a branch of a tree. More make it shallower, and its longest chain of tasks longer.
+_BRANCH = 16
 # Among k * sqrt(n) entries out of n, about k**2 pairs are equal if each entry has two duplicates.
 _SAMPLE = 4
 # Addresses up to this many times their number are marked in a table, which is faster than sorting.
 _DENSE = 4
+
+
+def shuffled(
+    graph: Graph,
+    routes: Routes,
+    packing: Packing,
+    axis: int,
+    of_batch: Callable[[int], Step],
+    merge: Step,
+) -> dict[Parcel, TaskRef]:
+    """Add the tasks of each dealer. Rows lie along `axis`, and `merge` joins parcels."""
+    sent: dict[Parcel, TaskRef] = {}
+    for number, (parcels, digit, outputs) in enumerate(routes.dealers):
+        if not outputs:
+            continue
+        step = (*merge, *[sent[parcel] for parcel in parcels]) if parcels else of_batch(number)
+        dealt = graph.add(_deal, packing, digit, axis, *step)
+        sent |= {Parcel(number, value): graph.add(dict.get, dealt, value) for value in outputs}
+    return sent
+
+
+def merged_in_a_tree(graph: Graph, merge: Step, runs: list[list[TaskRef]]) -> list[TaskRef]:
+    """One parcel, or none. A branch takes its own in turn, so each level keeps only one waiting."""
+    parcels = [graph.add(*merge, *run) if run[1:] else run[0] for run in runs]
+    while len(parcels) > 1:
+        branches = [parcels[k : k + _BRANCH] for k in range(0, len(parcels), _BRANCH)]
+        parcels = [reduce(partial(graph.add, *merge), branch) for branch in branches]
+    return parcels
+
+
+def _deal(
+    packing: Packing, digit: Digit, axis: int, function: Callable[..., Entries], *arguments: object
+) -> dict[int, Entries]:
+    if (entries := function(*arguments)) is None:
+        return {}
+    (addresses, *arrays), before = entries, (slice(None),) * axis
+    return {
+        value: (getitem(addresses, choice), *[getitem(rows, (*before, choice)) for rows in arrays])
+        for value, choice in partition(addresses, packing, digit).items()
+    }
+
+
+def joined(parcels: Sequence[Entries], axis: int = 0) -> Entries:
+    if not (filled := [parcel for parcel in parcels if parcel is not None]):
+        return None
+    addresses, *arrays = zip(*filled, strict=True)
+    return concatenated(addresses), *[concatenated(rows, axis) for rows in arrays]
 
 
 def concatenated(arrays: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:

@@ -39,10 +39,6 @@ class Load(NamedTuple):
         return min(self.most, _SKEW * float(self.counts.sum()))
 
 
-# One empty parcel, which keeps a batch in the graph.
-NO_LOAD = Load(np.zeros(1, int), np.zeros(1), None)
-
-
 class Parcel(NamedTuple):
     dealer: int
     digit: int

@@ -47,7 +47,7 @@ from ._operands import (
     refuse_lazy,
     shape_of,
 )
-from ._segments import Segments
+from ._segments import Operands, reduced
 from ._states import Job
 
 
@@ -99,72 +99,63 @@ def segment_reduce(
     refuse_lazy(fill_value=fill_value)
     options = parse_options(op, acc_dtype, skipna, ddof)
     edges = segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap_negative_indices
-    call, job, terms, operands = _parsed(options, Arguments(values, *edges))
-    source, uses, dtypes, defaults = call.recipe
+    call, operands = _parsed(options, Arguments(values, *edges))
+    (source, uses, dtypes, defaults), (terms, _, factors, *_) = call.recipe, operands
     fills = zip(one_for_each(fill_value, options, "fill_value"), dtypes, defaults, strict=True)
     empties = [own if given is None else parse_fill(given, dtype) for given, dtype, own in fills]
-    walks = passes(source, uses, tuple([empty.tobytes() for empty in empties]))
-    if gather is None and None not in shape_of(terms) and not any(w.fold.inputs for w in walks):
-        terms = da.empty_like(terms)  # so that none is loaded
-    segments, results = Segments(terms, *operands), {}
-    for one in walks:
-        names = tuple([options.rows[k].name for k in one.members])
-        if not one.fold.merge:
-            raise NotImplementedError(f"Dask must merge states, but {names} cannot be merged")
-        extras = tuple([empties[k] for k in one.members if one.fills])
-        extras = (np.array(options.ddof),) * (len(one.fold.extras) - len(extras)) + extras
-        found = segments.reduced(job._replace(names=names, fills=one.fills), extras)
-        results |= zip(one.members, found, strict=True)
+    settings = options.acc, options.skipna, terms.dtype, None if factors is None else factors.dtype
+    results: dict[int, da.Array] = {}
+    for members, fold, has_fills, _ in passes(source, uses, tuple([e.tobytes() for e in empties])):
+        names, own = tuple([options.rows[k].name for k in members]), operands
+        if not fold.merge:
+            raise NotImplementedError(f"Dask must merge states, but those of {names} have no merge")
+        if not (fold.inputs or gather is not None or None in shape_of(terms)):
+            own = own._replace(values=da.empty_like(terms))  # so that none is loaded
+        extras = tuple([empties[k] for k in members if has_fills])
+        extras = (np.array(options.ddof),) * (len(fold.extras) - len(extras)) + extras
+        results |= zip(members, reduced(Job(names, *settings, has_fills), own, extras), strict=True)
     found = [da.moveaxis(results[k], 0, call.axis) for k in range(len(uses))]
     return tuple(found) if options.several else found[0]
 
 
-def _parsed(options: Options, arguments: Arguments) -> tuple[Call, Job, da.Array, tuple[Any, ...]]:
-    """The call; a job with no rows; and the arguments of `Segments`."""
+def _parsed(options: Options, arguments: Arguments) -> tuple[Call, Operands]:
     values, segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap = arguments
-    terms, bounds = as_operand(values, "values"), as_bounds(mode, wrap)
-    given_ids, given_rows = _index(segment_ids, "segment_ids"), _index(gather, "gather")
+    given, bounds = as_operand(values, "values"), as_bounds(mode, wrap)
+    keys, picks = _index(segment_ids, "segment_ids"), _index(gather, "gather")
     runs = None if offsets is None else as_operand(offsets, "offsets", positions=True)
     factors = None if weights is None else as_operand(weights, "weights")
-    outlines = [
-        None if array is None else Outline(shape_of(array), array.dtype)
-        for array in (terms, given_ids, runs, given_rows, factors)
-    ]
-    call = check_call(options, *outlines[:2], num_segments, outlines[2], axis, *outlines[3:])
-    terms, first, rank, size = as_lazy(terms), call.axis, len(call.edges), call.size
-    if gather is not None or None in call.features:
+    arrays = given, keys, runs, picks, factors
+    seen: list[Any] = [None if a is None else Outline(shape_of(a), a.dtype) for a in arrays]
+    call = check_call(options, seen[0], seen[1], num_segments, seen[2], axis, seen[3], seen[4])
+    terms, first, rank, size = as_lazy(given), call.axis, len(call.edges), call.size
+    # Tasks explain a bad id by these, which hold no array.
+    outline = Arguments(seen[0], seen[1], num_segments, seen[2], axis, seen[3], seen[4], *bounds)
+    if picks is not None or None in call.features:
         known_shape_of(terms, "values")
-    # What an error's advice depends on.
-    outline = Arguments(
-        None, None, num_segments, None, 0, gather is not None or None, None, *bounds
-    )
     sources = None
-    if given_rows is not None:
-        sources, _, own = _rows(gather, given_rows, terms.shape[first], call, outline)
-        drops = own.mode == "drop"
-        index = *[slice(None)] * first, sources
-        terms = read(terms, index, np.zeros((), terms.dtype), *(DROP_MARKED if drops else TRUSTED))
-        sources = sources if drops else None
+    if picks is not None:
+        sources, _, own = _rows(gather, picks, terms.shape[first], call, outline)
+        terms = read(
+            terms, (*[slice(None)] * first, sources), np.zeros((), terms.dtype), *DROP_MARKED
+        )
+        sources = sources if own.mode == "drop" else None
     if runs is not None:
         known_shape_of(terms, "values" if gather is None else "gather")
-        ids, runs = ids_of_runs(runs, terms.chunks[first])
-        ids = mapped(positions_in, ids, position_dtype(size), 0, size, DROP_MARKED)
-    else:
-        ids, size, _ = _rows(segment_ids, given_ids, size, call, outline)
+        keys, runs = ids_of_runs(runs, terms.chunks[first])
+        outline = outline._replace(mode="drop", wrap=False)
+    assert keys is not None
+    ids, size, _ = _rows(segment_ids, keys, size, call, outline)
 
     terms = da.moveaxis(terms, range(first, first + rank), range(rank))
     if factors is not None:
         factors = compact(factors)[(..., *[None] * (terms.ndim - factors.ndim))]
     for k in range(rank):
-        is_broadcast = factors is not None and factors.shape[k] == 1
-        arrays = [terms, ids, sources, None if is_broadcast else factors]
-        terms, ids, sources, matched = of_one_length(arrays, k)
-        factors = factors if is_broadcast else matched
+        whole = None if factors is None or factors.shape[k] == 1 else factors
+        terms, ids, sources, whole = of_one_length([terms, ids, sources, whole], k)
+        factors = factors if whole is None else whole
     if sources is not None:
         ids = np.where(sources == DROPPED, DROPPED, ids)
-    weighs = None if factors is None else factors.dtype
-    job = Job((), options._replace(rows=()), terms.dtype, weighs, False, size)
-    return call, job, terms, (ids, factors, size, runs, gather is not None or weights is not None)
+    return call, Operands(terms, ids, factors, size, runs, picks is not None or factors is not None)
 
 
 def _index(index: IndexLike, role: str) -> da.Array | Buffer | None:
@@ -190,9 +181,7 @@ def _rows(
 
 def _positions(array: np.ndarray, size: int, bounds: Bounds, outline: Arguments) -> np.ndarray:
     try:
-        return positions_in(
-            array.astype(np.uint8) if array.dtype == bool else array, 0, size, bounds
-        )
+        return positions_in(array.astype("u1") if array.dtype == bool else array, 0, size, bounds)
     except IndexError as error:
         explain(error, outline)
         raise

@@ -1,4 +1,7 @@
-"""What a reduction's tasks do with states: find those of a chunk, merge them, and finish them."""
+"""What a reduction's tasks do with states: find those of a chunk, merge them, and finish them.
+
+States travel as `Entries`: segments, in any order and perhaps repeated, and then each field.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,41 +9,33 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays import numpy as host
-from .._arrays.buffer import Ints
-from .._frontend.segments import Options, Recipe, recipe_for, row_named
+from .._arrays.buffer import Buffer, Ints
+from .._frontend.segments import NARROW_FEATURES, Options, Recipe, parse_options, recipe_for
 from .._lowering.bounds import DROP_MARKED
-from .._numerics.folds import Fold, forward, unfinished
+from .._numerics.folds import Fold, forward, merging, unfinished
+from .._ops.index import index_of
 from .._ops.segment.arguments import Arguments, parse_call
+from .._ops.segment.edges import Edges, Rows
 from .._ops.segment.walk import walk
-from ._grid import Packing
-from ._parcels import distinct, partition
-from ._routes import Digit
+from ._lengths import PRETENDED_LENGTH
+from ._parcels import Entries, distinct, joined, repeats_often
 
-Fields = tuple[np.ndarray, ...]
-
-
-class States(NamedTuple):
-    """Of the segments `keys`, which ascend. Each field has a row for each."""
-
-    keys: np.ndarray
-    # Those of the fold, and then the number of edges if it counts them.
-    fields: Fields
+Arrays = tuple[np.ndarray, ...]
 
 
 class Job(NamedTuple):
     """One fold. Its rows go by name, since they do not keep their identity in a pickle."""
 
     names: tuple[str, ...]
-    # With no rows.
-    settings: Options
+    acc: np.dtype | None
+    skipna: bool
     values: np.dtype
     weights: np.dtype | None
     fills: bool
-    segments: int
 
     @property
     def options(self) -> Options:
-        return self.settings._replace(rows=tuple(map(row_named, self.names)))
+        return parse_options(self.names, self.acc, self.skipna)
 
     @property
     def recipe(self) -> Recipe:
@@ -48,44 +43,45 @@ class Job(NamedTuple):
 
     @property
     def fold(self) -> Fold:
-        recipe = self.recipe
-        return forward(recipe.source, recipe.uses, self.fills)
+        return forward(self.recipe.source, self.recipe.uses, self.fills)
 
 
 def reduce_chunk(
-    job: Job, origin: Ints, whole: Ints, values: np.ndarray, ids: np.ndarray, *weights: np.ndarray
-) -> States:
+    job: Job, origin: Ints, whole: Ints, ids: np.ndarray, values: np.ndarray, *weights: np.ndarray
+) -> Entries:
     """The ids are checked. `origin` is where the chunk starts, among edges of shape `whole`."""
     fold, edges, features = job.fold, values.shape[: ids.ndim], values.shape[ids.ndim :]
-    ids = np.broadcast_to(ids, edges)
-    if 0 < job.segments * math.prod(features) <= ids.size:  # less work than seeing which occur
-        keys = np.arange(job.segments)
-    else:
-        keys, ids = _ranked(ids)
+    keys, places = _rows_for(np.broadcast_to(ids, edges).ravel(), math.prod(features))
     (factors,) = weights or (None,)
-    arguments = Arguments(values, ids, len(keys), None, 0, None, factors, *DROP_MARKED)
-    parsed, start = parse_call(job.options, arguments), _start(fold)
-    fields = [np.empty(parsed.result_shape, value.dtype) for value in start]
+    arguments = values, places.reshape(edges), len(keys), None, 0, None, factors, *DROP_MARKED
+    parsed = parse_call(job.options, Arguments(*arguments))
     inputs = parsed.factors if fold.inputs else ()
-    results, blanks = [tuple(map(host.describe, arrays)) for arrays in (fields, start)]
-    walk(unfinished(fold), parsed.edges, features, inputs, (), results, blanks)
+    fields = _walked(job, unfinished(fold), parsed.edges, features, inputs)
     for k in fold.edge_fields:
-        fields[k] = np.where(fields[k] < 0, fields[k], _renumbered(fields[k], edges, origin, whole))
-    return States(keys, tuple(fields))
+        np.copyto(fields[k], _renumbered(fields[k], edges, origin, whole), where=fields[k] >= 0)
+    return keys, *fields
 
 
-def _start(fold: Fold) -> Fields:
-    return tuple(map(np.array, fold.start + (np.int64(0),) * fold.counts))
-
-
-def _ranked(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The segments that occur, and each id's place among them. A dropped one stays -1."""
-    if not ids.size:
-        return np.empty(0, np.int64), ids
-    least = int(ids.min())
-    keys, places = distinct((ids - least).ravel())
-    keys, places = keys.astype(np.int64) + least, places.reshape(ids.shape)
+def _rows_for(ids: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The segments of a table of states, and each id's row in it. A dropped id gets -1."""
+    least, most = (int(ids.min()), int(ids.max())) if len(ids) else (0, -1)
+    if (most + 1 - (first := max(least, 0))) * max(1, width) <= len(ids):
+        return np.arange(first, most + 1), ids - first if first else ids
+    if width < NARROW_FEATURES and not repeats_often(ids):  # a sort would not repay its cost
+        return ids[kept := ids >= 0], np.where(kept, np.cumsum(kept) - 1, -1)
+    keys, places = distinct(ids - least)
+    keys = keys.astype(np.int64) + least
     return (keys[1:], places - 1) if least < 0 else (keys, places)
+
+
+def _walked(
+    job: Job, fold: Fold, edges: Edges, features: Ints, inputs: tuple[Buffer, ...]
+) -> Arrays:
+    start = tuple(map(np.array, merging(job.fold).start))
+    fields = tuple([np.empty((edges.own.size, *features), value.dtype) for value in start])
+    results, blanks = [tuple(map(host.describe, arrays)) for arrays in (fields, start)]
+    walk(fold, edges, features, inputs, (), results, blanks)
+    return fields
 
 
 def _renumbered(numbers: np.ndarray, edges: Ints, origin: Ints, whole: Ints) -> np.ndarray:
@@ -96,65 +92,34 @@ def _renumbered(numbers: np.ndarray, edges: Ints, origin: Ints, whole: Ints) -> 
     return total + (numbers + origin[0]) * stride
 
 
-def merge(job: Job, *parts: States) -> States:
-    """In order."""
-    first, *rest = [part for part in parts if len(part.keys)] or parts[:1]
-    if not rest:
-        return first
-    keys = first.keys
-    if not all(np.array_equal(keys, part.keys) for part in rest):
-        keys, _ = _ranked(np.concatenate([part.keys for part in parts]))
-    fold = job.fold
-    fields, count = _spread(fold, first, keys), len(fold.start)
-    assert fold.merge
-    for part in rest:
-        rows = _rows(keys, part.keys)
-        own = tuple([field[rows] for field in fields])
-        with np.errstate(all="ignore"):
-            merged = fold.merge(own[:count], part.fields[:count])
-        counts = map(np.add, own[count:], part.fields[count:])
-        for field, new in zip(fields, (*merged, *counts), strict=True):
-            field[rows] = new
-    return States(keys, fields)
+def merge(job: Job, *parcels: Entries) -> Entries:
+    if (entries := joined(parcels)) is None:
+        return None
+    features = entries[1].shape[1:]
+    keys, places = _rows_for(entries[0], math.prod(features))
+    if len(keys) == len(places):
+        return entries
+    return keys, *_merged(job, places, len(keys), features, entries[1:])
 
 
-def _rows(keys: np.ndarray, some: np.ndarray) -> np.ndarray | slice:
-    if len(some) == len(keys):
-        return slice(None)
-    return np.searchsorted(keys, some)
+def _merged(job: Job, places: np.ndarray, size: int, features: Ints, fields: Arrays) -> Arrays:
+    edges = Edges(Rows(index_of(host.describe(places), DROP_MARKED), size), None)
+    return _walked(job, merging(job.fold), edges, features, tuple(map(host.describe, fields)))
 
 
-def _spread(fold: Fold, states: States, keys: np.ndarray) -> Fields:
-    """A copy of the fields, with a row for each of these keys."""
-    if len(keys) == len(states.keys):
-        return tuple([field.copy() for field in states.fields])
-    rows, shape = _rows(keys, states.keys), (len(keys), *states.fields[0].shape[1:])
-    fields = tuple([np.full(shape, value) for value in _start(fold)])
-    for field, own in zip(fields, states.fields, strict=True):
-        field[rows] = own
-    return fields
+def finish(
+    job: Job, extras: Arrays, starts: np.ndarray | None, first: int, shape: Ints, *parcels: Entries
+) -> Arrays:
+    """The results of this shape, for the segments from `first` on.
 
-
-def deal(job: Job, packing: Packing, digit: Digit, *parts: States) -> dict[int | None, States]:
-    """The states for each value of the digit; and no states, for any other."""
-    keys, fields = merge(job, *parts)
-    choices = {None: np.empty(0, int), **partition(keys, packing, digit)}
-    return {
-        value: States(keys[choice], tuple([field[choice] for field in fields]))
-        for value, choice in choices.items()
-    }
-
-
-def parcel(dealt: dict[int | None, States], value: int) -> States:
-    return dealt.get(value, dealt[None])
-
-
-def finish(job: Job, extras: Fields, first: int, shape: Ints, *parts: States) -> Fields:
-    """The results of this shape, for the segments from `first` on."""
-    fold, start = job.fold, _start(job.fold)
-    nothing = tuple([np.empty((0, *shape[1:]), value.dtype) for value in start])
-    states = merge(job, States(np.empty(0, int), nothing), *parts)
-    fields = _spread(fold, states, np.arange(first, first + shape[0]))
+    With `starts`, the true ones, edges were numbered as if each chunk had the pretended length.
+    """
+    fold, entries = job.fold, joined(parcels) or (np.empty(0, int),)
+    fields = _merged(job, entries[0] - first, shape[0], shape[1:], entries[1:])
+    if starts is not None:
+        for k in fold.edge_fields:
+            chunks, places = np.divmod(fields[k], PRETENDED_LENGTH)
+            np.copyto(fields[k], starts[chunks] + places, where=chunks >= 0)
     assert fold.finish
     with np.errstate(all="ignore"):
         results = fold.finish(fields[: len(fold.start)], fields[-1], extras)

@@ -1,6 +1,7 @@
 """Writes. Addresses and values go to the cells together, and each cell applies them in order."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import dask.array as da
@@ -16,8 +17,8 @@ from ._graph import Graph
 from ._grid import Lane, Packing
 from ._indexing import Indexing
 from ._operands import Aligned, Operand, chunked, shape_of
-from ._parcels import concatenated, distinct, partition, repeats_often
-from ._routes import Digit, Parcel, bundles
+from ._parcels import Entries, Step, distinct, joined, merged_in_a_tree, repeats_often, shuffled
+from ._routes import bundles
 
 # Chunks' worth of entries that one task applies. Each such task also copies its chunk of x.
 _FOLD = 4
@@ -65,21 +66,17 @@ def write_entries(
     values = Aligned(value, indexing.chunks(batches.chunks))
     graph = Graph(update.op, batches.identity, values.array.name, tuple(update))
     addresses, declared = batches.addresses(), shape_of(values.array)
+
+    def of_batch(job: _Job, number: int) -> Step:
+        batch = batches.blocks[number]
+        part = values.chunk(graph, job.lane.target_block(batch))
+        return _entries, job, graph.chunk(addresses, batch), part, declared
+
     written = {}
     for lane in indexing.lanes:
         job = _Job(update, lane, grid.packing)
-        sent: dict[Parcel, TaskRef] = {}
-        for number, (parcels, digit, outputs) in enumerate(routes.dealers):
-            if parcels:
-                dealt = graph.add(_deal, job, digit, *[sent[parcel] for parcel in parcels])
-            elif outputs:
-                batch = batches.blocks[number]
-                entries = (
-                    graph.chunk(addresses, batch),
-                    values.chunk(graph, lane.target_block(batch)),
-                )
-                dealt = graph.add(_deal_batch, job, digit, *entries, declared)
-            sent |= {Parcel(number, value): graph.add(_parcel, dealt, value) for value in outputs}
+        merge = _merge, job
+        sent = shuffled(graph, routes, grid.packing, lane.position, partial(of_batch, job), merge)
         for cell, arrivals in routes.arrivals.items():
             block = lane.source_block(grid.block_of(cell))
             written[block] = graph.chunk(x, block)
@@ -87,17 +84,10 @@ def write_entries(
             inputs = [sent[parcel] for parcel, _ in arrivals]
             folds = [inputs[run] for run in bundles(sizes, _FOLD * batches.limit)]
             if update.merge and len(folds) > 2:
-                folds = [_merged_in_a_tree(graph, job, folds)]
+                folds = [merged_in_a_tree(graph, merge, folds)]
             for fold in folds:
                 written[block] = graph.add(_fold, job, written[block], *fold)
     return _with_chunks(graph, x, written)
-
-
-def _merged_in_a_tree(graph: Graph, job: "_Job", runs: list[list[TaskRef]]) -> list[TaskRef]:
-    while len(runs) > 1:
-        merged = [graph.add(_merge, job, *run) for run in runs]
-        runs = [merged[k : k + _FOLD] for k in range(0, len(merged), _FOLD)]
-    return runs[0]
 
 
 def _with_chunks(graph: Graph, x: da.Array, written: dict[Ints, TaskRef]) -> da.Array:
@@ -120,13 +110,7 @@ class _Job(NamedTuple):
     packing: Packing
 
 
-# Addresses, and a row of values for each. `None` stands for no entries.
-_Entries = tuple[np.ndarray, np.ndarray] | None
-
-
-def _deal_batch(
-    job: _Job, digit: Digit, addresses: np.ndarray, value: np.ndarray, declared: Shape
-) -> dict[int, _Entries]:
+def _entries(job: _Job, addresses: np.ndarray, value: np.ndarray, declared: Shape) -> Entries:
     lane, value = job.lane, np.asarray(value)
     shape = lane.shape(addresses.shape)
     check_lengths(declared, value.shape, shape)
@@ -138,32 +122,16 @@ def _deal_batch(
     if addresses.size and addresses.min() < 0:
         kept = addresses >= 0
         addresses, rows = getitem(addresses, kept), getitem(rows, lane.at(kept))
-    return _deal(job, digit, (addresses, rows))
+    return _merge(job, (addresses, rows))
 
 
-def _deal(job: _Job, digit: Digit, *parcels: _Entries) -> dict[int, _Entries]:
-    if (entries := _merge(job, *parcels)) is None:
-        return {}
-    addresses, rows = entries
-    return {
-        value: (getitem(addresses, choice), getitem(rows, job.lane.at(choice)))
-        for value, choice in partition(addresses, job.packing, digit).items()
-    }
-
-
-def _parcel(dealt: dict[int, _Entries], value: int) -> _Entries:
-    return dealt.get(value)
-
-
-def _merge(job: _Job, *parcels: _Entries) -> _Entries:
+def _merge(job: _Job, *parcels: Entries) -> Entries:
     """Join parcels, and combine their duplicates if that is allowed and worth it."""
-    if not (filled := [parcel for parcel in parcels if parcel is not None]):
-        return None
     merge, axis = job.update.merge, job.lane.position
-    addresses = concatenated([addresses for addresses, _ in filled])
-    rows = concatenated([rows for _, rows in filled], axis)
-    if not (merge and repeats_often(addresses)):
-        return addresses, rows
+    entries = joined(parcels, axis)
+    if not (entries and merge and repeats_often(entries[0])):
+        return entries
+    addresses, rows = entries
     addresses, places = distinct(addresses)
     table = np.empty((*rows.shape[:axis], len(addresses), *rows.shape[axis + 1 :]), rows.dtype)
     if identity := WRITES[merge].identity:
@@ -171,7 +139,7 @@ def _merge(job: _Job, *parcels: _Entries) -> _Entries:
     return addresses, Update(merge, None, True).apply(table, job.lane.at(places), rows)
 
 
-def _fold(job: _Job, chunk: np.ndarray, *parcels: _Entries) -> np.ndarray:
+def _fold(job: _Job, chunk: np.ndarray, *parcels: Entries) -> np.ndarray:
     update, lane, packing = job
     if not (filled := [parcel for parcel in parcels if parcel is not None]):
         return chunk

@@ -52,22 +52,23 @@ def computed(array):
     return np.asarray(np.block(nested.tolist()), array.dtype)
 
 
+def bytes_in(item):
+    if isinstance(item, dict):
+        item = list(item.values())
+    return (
+        sum(map(bytes_in, item)) if isinstance(item, tuple | list) else getattr(item, "nbytes", 0)
+    )
+
+
 def most_held(array):
     """The value, and the most bytes of arrays that any task was given or gave."""
     held = [0]
 
-    def size(item):
-        if isinstance(item, dict):
-            item = list(item.values())
-        return (
-            sum(map(size, item)) if isinstance(item, tuple | list) else getattr(item, "nbytes", 0)
-        )
-
     def before(key, graph, state):
-        held.append(size([state["cache"][other] for other in state["dependencies"][key]]))
+        held.append(bytes_in([state["cache"][other] for other in state["dependencies"][key]]))
 
     def after(key, result, *_):
-        held.append(size(result))
+        held.append(bytes_in(result))
 
     with dask.callbacks.Callback(pretask=before, posttask=after):
         return computed(array), max(held)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ..support.oracle import assert_same
-from .support import da, dask, dk, lazy, most_held
+from .support import bytes_in, da, dask, dk, lazy, most_held
 
 CHUNK = 2000
 CHUNK_BYTES = 8 * CHUNK
@@ -107,3 +107,28 @@ def test_a_read_with_an_index_in_memory_touches_only_its_chunks(index, needed):
     source = lazy(x, 10).map_blocks(load, meta=x[:0, :0])
     assert_same(dk.getitem(source, index).compute(), x[index])
     assert touched == needed
+
+
+def most_alive(array):
+    """The most bytes that the results of tasks hold at once."""
+    peaks = []
+
+    def after(key, result, graph, state, worker):
+        peaks.append(bytes_in(state["cache"]))
+
+    with dask.callbacks.Callback(posttask=after):
+        array.compute()
+    return max(peaks)
+
+
+@pytest.mark.parametrize(
+    "hold", [np.asarray, lambda ids: da.from_array(ids, 45)], ids=["own", "lazy"]
+)
+def test_the_memory_of_a_climatology_follows_the_chunks(hold):
+    def peak(years):
+        months = np.arange(360 * years) // 30 % 12
+        maps = da.random.default_rng(0).random((len(months), 2000), chunks=(45, -1))
+        with dask.config.set({"array.chunk-size": "256KiB"}):
+            return most_alive(dk.segment_reduce(maps, hold(months), 12, "std"))
+
+    assert peak(32) <= 1.3 * peak(8)

@@ -1,10 +1,14 @@
 """Segment reductions on any chunking, against the same call in memory."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import indexkit as ik
+from indexkit._numerics.primitives import select
 from indexkit._numerics.reductions import REDUCTIONS
+from indexkit._numerics.rules import Reduction, Rule, Split
 
 from ..support.oracle import assert_same
 from .support import computed, da, dask, dk, lazy, maybe_lazy
@@ -178,10 +182,134 @@ def test_refusals():
     with pytest.raises(IndexError, match=r"index 5.*minlength"):
         dk.bincount(ids[:2], minlength=3).compute()
     for offsets, message in [
-        ([0, 5, 4], "must not decrease"),
+        ([0, 5, 4], r"must not decrease, but offsets\[1\] is 5"),
         ([3, 2, 4], "must not decrease"),
-        ([-1, 2], "outside the 6 edges"),
-        ([0, 2, 7], "outside the 6 edges"),
+        ([-1, 2], "within the 6 edges"),
+        ([0, 2, 7], "within the 6 edges"),
     ]:
         with pytest.raises(ValueError, match=message):
             dk.segment_reduce(np.ones(6), offsets=lazy(offsets, 2)).compute()
+
+
+@pytest.fixture(params=["1MB", "64B"], ids=["one cell", "many cells"])
+def _any_cells(request):
+    with dask.config.set({"array.chunk-size": request.param}):
+        yield
+
+
+DAYS = np.array(["2020-03-01", "NaT", "2020-01-01", "2021-01-01"], "M8[D]")
+# Values, ids, other arguments, and the right result.
+MEANINGS = {
+    "narrow sum": (np.uint8([200, 100]), [0, 0], {}, np.uint64([300, 0, 0])),
+    "bool sum": ([True] * 3, [1, 1, 1], {}, [0, 3, 0]),
+    "float32 sum": (np.float32([2**24, 1, 1, 1, 1]), [0] * 5, {}, np.float32([2**24 + 4, 0, 0])),
+    "missing key": ([1, 2], [-1, 0], {"mode": "drop"}, [2, 0, 0]),
+    "clipped key": ([1, 2], [-1, 0], {"mode": "clip"}, [3, 0, 0]),
+    "wrapped key": ([1, 2], [-1, 0], {"wrap_negative_indices": True}, [2, 0, 1]),
+    "bool ids": ([1, 2, 4], [True, False, True], {}, [2, 5, 0]),
+    "average": ([10, 20], [0, 0], {"op": "average", "weights": [1, 3]}, [17.5, np.nan, np.nan]),
+    "scaled": ([10, 20], [0, 0], {"op": "scaled_mean", "weights": [1, 3]}, [35, np.nan, np.nan]),
+    "frequencies": ([0, 4], [1, 1], {"op": "var", "weights": [1, 3]}, [np.nan, 3, np.nan]),
+    "latest": (DAYS, [0, 0, 0, 2], {"op": "max", "skipna": True}, DAYS[[0, 1, 3]]),
+    "NaT": (DAYS, [0, 0, 1, 2], {"op": "min"}, DAYS[[1, 2, 3]]),
+    "gathered": (DAYS, [0, 2], {"op": "last", "gather": [3, 9], "mode": "drop"}, DAYS[[3, 1, 1]]),
+    "days": (DAYS, [0, 0, 0, 2], {"op": "count"}, [3, 0, 1]),
+    "map": (np.ones((2, 2)), [[0, 1], [1, 1]], {"weights": [[1], [10]]}, [1.0, 21, 0]),
+    "tie in a map": ([[0, 1], [1, 0]], [[0, 0], [0, 0]], {"op": "argmax"}, [1, -1, -1]),
+}
+
+
+@pytest.mark.usefixtures("_any_cells")
+@pytest.mark.parametrize(("values", "ids", "options", "want"), MEANINGS.values(), ids=MEANINGS)
+def test_meanings(values, ids, options, want):
+    for given in ids, lazy(ids, 1):
+        got = dk.segment_reduce(lazy(values, 1), given, 3, **options)
+        np.testing.assert_array_equal(computed(got), want, strict=True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"op": "total"},
+        {"op": ()},
+        {"ddof": "1"},
+        {"axis": (0, 1)},
+        {"axis": 2},
+        {"mode": "skip"},
+        {"num_segments": -1},
+        {"offsets": np.array([0, 3])},
+        {"segment_ids": np.array([0, 1])},
+        {"segment_ids": np.array([0.0, 1, 1])},
+        {"segment_ids": np.array([0, -1, 1])},
+        {"segment_ids": ik.prepare((2,), [0, -1, 1])},
+        {"segment_ids": None, "offsets": np.array([0, 2, 1])},
+        {"gather": np.array([0, -1, 1])},
+        {"weights": np.ones(2)},
+        {"weights": np.ones(3), "op": "mean"},
+        {"weights": np.array([1, 1, -1]), "op": "std"},
+        {"weights": np.array([1, 1, -1]), "op": "std", "segment_ids": [0, 0, 9], "mode": "drop"},
+        {"fill_value": 0.5},
+        {"fill_value": (0, 0, 0), "op": ("min", "max")},
+        {"acc_dtype": "i1"},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_a_bad_argument_gives_the_eager_error(options):
+    options = {"values": np.arange(3), "segment_ids": [0, 1, 1], "num_segments": 2} | options
+    with pytest.raises((TypeError, ValueError, IndexError)) as eager:
+        ik.segment_reduce(**options)
+    chunked = {name: lazy(a, 2) if type(a) is np.ndarray else a for name, a in options.items()}
+    for given in options, chunked:
+        with pytest.raises(eager.type) as error:
+            dk.segment_reduce(**given).compute()
+        assert str(error.value) == str(eager.value)
+
+
+@pytest.mark.parametrize("size", [5, 3000])
+def test_each_of_a_tuple_has_its_own_bits_on_any_scheduler(size):
+    rng, ops, fills = np.random.default_rng(0), ("sum", "prod", "std", "argmax"), (7, None, 0, None)
+    values, ids = rng.normal(size=4000), rng.integers(0, size, 4000)
+    operands = lazy(values, 200), lazy(ids, 200), size + 1
+    with dask.config.set({"array.chunk-size": "4KiB"}):
+        together = dask.compute(
+            *dk.segment_reduce(*operands, ops, fill_value=fills), scheduler="threads"
+        )
+        for op, fill, got in zip(ops, fills, together, strict=True):
+            assert_same(got, dk.segment_reduce(*operands, op, fill_value=fill).compute())
+            assert_close(got, ik.segment_reduce(values, ids, size + 1, op, fill_value=fill))
+
+
+def _last_positive(terms):
+    def merge(state, other):
+        return (select(state[0] < other[0], other[0], state[0]),)
+
+    def step(state, term, weight, edge):
+        return merge(state, (select(term > 0, edge, -1),))
+
+    rule = Rule((np.int64(-1),), step, lambda state, given: state[0], merge, Split.ANYWHERE)
+    return rule._replace(edge_fields=(0,))
+
+
+@pytest.mark.usefixtures("_any_cells")
+def test_a_new_row_works_if_it_can_merge(monkeypatch):
+    row = Reduction("last_positive", _last_positive, empty=-1, result=np.int64)
+    serial = {"merge": None, "split": Split.NEVER}
+    other = replace(row, name="serial", rule=lambda terms: row.rule(terms)._replace(**serial))
+    for own in row, other:
+        monkeypatch.setitem(REDUCTIONS, own.name, own)
+    operands = lazy([1.0, 1, 1, -1, 1, -1], 2), lazy([0, 1, 0, 0, 1, 2], 4), 3
+    assert computed(dk.segment_reduce(*operands, row.name)).tolist() == [2, 4, -1]
+    with pytest.raises(NotImplementedError, match=r"serial.*no merge"):
+        dk.segment_reduce(*operands, other.name)
+
+
+def test_a_count_loads_no_values():
+    values = lazy(np.ones(4), 2).map_blocks(lambda _: pytest.fail("loaded"), meta=np.ones(0))
+    assert computed(dk.segment_reduce(values, [0, 1, 1, 1], op="count")).tolist() == [1, 3]
+
+
+def test_a_mask_behind_a_plain_meta_is_refused():
+    masked = np.ma.masked_equal([1.0, -999, 3, 5], -999)
+    readings = da.from_array(masked, 2, asarray=False, meta=np.ndarray)
+    with pytest.raises(TypeError, match="mask"):
+        dk.segment_reduce(readings, [0, 0, 0, 1], 2, "mean").compute()
