@@ -1,6 +1,6 @@
 """Arguments that may be lazy or in memory, and how each is cut to match the others."""
 
-from typing import TypeGuard
+from typing import TypeGuard, cast
 
 import dask.array as da
 import numpy as np
@@ -89,7 +89,7 @@ def compact(array: Array) -> Array:
     """The array with each broadcast axis cut to length one, if it is in memory."""
     if isinstance(array, da.Array):
         return array
-    return array[(*[slice(None if step else 1) for step in array.strides], ...)]
+    return cast(Array, array[(*[slice(None if step else 1) for step in array.strides], ...)])
 
 
 def shape_of(array: Operand | Buffer) -> Shape:

@@ -23,6 +23,7 @@ from .._frontend.segments import (
 from .._lowering.bounds import DROP_MARKED, TRUSTED, Mode, as_bounds
 from .._lowering.ops import ADD
 from .._lowering.problem import Bounds
+from .._numerics.folds import rule_of
 from .._numerics.reductions import SegmentName
 from .._ops.segment.arguments import Arguments, index_array, largest, parse_rows
 from .._ops.segment.calls import explain
@@ -65,6 +66,7 @@ def segment_reduce(
     acc_dtype: DTypeLike | None = None,
     skipna: bool = False,
     ddof: float = 0,
+    q: ArrayLike = None,
     deterministic: bool = True,
     mode: Mode = "raise",
     wrap_negative_indices: bool = False,
@@ -77,7 +79,7 @@ def segment_reduce(
         As in `indexkit.segment_reduce`. Each may be lazy or in memory.
     num_segments : int, optional
         Lazy ids need it.
-    op, axis, fill_value, acc_dtype, skipna, ddof, mode, wrap_negative_indices
+    op, axis, fill_value, acc_dtype, skipna, ddof, q, mode, wrap_negative_indices
         As in `indexkit.segment_reduce`.
     deterministic : bool
         It changes nothing: the chunks fix the order of a sum, on any scheduler.
@@ -96,19 +98,20 @@ def segment_reduce(
     array([ 5., nan,  2.])
     """
     refuse_lazy(num_segments=num_segments, axis=axis, skipna=skipna, ddof=ddof)
-    refuse_lazy(fill_value=fill_value)
-    options = parse_options(op, acc_dtype, skipna, ddof)
+    refuse_lazy(fill_value=fill_value, q=q)
+    options = parse_options(op, acc_dtype, skipna, ddof, q=q)
     edges = segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap_negative_indices
     call, operands = _parsed(options, Arguments(values, *edges))
     (source, uses, dtypes, defaults), (terms, _, factors, *_) = call.recipe, operands
     fills = zip(one_for_each(fill_value, options, "fill_value"), dtypes, defaults, strict=True)
     empties = [own if given is None else parse_fill(given, dtype) for given, dtype, own in fills]
     settings = options.acc, options.skipna, terms.dtype, None if factors is None else factors.dtype
+    for use in uses:
+        if use.row.between or not rule_of(source, use)[0].merge:
+            raise NotImplementedError(f"Dask must merge states, but {use.row.name!r} has no merge")
     results: dict[int, da.Array] = {}
     for members, fold, has_fills, _ in passes(source, uses, tuple([e.tobytes() for e in empties])):
         names, own = tuple([options.rows[k].name for k in members]), operands
-        if not fold.merge:
-            raise NotImplementedError(f"Dask must merge states, but those of {names} have no merge")
         if not (fold.inputs or gather is not None or None in shape_of(terms)):
             own = own._replace(values=da.empty_like(terms))  # so that none is loaded
         extras = tuple([empties[k] for k in members if has_fills])
@@ -173,8 +176,8 @@ def _rows(
             raise TypeError("lazy segment_ids need num_segments")
         return mapped(_positions, array, position_dtype(size), size, bounds, outline), size, bounds
     on_host(array, "an index")
-    before, after = call.features[: call.axis], call.features[call.axis :]
-    own, size = parse_rows(index, array, size, before, after, ON_HOST, bounds)
+    around: Any = call.features[: call.axis], call.features[call.axis :]
+    own, size = parse_rows(index, array, size, around[0], around[1], ON_HOST, bounds)
     positions = _positions(compact(on_host(own.arrays[0], "an index")), size, own.bounds, outline)
     return np.broadcast_to(positions, array.shape), size, own.bounds
 

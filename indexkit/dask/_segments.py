@@ -85,7 +85,7 @@ def reduced(job: Job, operands: Operands, extras: Arrays) -> list[da.Array]:
             place = true_starts, cell * rows, lane.shape((extent,))
             graph.put((cell, *lane.target), graph.add(finish, job, extras, *place, *parts))
     tuples = graph.array(indexing.chunks(table.chunks[:1]), np.dtype(object))
-    return [mapped(item, tuples, dtype, k) for k, dtype in enumerate(job.recipe.dtypes)]
+    return [mapped(item, tuples, dtype, k) for k, dtype in enumerate(job.dtypes)]
 
 
 def _cohorts(

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._arrays import numpy as host
 from .._arrays.buffer import Buffer, Ints
+from .._arrays.dtypes import name_of
 from .._frontend.segments import NARROW_FEATURES, Options, Recipe, parse_options, recipe_for
 from .._lowering.bounds import DROP_MARKED
 from .._numerics.folds import Fold, forward, merging, unfinished
@@ -17,6 +18,7 @@ from .._ops.index import index_of
 from .._ops.segment.arguments import Arguments, parse_call
 from .._ops.segment.edges import Edges, Rows
 from .._ops.segment.walk import walk
+from ._calls import converted
 from ._lengths import PRETENDED_LENGTH
 from ._parcels import Entries, distinct, joined, repeats_often
 
@@ -40,6 +42,12 @@ class Job(NamedTuple):
     @property
     def recipe(self) -> Recipe:
         return recipe_for(self.options, self.values, self.weights)
+
+    @property
+    def dtypes(self) -> list[np.dtype]:
+        """Of the results. A bfloat16 is that of the operands' own library."""
+        given = {name_of(own): own for own in (self.weights, self.values) if own is not None}
+        return [given[name_of(own)] if own.kind == "V" else own for own in self.recipe.dtypes]
 
     @property
     def fold(self) -> Fold:
@@ -123,4 +131,7 @@ def finish(
     assert fold.finish
     with np.errstate(all="ignore"):
         results = fold.finish(fields[: len(fold.start)], fields[-1], extras)
-        return tuple(map(np.array, results, job.recipe.dtypes))
+        pairs = zip(results, job.dtypes, strict=True)
+        return tuple(
+            [converted(x, own) if own.kind == "V" else np.array(x, own) for x, own in pairs]
+        )

@@ -13,7 +13,7 @@ from indexkit._numerics.rules import Reduction, Rule, Split
 from ..support.oracle import assert_same
 from .support import computed, da, dask, dk, lazy, maybe_lazy
 
-OPS = [name for name, row in REDUCTIONS.items() if row.rule]
+OPS = [name for name, row in REDUCTIONS.items() if not row.between]
 
 
 def assert_close(got, want):
@@ -91,6 +91,12 @@ def test_dtypes_and_selections(op, dtype, wide):
     options = {"op": op, "gather": ik.prepare((40, 2), rng.integers(0, 40, 90)), "acc_dtype": wide}
     got = dk.segment_reduce(lazy(values, 17), ids, **options)
     assert_close(computed(got), ik.segment_reduce(values, ids, **options))
+
+
+def test_bfloat16():
+    dtype = pytest.importorskip("ml_dtypes").bfloat16
+    got = dk.segment_reduce(lazy(np.array([256, 1, 1, 3], dtype), 1), [0, 0, 0, 1])
+    assert (got.dtype, computed(got).tolist()) == (dtype, [258, 3])
 
 
 def test_a_variance_whose_first_term_is_far_from_the_rest():
