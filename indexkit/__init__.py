@@ -25,7 +25,7 @@ _pickling.register()
 
 _register_when_needed()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BoolArray",

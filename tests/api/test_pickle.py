@@ -27,6 +27,19 @@ STORED = (
     "TnSUYksCSwOGlGgjjAhFbGxpcHNpc5STlGgRaBRLAIWUaBaHlFKUKEsBSwOFlGgbjAJiMZSJiIeUUpQoSwOMAXyUTk5O"
     "Sv////9K/////0sAdJRiiUMDAQABlHSUYoaUhpRSlGUu"
 )
+# `prepare((3,), [0, 1, -1])`, as version 0.1.0 wrote it.
+STORED_IDS = (
+    "gASVBgEAAAAAAACMCWZ1bmN0b29sc5SMB3BhcnRpYWyUk5SMCGluZGV4a2l0lIwHcHJlcGFyZZSTlIWUUpQoaAUpfZQo"
+    "jARtb2RllIwFcmFpc2WUjBV3cmFwX25lZ2F0aXZlX2luZGljZXOUiHVOdJRiSwOFlIwWbnVtcHkuX2NvcmUubXVsdGlh"
+    "cnJheZSMDF9yZWNvbnN0cnVjdJSTlIwFbnVtcHmUjAduZGFycmF5lJOUSwCFlEMBYpSHlFKUKEsBSwOFlGgRjAVkdHlw"
+    "ZZSTlIwCaTSUiYiHlFKUKEsDjAE8lE5OTkr/////Sv////9LAHSUYolDDAAAAAABAAAAAgAAAJR0lGKFlIaUUpQu"
+)
+
+
+def test_stored_ids_give_the_segments_that_they_gave(route):
+    ids = pickle.loads(base64.b64decode(STORED_IDS))
+    assert ik.segment_reduce([1.0, 2.0, 4.0], ids).tolist() == [1, 2, 4]
+    assert ik.segment_reduce([1.0, 2.0, 4.0], [0, 0, 1], gather=ids).tolist() == [3, 4]
 
 
 def test_a_stored_pickle_opens():

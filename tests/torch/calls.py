@@ -115,7 +115,7 @@ def statistics(x, v, i):
         ik.segment_softmax(v, i),
         ik.segment_softmax(v.T, halves - 1, 1, axis=1, mode="drop", wrap_negative_indices=False),
         ik.segment_reduce(v, halves, 2, "std", ddof=1),
-        ik.segment_reduce(v, i, x.shape[0], "last") * x,
+        ik.segment_reduce(v, i, x.shape[0], "last", fill_value=0) * x,
         ik.segment_reduce(v, i, x.shape[0], "count"),
     )
 

@@ -1,5 +1,6 @@
 """The registered operators: torch's own checks of them, and their schemas as a stored format."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -69,7 +70,10 @@ def test_opcheck(recorded, name):
 def test_the_schemas_are_those_that_programs_were_stored_with():
     """An operator may gain arguments at its end, with defaults. Nothing else may change."""
     stored = (STORED / "schemas.txt").read_text("utf-8").splitlines()
-    assert list(schemas().values()) == stored
+    for old in stored:
+        now, (arguments, results) = schemas()[old.partition("(")[0]], old.split(") -> ")
+        added = now.removeprefix(arguments).removesuffix(f") -> {results}")
+        assert re.fullmatch(r"(, [^ ,]+ \w+=[^ ,]+)*", added), now
 
 
 @pytest.mark.slow
@@ -88,3 +92,16 @@ def test_a_stored_program_runs_in_a_new_process():
         print(sum(target.startswith("indexkit.") for target in targets))
     """)
     assert int(output) == 10  # all but `write_` and `sparse_rows`, which no export holds
+
+
+def test_stored_segment_calls_keep_the_meanings_of_version_0_1():
+    """Sums that wrap, ids from the end, 0 for an empty segment, and a "mean" with weights."""
+    program, want = torch.export.load(STORED / "segments.pt2"), torch.load(STORED / "segments.pt")
+    args = program.example_inputs[0]
+    leaves = [tensor.requires_grad_() for tensor in args[:2]]
+    results = program.module()(*args)
+    total = sum(r.nan_to_num(0, 0, 0).square().sum() for r in results if r.requires_grad)
+    torch.testing.assert_close(
+        [*results, *torch.autograd.grad(total, leaves)], want, equal_nan=True
+    )
+    assert results[12].tolist() == [44, 0, 250, 12]

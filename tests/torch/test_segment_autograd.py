@@ -76,6 +76,79 @@ def test_masked_out_terms_of_logsumexp_have_no_curvature():
     torch.testing.assert_close(torch.autograd.functional.hessian(total, values), expected)
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is")
+@pytest.mark.parametrize("op", [*DIFFERENTIABLE, "first", "average", "var", "std"])
+@pytest.mark.parametrize(
+    "terms",
+    [[-1e9] * 3, [-np.inf, 1, 1], [np.inf, 1, 0], [np.nan, 1, 2], [1e-30, 1e-30, 1], [-np.inf] * 3],
+)
+def test_a_gradient_is_the_same_however_it_is_asked_for(op, terms):
+    def total(values, weights):
+        return ik.segment_reduce(values, [0, 0, 0], 1, op, weights=weights).sum()
+
+    inputs = torch.tensor(terms, dtype=torch.float32), torch.ones(3)
+    followed = [tensor.clone().requires_grad_() for tensor in inputs]
+    plain = torch.autograd.grad(total(*followed), followed)
+    kept = torch.autograd.grad(total(*followed), followed, create_graph=True)
+    called = ik.segment_reduce_grad([1.0], inputs[0], [0, 0, 0], op, weights=inputs[1])
+    for found in kept, called, torch.func.grad(total, (0, 1))(*inputs):
+        torch.testing.assert_close(tuple(found), plain, rtol=0, atol=0, equal_nan=True)
+    if all(part.isfinite().all() for part in plain):
+        torch.testing.assert_close(torch.func.jacfwd(total, (0, 1))(*inputs), plain)
+    if op == "logsumexp" and terms[0] == -1e9:
+        torch.testing.assert_close(plain[0], torch.full((3,), 1 / 3))
+
+
+def test_an_empty_mean_has_no_tangent():
+    def mean(values):
+        return ik.segment_reduce(values, [0, 0], 2, "mean")
+
+    assert torch.func.jacfwd(mean)(torch.ones(2)).tolist() == [[0.5, 0.5], [0, 0]]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"segment_ids": None, "offsets": [0.0, 2.0]},
+        {"segment_ids": None, "offsets": [[0, 2]]},
+        {"segment_ids": None, "offsets": [0, 2], "num_segments": 3},
+        {"segment_ids": [0.0, 1.0]},
+        {"segment_ids": [0]},
+        {"segment_ids": ([0, 1], [1, 0])},
+        {"segment_ids": [0, -1]},
+        {"segment_ids": ik.prepare((2,), [0, -1])},
+        {"offsets": [0, 2]},
+        {"gather": [True, False]},
+        {"gather": [0]},
+        {"weights": [1.0] * 3},
+        {"weights": [1.0, 1.0], "op": "mean"},
+        {"weights": [1.0, -1.0], "op": "var"},
+        {"num_segments": 2.0},
+        {"axis": 1},
+        {"axis": (0,)},
+        {"mode": "fill"},
+        {"ddof": "1"},
+        {"acc_dtype": "f4"},
+        {"fill_value": [1, 2]},
+        {"fill_value": 0.5, "op": ("sum", "count")},
+    ],
+    ids=str,
+)
+def test_a_bad_argument_is_one_error_on_every_route(change):
+    da, dk = pytest.importorskip("dask.array"), pytest.importorskip("indexkit.dask")
+    arguments, errors = {"segment_ids": [0, 1]} | change, set()
+    for call in (
+        lambda: ik.segment_reduce(np.ones(2), **arguments),
+        lambda: ik.segment_reduce(torch.ones(2).double(), **arguments),
+        lambda: ik.segment_reduce(torch.ones(2).double().requires_grad_(), **arguments),
+        lambda: dk.segment_reduce(da.ones(2), **arguments).compute(),
+    ):
+        with pytest.raises((TypeError, ValueError, IndexError)) as caught:
+            call()
+        errors.add((caught.type, str(caught.value)))
+    assert len(errors) == 1, errors
+
+
 def test_a_sparse_gradient_may_arrive():
     values = torch.ones(3, 2, dtype=torch.float64, requires_grad=True)
     for table in ik.segment_reduce(values, [0, 1, 0], 2), ik.coalesce([0, 1, 0], values, 2)[1]:
@@ -116,19 +189,20 @@ def arguments_of(name):
         "dropped rows": ((4,), (6,), {"offsets": [0, 2, 6], "gather": GATHER, **PADDED}),
         "axis": ((2, 4, 2), (6, 2), {"segment_ids": IDS, "axis": -2, "gather": GATHER, **PADDED}),
         "label image": ((2, 2, 3), (2, 3), {"segment_ids": image, "axis": 1, "mode": "drop"}),
-        "heads": ((6, 2, 2), (6, 2), {"segment_ids": IDS, "num_segments": 3, "skipna": True}),
+        "broadcast": ((2, 3, 2), (2, 1), {"segment_ids": image, "mode": "drop"}),
+        "heads": ((6, 2, 2), (6, 2), {"segment_ids": IDS, "skipna": True, **PADDED}),
     }[name]
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is")  # by forward mode itself
-@pytest.mark.parametrize("op", [*DIFFERENTIABLE, "first", "last", "var", "std"])
+@pytest.mark.parametrize("op", [*DIFFERENTIABLE, "first", "last", "average", "var", "std"])
 @pytest.mark.parametrize(
     "name",
     [
         "heads",
         *[
             pytest.param(n, marks=pytest.mark.slow)
-            for n in ("offsets", "dropped rows", "axis", "label image")
+            for n in ("offsets", "dropped rows", "axis", "label image", "broadcast")
         ],
     ],
 )
@@ -147,14 +221,14 @@ def test_every_argument_is_followed(name, op):
         values = values + missing
         return ik.segment_reduce(values, op=op, weights=weights, fill_value=2, **options)
 
-    if op in ("var", "std"):
-        del inputs[1]
+    if op in ("average", "var", "std"):
+        inputs[1] = (inputs[1].detach().abs() + 0.5).requires_grad_()
 
     assert torch.autograd.gradcheck(call, inputs, fast_mode=True, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(call, inputs, fast_mode=True, check_fwd_over_rev=True)
     plain = torch.autograd.grad(call(*inputs).sum(), inputs)
     again = torch.autograd.grad(call(*inputs).sum(), inputs, create_graph=True)
-    torch.testing.assert_close(again, plain)
+    torch.testing.assert_close(again, plain, rtol=0, atol=0)
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is")
@@ -184,7 +258,7 @@ def test_sums_of_duplicates(call):
 
 
 def test_arg_forms_are_not_tracked():
-    assert not ik.segment_reduce(leaves(6)[0], IDS, 3, "argmax").requires_grad
+    assert not ik.segment_reduce(leaves(6)[0], IDS, 3, "argmax", **PADDED).requires_grad
 
 
 def test_a_gradient_is_never_dropped_silently():

@@ -12,7 +12,7 @@ from ..._lowering.problem import Folding, Groups, Picks
 from ..._settings import get_num_threads
 from ..emit.intrinsics import WORD
 from ..emit.vectors import VECTOR_BYTES
-from ..threads import share
+from ..threads import share, thread_worth
 from .drivers import MOST_ARRAYS, Tasks
 from .job import DROP, MODES, OTHER_END, OWN_END, PLACES, End, Job, Place
 from .plan import plan_for
@@ -64,7 +64,8 @@ class Launcher:
         job[self._own_at], job[_OWN + _SIZE] = own, size
         job[self._other_at], job[_OTHER + _SIZE] = other, rows
         job[_ADDRESSES] = array("q", addresses)
-        extents, (known, schedule) = (edges, block, size, rows, get_num_threads()), self._last
+        threads, (known, schedule) = get_num_threads(), self._last
+        extents = edges, block, size, rows, threads, thread_worth(threads)
         if extents != known:
             starts = _elements(own, self._dtype) if self._has_runs else None
             schedule = Scheduler(self._plan, *extents).schedule(starts)

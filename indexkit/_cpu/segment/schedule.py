@@ -48,17 +48,17 @@ class Schedule(NamedTuple):
 
 
 class Scheduler:
-    """`size` and `rows` count what the two ends pick among, and `allowed` the threads."""
+    """`size` and `rows` count what the two ends pick among, and the rest is for `threads_for`."""
 
     def __init__(
-        self, plan: Plan, edges: int, block: int, size: int, rows: int, allowed: int
+        self, plan: Plan, edges: int, block: int, size: int, rows: int, allowed: int, worth: int
     ) -> None:
         self._plan, self._edges, self._block, self._size = plan, edges, block, size
         far = (At.OTHER,) if rows * plan.edge_bytes > _CACHED_BYTES else ()
         self._variant = plan.variant._replace(far=far) if far else plan.variant
         # A rough time in nanoseconds. It only decides how many threads to wake.
         work = max(plan.edge_bytes, plan.batches * plan.record * plan.width // plan.variant.span)
-        self._threads = threads_for(edges * (plan.batches + work / 30), allowed)
+        self._threads = threads_for(edges * (plan.batches + work / 30), allowed, worth)
         wanted = self._threads * _TASKS_PER_THREAD if self._threads > 1 else 1
         most_bytes = _REREAD_BYTES if plan.rereads else STEP_BYTES
         self._wanted = max(wanted, edges * plan.edge_bytes // most_bytes)
