@@ -24,6 +24,10 @@ def test_docstring_example_of_nn_runs(name):
     check_examples(getattr(nn, name))
 
 
+def test_docstring_example_of_flox_runs():
+    check_examples(pytest.importorskip("indexkit.flox").aggregation)
+
+
 def check_examples(documented):
     runner = doctest.DocTestRunner()
     for test in doctest.DocTestFinder().find(documented, globs={}):

@@ -20,6 +20,7 @@ ALLOWED = {
     "aten": PUBLIC,
     "nn": PUBLIC,
     "dask": PUBLIC,
+    "flox": PUBLIC,
     "_jit": {"_api", "_ops", "_cpu", *BELOW_OPS},
     "_api": PUBLIC,
     "_torch": {"_ops", *BELOW_OPS},
@@ -41,6 +42,7 @@ HOMES = {
     "llvmlite": ("_jit/", "_cpu/emit/", "_cpu/segment/block.py", "_cpu/compiler.py", "_cuda/"),
     "torch": ("_torch/", "_arrays/torch.py", "_arrays/watched.py", "nn.py"),
     "dask": ("dask/",),
+    "flox": ("flox.py",),
 }
 
 SOURCES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))

@@ -1,4 +1,4 @@
-"""Run the grouped reductions of docs/migrating.md. Its xarray recipe is a doctest."""
+"""Run the grouped reductions of docs/migrating.md."""
 
 import numpy as np
 import pytest
