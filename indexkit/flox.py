@@ -7,6 +7,7 @@ import numpy as np
 from flox import Aggregation
 
 from ._api.segment import bincount, segment_reduce
+from ._settings import one_thread
 
 __all__ = ["aggregation"]
 
@@ -28,6 +29,8 @@ class _Ours(Aggregation):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("numpy", "chunk"):
             value = tuple([_count if step == "nanlen" else step for step in value])
+        if name == "chunk" and value[0]:
+            value = tuple([partial(_in_a_task, step) for step in value])
         super().__setattr__(name, value)
 
     def __dask_tokenize__(self) -> Any:
@@ -64,15 +67,20 @@ def aggregation(name: str) -> Aggregation:
         return make(chunk=partial(_extreme, op, skipna), finalize=partial(_least_first, op))
     make = partial(make, final_dtype=np.floating)
     if op == "mean":
-        chunk = partial(_reduce, "sum", skipna), partial(_reduce, "count", skipna)
-        return make(chunk=chunk, combine=("sum", "sum"), finalize=_ratio, dtypes=(None, np.intp))
+        parts = partial(_reduce, "sum", skipna), partial(_reduce, "count", skipna)
+        return make(chunk=parts, combine=("sum", "sum"), finalize=_ratio, dtypes=(None, np.intp))
     if op == "median":  # under its own name, flox would sort the data first
         return _Ours(f"our {name}", numpy=whole, chunk=None, combine=None, final_dtype=np.floating)
     chunk, finalize = partial(_moments, skipna), partial(_spread, op)
     return make(chunk=chunk, combine=_merge, finalize=finalize, fill_value=b"", dtypes=_MOMENTS)
 
 
-def _reduce(op: str, skipna: bool, ids: Any, array: Any, *, size: int, **how: Any) -> np.ndarray:
+def _in_a_task(step: Any, *arrays: Any, **how: Any) -> np.ndarray:
+    with one_thread():  # Dask fills the cores
+        return step(*arrays, **how)
+
+
+def _reduce(op: Any, skipna: bool, ids: Any, array: Any, *, size: int, **how: Any) -> np.ndarray:
     """flox's `fill_value` is for an absent group, and not for one of only NaNs."""
     dtype, fill_value = how.pop("dtype"), how.pop("fill_value")
     if array.dtype.kind == "f" and op != "count":
@@ -101,7 +109,8 @@ def _ratio(amount: np.ndarray, count: np.ndarray) -> np.ndarray:
 
 
 def _moments(skipna: bool, ids: Any, array: Any, *, size: int, **_: Any) -> np.ndarray:
-    doubles, ops = array.astype(np.promote_types(array.dtype, "f8")), ("count", "mean", "var")
+    doubles = array.astype(np.promote_types(array.dtype, "f8"), copy=False)
+    ops: Any = "count", "mean", "var"
     count, mean, var = segment_reduce(doubles, ids, size, ops, axis=-1, skipna=skipna, fill_value=0)
     return _packed(count, mean, var * count)
 

@@ -219,6 +219,8 @@ def test_ties_share_the_gradient_and_a_nan_takes_it(library, route):
 @pytest.mark.parametrize("features", [(), (2,), (5,), (40,)])
 def test_scratch_is_one_copy_of_the_terms(threads, features, size):
     values, ids = sample(2**21 // max(features, default=1), size + 1, *features, dtype="f4")
+    ids[:-1] = abs(ids[:-1]) % size
+    ids[-1] = -1  # so that they are never sorted
     ik.segment_reduce(values, ids, size, "median", mode="drop")
     tracemalloc.start()
     result = ik.segment_reduce(values, ids, size, "median", mode="drop")

@@ -38,6 +38,7 @@ CALLS = {
     "segments": lambda x: ik.segment_reduce(x, INDEX, N, gather=FEW),
     "variance": lambda x: ik.segment_reduce(x, FEW, 50, "var"),
     "sorted means": lambda x: ik.segment_reduce(x, np.arange(N) // 7, op="mean"),
+    "median": lambda x: ik.segment_reduce(x[:, 0], FEW, 50, "median"),
     "bincount": lambda x: ik.bincount(FEW, x[:, 0]),
     "gradient": lambda x: ik.setitem_grad(x, INDEX, ROWS.shape)[1],
     "prepare": lambda x: ik.getitem(x, ik.prepare(x.shape, INDEX)),
@@ -153,6 +154,9 @@ ENDLESS = {
     ),
     "segments": lambda x: ik.segment_reduce(
         x.reshape(4, -1), np.arange(10**6) % 3, 3, gather=np.arange(10**6) % 4
+    ),
+    "medians": lambda x: ik.segment_reduce(
+        x.reshape(4, -1), np.arange(10**6) % 3, 3, "median", gather=np.arange(10**6) % 4
     ),
 }
 
@@ -282,6 +286,12 @@ RACED = {
     "variance": lambda x, i, m: ik.segment_reduce(x, i, len(x), "var", fill_value=0),
     "wide maximum": lambda x, i, m: ik.segment_reduce(
         np.ones((len(x), 9)), i, len(x), "max", fill_value=0
+    ),
+    "quantile": lambda x, i, m: ik.segment_reduce(
+        x, i, len(x), "quantile", q=0, fill_value=0, mode="drop"
+    ),
+    "wide median": lambda x, i, m: ik.segment_reduce(
+        np.ones((len(x), 9)), None, 1, "median", offsets=[0, len(x) // 2], gather=i, mode="drop"
     ),
     "softmax": lambda x, i, m: ik.segment_softmax(x, i, len(x)),
     "sum's gradient": lambda x, i, m: ik.segment_reduce_grad(x, x, i)[0],

@@ -21,7 +21,7 @@ from ..emit.vectors import VECTOR_BYTES
 from ..threads import claim, halted, share, threads_for
 from .job import End, read_end
 from .launch import end_words
-from .selection import STEP, begin, reserve_selection, settle
+from .selection import STEP, reserve_cuts, settle
 from .walks import BAD, picker
 
 # A rough time for one term. It only decides how many threads to wake.
@@ -30,7 +30,7 @@ _TERM_NANOSECONDS = 2
 _WIDE_BYTES = 16
 # Edges for each segment, from which another thread repays counters of its own.
 _EDGES_PER_COUNTER = 8
-_TASK_TERMS, _TILE = 1 << 14, 1 << 8
+_TASK_TERMS, _TILE, _CLIPPED = 1 << 14, 1 << 8, Bounds("clip", False)
 
 
 class Job(NamedTuple):
@@ -41,18 +41,14 @@ class Job(NamedTuple):
     segments: int
     values: int
     stride: int
-    # To deal: a row of counters for each chunk of the edges. With no `scratch`, it only counts.
+    # To deal, each chunk of the edges has a row of counters. With no `scratch`, it only counts.
+    # To select, each thread has rows for a *strip* of columns. With no `pitch`, it works in place.
+    scratch: int
+    pitch: int
+    offsets: int
     chunks: int = 0
-    counters: int = 0
-    spacing: int = 0
-    # To select: each thread has room for a *strip* of columns, `pitch` bytes apart. With no pitch,
-    # the values are the scratch. A task is so many *units*, each one segment of one strip.
-    scratch: int = 0
-    pitch: int = 0
     strip: int = 1
-    per_task: int = 0
-    offsets: int = 0
-    # Where each column starts, and how many there are. The results have a row of `width`.
+    # Where each column starts, and how many there are. The results have rows of `width`.
     columns: int = 0
     length: int = 0
     width: int = 0
@@ -72,100 +68,83 @@ _OTHER = len(End._fields) * WORD
 
 
 def select(selecting: Selecting) -> bool:
-    edges, own, other, values, _, _, _, _, counts = selecting
-    columns = np.zeros(1, np.int64)
+    values, columns = selecting.values, np.zeros(1, np.int64)
     for extent, stride in zip(values.shape[1:], values.strides[1:], strict=True):
         columns = np.add.outer(columns, np.arange(extent) * stride).ravel()
-    job = Job(0, edges, counts.shape[0], values.address, values.strides[0])
-    number = Number.of(values.dtype)
-    if isinstance(own, Buffer):
-        return _select(selecting, job, number, other, host.download(own), columns)
-    if len(columns) * number.itemsize > _WIDE_BYTES:
-        rows = host.describe(host.allocate((edges,), np.dtype(np.int64)))
-        offsets = _deal(selecting, job, None, rows)
-        order = Picks(rows, Bounds("clip", False), values.shape[0])
-        return offsets is not None and _select(selecting, job, number, order, offsets, columns)
-    dealt = host.describe(host.allocate((edges,), np.dtype(number.name)))
-    in_place = job._replace(values=dealt.address, stride=number.itemsize, scratch=dealt.address)
+    if isinstance(selecting.own, Buffer):
+        return _select(selecting, columns)
+    is_wide = len(columns) * values.dtype.itemsize > _WIDE_BYTES
+    number = None if is_wide else Number.of(values.dtype)
+    # Zeros, since ids that another thread changes would leave gaps.
+    dealt = host.describe(np.zeros(selecting.edges, (number or INT64).name))
+    if is_wide:
+        offsets, rows = _deal(selecting, None, dealt), Picks(dealt, _CLIPPED, values.shape[0])
+        return bool(offsets and _select(selecting._replace(own=offsets, other=rows), columns))
     for k, start in enumerate(columns.tolist()):
-        offsets = _deal(selecting, job._replace(values=job.values + start), number, dealt)
-        if offsets is None:
+        column = values.restride(values.shape[:1], values.strides[:1], start)
+        if not (offsets := _deal(selecting._replace(values=column), number, dealt)):
             return False
-        _select(selecting, in_place, Number(number.name), None, offsets, columns[:1], k)
+        _select(selecting._replace(own=offsets, other=None, values=dealt), columns[:1], k)
     return True
 
 
-def _deal(selecting: Selecting, job: Job, number: Number | None, out: Buffer) -> np.ndarray | None:
+def _deal(selecting: Selecting, number: Number | None, out: Buffer) -> Buffer | None:
     """Deal a column, or with no `number` the rows' numbers. Gives the offsets, or `None` if bad."""
-    threads = threads_for(job.edges * _TERM_NANOSECONDS, get_num_threads())
-    chunks = max(1, min(threads, job.edges // (_EDGES_PER_COUNTER * job.segments)))
-    # The last chunk's counters end as the offsets. No two threads share a cache line.
-    table = np.zeros((chunks, job.segments + 2 * VECTOR_BYTES // WORD), np.int64)
-    job = job._replace(
-        chunks=chunks, counters=host.address_of(table) + WORD, spacing=table.strides[0]
-    )
+    edges, size = selecting.edges, selecting.counts.shape[0]
+    threads = threads_for(edges * _TERM_NANOSECONDS, get_num_threads())
+    chunks = max(1, min(threads, edges // (_EDGES_PER_COUNTER * size)))
+    # Each row starts with a 0, so the last ends as the offsets. No two share a cache line.
+    table = np.zeros((chunks, size + 2 * VECTOR_BYTES // WORD), np.int64)
     kernel = _dealer(number, _number(selecting.own), _number(selecting.other))
-    if not _run(kernel, job, selecting, selecting.other, chunks):
+    counters = table.strides[0], host.address_of(table) + WORD, chunks
+    if not _run(kernel, selecting, chunks, 0, *counters):
         return None
     starts = table.T.ravel()
     starts[1:], starts[0] = starts[:-1], 0
     table.T[:] = starts.cumsum(out=starts).reshape(-1, chunks)
-    dealt = _run(kernel, job._replace(scratch=out.address), selecting, selecting.other, chunks)
+    if not _run(kernel, selecting, chunks, out.address, *counters):
+        return None
     # Whatever another thread has done to the ids, these must not decrease, nor pass the end.
-    offsets = table[-1, : job.segments + 1]
-    return (
-        np.maximum.accumulate(offsets.clip(0, job.edges, offsets), out=offsets) if dealt else None
-    )
+    offsets = table[-1, : size + 1]
+    return host.describe(np.maximum.accumulate(offsets.clip(0, edges, offsets), out=offsets))
 
 
-def _select(
-    selecting: Selecting,
-    job: Job,
-    number: Number,
-    other: Picks | None,
-    offsets: np.ndarray,
-    columns: np.ndarray,
-    first: int = 0,
-) -> bool:
-    """For the columns from `first` on. All threads' scratch is no more than the terms."""
-    terms, size = job.edges * len(columns), number.itemsize
+def _select(selecting: Selecting, columns: np.ndarray, dealt: int | None = None) -> bool:
+    """In the `dealt` column of that number; or in copies, which take no more than the terms."""
+    edges, offsets, other, values, ranking, skipna, q, ends, counts = selecting
+    assert isinstance(offsets, Buffer)
+    terms, size, first = edges * len(columns), values.dtype.itemsize, dealt or 0
     threads = threads_for(terms * _TERM_NANOSECONDS, get_num_threads())
-    if not job.scratch:
-        longest = max(1, int(np.diff(offsets).max()))
-        threads = min(threads, terms // longest)
-        is_near = len(columns) > 1 and abs(columns[1]) < abs(job.stride)
-        strip = max(1, min(VECTOR_BYTES // size * is_near, len(columns) // threads))
+    scratch, pitch, strip, rising = values, 0, 1, q.argsort()
+    if dealt is None:
+        longest = max(1, int(np.diff(offsets.owner).max()))
+        room = max(1, terms // longest // (2 if other else 1))  # dealt rows take the rest
+        threads = min(threads, room)
+        is_near = len(columns) > 1 and abs(columns[1]) < abs(values.strides[0])
+        strip = max(1, min(VECTOR_BYTES // size * is_near, min(len(columns), room) // threads))
         pitch = (-(-longest * size // VECTOR_BYTES) | 1) * VECTOR_BYTES  # over all the cache's sets
-        scratch = host.allocate((threads * strip * pitch,), np.dtype(np.uint8))
-        job = job._replace(scratch=host.address_of(scratch), pitch=pitch, strip=strip)
-    rising = selecting.q.argsort()
-    job = job._replace(
-        per_task=min(_TASK_TERMS * job.segments // (job.edges * job.strip) + 1, _TASK_TERMS),
-        offsets=host.address_of(offsets),
-        columns=host.address_of(columns),
-        length=len(columns),
-        width=math.prod(selecting.counts.shape[1:]),
-        ends=selecting.ends.address + first * size,
-        counts=selecting.counts.address + first * WORD,
-        q=host.address_of(selecting.q),
-        rising=host.address_of(rising),
-        quantiles=len(rising),
-        skipna=selecting.skipna,
-        seed=int.from_bytes(os.urandom(7)),
+        scratch = host.describe(host.allocate((threads * strip * pitch,), np.dtype(np.uint8)))
+    rest = scratch.address, pitch, offsets.address, 0, strip, host.address_of(columns), len(columns)
+    results = (
+        math.prod(counts.shape[1:]),
+        ends.address + first * size,
+        counts.address + first * WORD,
     )
-    return _run(
-        _selector(number, selecting.ranking, _number(other)), job, selecting, other, threads
-    )
+    wanted = host.address_of(q), host.address_of(rising), len(q), skipna
+    kernel, seed = _selector(Number.of(values.dtype), ranking, _number(other)), os.urandom(7)
+    return _run(kernel, selecting, threads, *rest, *results, *wanted, int.from_bytes(seed))
 
 
 def _number(end: Any) -> Number | None:
     return end and Number.of(end.array.dtype)
 
 
-def _run(kernel: Kernel, job: Job, selecting: Selecting, other: Picks | None, threads: int) -> bool:
-    own = array("q", job)
-    ends = array("q", (*end_words(selecting.own), *end_words(other)))
-    return not share(kernel, own.buffer_info()[0], ends.buffer_info()[0], threads)
+def _run(kernel: Kernel, selecting: Selecting, threads: int, *rest: int) -> bool:
+    """`rest` is the job from its `scratch` on."""
+    edges, own, other, values, *_, counts = selecting
+    job = array("q", Job(0, edges, counts.shape[0], values.address, values.strides[0], *rest))
+    ends = array("q", (*end_words(own), *end_words(other)))
+    return not share(kernel, job.buffer_info()[0], ends.buffer_info()[0], threads)
 
 
 @stage
@@ -182,7 +161,7 @@ def _dealer(number: Number | None, own: Number, other: Number | None) -> Callabl
             if chunk >= job.chunks:
                 return 0
             first, end = chunk * length, smaller((chunk + 1) * length, job.edges)
-            counters = words(job.counters + chunk * job.spacing)
+            counters = words(job.offsets + chunk * job.pitch)
             while first < end and not halted(seat, STEP):
                 for edge in range(first, smaller(first + STEP, end)):
                     segment = pick_own(owns, edge)
@@ -206,16 +185,18 @@ def _selector(number: Number, ranking: Ranking, other: Number | None) -> Callabl
     term_at, as_keys = index_reader(number), pointer_to(number.name)
 
     def select(seat: int, job_at: int, ends_at: int) -> int:
-        job, others, selection = _read_job(job_at), read_end(ends_at + _OTHER), reserve_selection()
+        """A *unit* is one segment of one strip."""
+        job, others, cuts = _read_job(job_at), read_end(ends_at + _OTHER), words(reserve_cuts())
         room = job.scratch + fetch_add(job_at, 1) * job.strip * job.pitch
         units = job.segments * split(job.length + job.strip - 1, job.strip)[0]
         offsets, counts, ends = words(job.offsets), words(job.counts), as_keys(job.ends)
+        per_task = smaller(split(_TASK_TERMS * job.segments, job.edges * job.strip)[0], _TASK_TERMS)
         unit = last = 0
         while True:
             unit += 1
             if unit >= last:
-                unit = claim(seat, job.per_task)
-                last = unit + job.per_task
+                unit = claim(seat, per_task + 1)
+                last = unit + per_task + 1
             if unit >= units:
                 return 0
             strip, segment = split(unit, job.segments)
@@ -236,7 +217,7 @@ def _selector(number: Number, ranking: Ranking, other: Number | None) -> Callabl
                             taken += 1
                         elif row == BAD:
                             return BAD
-                    count = np.int32(0)
+                    count: Any = np.int32(0)
                     for j in range(before, taken):  # apart, so that it is vectorized
                         is_last = _is_nan(keys[j], ranking)
                         keys[j] = ranking.magnitude if is_last else _key_of(keys[j], ranking)
@@ -246,16 +227,16 @@ def _selector(number: Number, ranking: Ranking, other: Number | None) -> Callabl
                     return 0
                 start = end
             for k in range(length):
-                keys, count = as_keys(room + k * job.pitch), counts[cell + k]
-                begin(selection, taken, job.seed + unit)
+                # The count could be more only if another thread has changed `gather`.
+                keys, count = as_keys(room + k * job.pitch), smaller(counts[cell + k], taken)
+                state, cuts[0] = (0, job.seed + unit, 0), taken
                 if count < taken and not job.skipna:
-                    keys[0], count, counts[cell + k] = ranking.magnitude, 1, 1
-                    begin(selection, 1, 0)
+                    keys[0], count, counts[cell + k], cuts[0] = ranking.magnitude, 1, 1, 1
                 for j in range(2 * job.quantiles if count else 0):
                     which, is_high = words(job.rising)[j >> 1], j & 1
-                    rank = int((count - 1) * _doubles(job.q)[which]) + is_high
-                    key = settle(seat, keys, selection, smaller(rank, count - 1))
+                    rank = smaller(int((count - 1) * _doubles(job.q)[which]) + is_high, count - 1)
+                    state = settle(seat, keys, cuts, state, rank)
                     row = (is_high * job.quantiles + which) * job.segments
-                    ends[row * job.width + cell + k] = _key_of(key, ranking)
+                    ends[row * job.width + cell + k] = _key_of(keys[rank], ranking)
 
     return select

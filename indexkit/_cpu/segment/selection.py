@@ -5,33 +5,29 @@ does not depend on them.
 """
 
 from ..compiler import helper
-from ..emit.intrinsics import Pointer, smaller, split, stack_words, words
+from ..emit.intrinsics import Pointer, smaller, split, stack_words
 from ..threads import halted
 
 # A range this short is sorted.
 _FEW = 10
 # Keys between two looks for an interrupt.
 STEP = 1 << 16
-# A *selection* is so many words. All keys before its `_FIRST` are done with. From `_CUTS` on is a
-# stack of places that have no greater key before them, the nearest on top. A full one forgets some.
-_FIRST, _SEED, _TOP, _CUTS = range(4)
-_WORDS = 64
-reserve_selection = stack_words(_WORDS)
+_MOST_CUTS = 64
+reserve_cuts = stack_words(_MOST_CUTS)
+# The first key that is not done with, the seed, and the top of the cuts.
+Progress = tuple[int, int, int]
 
 
 @helper
-def begin(selection_at: int, count: int, seed: int) -> None:
-    state = words(selection_at)
-    state[_FIRST], state[_SEED], state[_TOP], state[_CUTS] = 0, seed, _CUTS, count
+def settle(seat: int, keys: Pointer, cuts: Pointer, progress: Progress, rank: int) -> Progress:
+    """Put this rank's key in its place. No rank beyond the next has been asked for.
 
-
-@helper
-def settle(seat: int, keys: Pointer, selection_at: int, rank: int) -> int:
-    """The key of this rank. Any higher rank that was asked for is at most the next."""
-    state = words(selection_at)
-    first, seed, top = state[_FIRST], state[_SEED], state[_TOP]
+    `cuts` is a stack of places with no greater key before them, from the end of the keys to the
+    nearest. A full one forgets some.
+    """
+    first, seed, top = progress
     while first <= rank:
-        end = state[top]
+        end = cuts[top]
         if end <= rank:
             first, top = end, top - 1
         elif end - first <= _FEW:
@@ -47,10 +43,9 @@ def settle(seat: int, keys: Pointer, selection_at: int, rank: int) -> int:
             elif cut <= rank:
                 first = cut
             else:
-                top = smaller(top + 1, _WORDS - 1)
-                state[top] = cut
-    state[_FIRST], state[_SEED], state[_TOP] = first, seed, top
-    return keys[rank]
+                top = smaller(top + 1, _MOST_CUTS - 1)
+                cuts[top] = cut
+    return first, seed, top
 
 
 @helper

@@ -12,7 +12,7 @@ from ..._arrays.dtypes import promote
 from ..._frontend.segments import INT64
 from ..._lowering.bounds import INDEX_CHANGED, TRUSTED
 from ..._lowering.ops import ADD
-from ..._lowering.problem import HostEngine, Selecting
+from ..._lowering.problem import HostEngine, Picks, Selecting
 from ..._lowering.values import assigned_value, expanded
 from ..._numerics import quantiles
 from ..._numerics.folds import Fold
@@ -81,7 +81,7 @@ def _ends(parsed: Parsed, q: tuple[float, ...]) -> tuple[Buffer, Buffer, Buffer]
     selecting = Selecting(
         count,
         end_of(own.checked(values) if isinstance(own, Runs) else own),
-        edges.other and end_of(edges.other),
+        cast("Picks | None", edges.other and end_of(edges.other)),
         values.restride(values.shape, values.strides, 0, stored),
         quantiles.Ranking.of(source.values),
         source.skipna,
