@@ -49,7 +49,7 @@ def test_gradients_have_the_cpu_s_bits(library, long_group, op, width):
     np.testing.assert_allclose(actual[1], expected[1], atol=1e-5 * np.abs(expected[1]).max())
 
 
-@pytest.mark.parametrize("op", [("sum", "var"), "logsumexp"])
+@pytest.mark.parametrize("op", ["sum", ("sum", "var"), "logsumexp"])
 def test_blocks_have_the_cpu_s_bits(monkeypatch, library, long_group, op):
     monkeypatch.setattr("indexkit._frontend.segments._FEWEST_IN_BLOCK", 2 * long_group // 3)
     values, ids, _, _ = graph(3 * long_group, 3 * long_group, 200, (2,), np.float64)

@@ -17,17 +17,19 @@ from ..._frontend.segments import (
     checked_fill,
     one_for_each,
 )
+from ..._lowering.bounds import TRUSTED
 from ..._lowering.ops import Op
 from ..._numerics.folds import Fold, Source, Use, forward, rule_of
 from ..._numerics.rules import Split
+from ..index import Index, index_of
 from ..move import copy_of, fill, write
 from ..small import segments as small
 from ..target import Target
 from ..update import update
 from .arguments import Parsed
-from .edges import Runs
+from .edges import Runs, numbers_to
 from .quantiles import reduce_quantiles
-from .views import axis_first, new_like
+from .views import axis_first, new_like, reshaped, stretched
 from .walk import as_runs, is_narrow, is_sparse
 
 # Ops in one pass. The states of more would not stay in registers anyway.
@@ -143,7 +145,7 @@ def _results_of_nothing(fold: Fold) -> list[bytes] | None:
 
 
 def _scatter(parsed: Parsed, one: Pass, out: Buffer) -> bool:
-    """Apply the values as a write does, where that spares a sort. It has the same bits."""
+    """Apply the values as a write does, where that spares a sort or a wait, to the same bits."""
     (call, (ids, gather), (values,), *_), (start,) = parsed, one.fold.start
     if gather or type(ids) is Runs or 0 in values.shape or 0 in out.shape:
         return False
@@ -155,14 +157,26 @@ def _scatter(parsed: Parsed, one: Pass, out: Buffer) -> bool:
         return False
     if ids.index.memo is not None and not narrow:
         return False
-    in_blocks = one.fold.split is Split.AT_BLOCKS and options.deterministic
-    (count,), in_blocks = ids.shape, in_blocks and not options.in_one_block
-    if in_blocks and block_length(count, ids.size, math.prod(features)) < count:
-        return False
     if type(as_runs(ids, features, values)) is Runs:
         return False
     table = fill(out if in_place else out.empty(out.shape, start.dtype), start)
-    update(Target(table, ids.index), values, one.repeats, not options.deterministic)
+    (count,), index = ids.shape, ids.index
+    block = block_length(count, ids.size, math.prod(features))
+    in_blocks = one.fold.split is Split.AT_BLOCKS and options.deterministic
+    if in_blocks and block < count and not options.in_one_block:
+        if values.device == HOST:
+            return False
+        # Each block goes to a table of its own, and those to the one, so no run is long.
+        parsed.edges.check(values)
+        blocks = numbers_to(-(-count // block), values)
+        each = reshaped(copy_of(stretched(blocks, (*blocks.shape, block))), (count,))
+        parts = fill(out.empty((*blocks.shape, *out.shape), start.dtype), start)
+        pair = Index(index.subscripts * 2, [], [each, *index.arrays], index.bounds)
+        update(Target(parts, pair), values, one.repeats)
+        lone = table.restride((1, *table.shape), (0, *table.strides))
+        update(Target(lone, index_of(fill(blocks, 0), TRUSTED)), parts, one.repeats)
+    else:
+        update(Target(table, index), values, one.repeats, not options.deterministic)
     if not in_place:
         write(Target(out), table, in_kernel=True)
     return True
