@@ -83,7 +83,7 @@ class Options(NamedTuple):
         q: Any = self.q if row.takes_q else 0.5
         return q if isinstance(q, tuple) else (q,)
 
-    def leading(self, row: Reduction) -> Shape:
+    def leading(self, row: Reduction) -> tuple[int, ...]:
         """The axis that a sequence of quantiles puts before a result's others."""
         return (len(self.q),) if row.takes_q and isinstance(self.q, tuple) else ()
 
@@ -104,8 +104,8 @@ class Call(NamedTuple):
     # The axes of the values from `axis` up to `stop` are reduced, and the others are the features.
     axis: int
     stop: int
-    edges: Shape
-    features: Shape
+    edges: tuple[Any, ...]
+    features: tuple[Any, ...]
     # The number of segments, unless only the ids' values can tell.
     size: int | None
 
@@ -114,10 +114,10 @@ class Call(NamedTuple):
 
 
 def parse_options(
-    op: object,
+    op: Any,
     acc_dtype: Any = None,
     skipna: object = False,
-    ddof: object = 0,
+    ddof: Any = 0,
     deterministic: object = True,
     q: Any = None,
 ) -> Options:
@@ -153,8 +153,9 @@ def _checked_q(given: Any) -> float | tuple[float, ...]:
 
 
 def row_named(name: Any) -> Reduction:
-    if isinstance(name, str | np.ufunc) and (row := REDUCTIONS.get(_SPELLINGS.get(name, name))):
-        return row
+    own: Any = _SPELLINGS.get(name, name) if isinstance(name, str | np.ufunc) else None
+    if own in REDUCTIONS:
+        return REDUCTIONS[own]
     raise ValueError(f"op must be one of {', '.join(map(repr, REDUCTIONS))}; got {name!r}")
 
 
@@ -209,11 +210,12 @@ def check_call(
     weights: Described | None,
 ) -> Call:
     """Check all but the values of the ids, of `gather` and of the offsets."""
+    arrays: tuple[Any, ...] = values, segment_ids, offsets, gather, weights
     return _checked(
         options,
         None if num_segments is None else row_count(num_segments, "num_segments"),
         checked_axis(axis, len(values.shape)),
-        *[a and (a.shape, a.dtype) for a in (values, segment_ids, offsets, gather, weights)],
+        *[a and (a.shape, a.dtype) for a in arrays],
     )
 
 
@@ -381,7 +383,7 @@ def checked_fill(given: np.ndarray, dtype: np.dtype) -> np.ndarray:
             raise refusal
         return fill.view(INT64)
     number = given.item()
-    if given.dtype.kind in "mM" or not isinstance(number, numbers.Complex):
+    if given.dtype.kind in "mM" or not hasattr(number, "imag"):
         raise TypeError(f"fill_value must be a number, got {given[()]!r}")
     if dtype.kind != "c" and number.imag:
         raise refusal

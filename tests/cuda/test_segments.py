@@ -52,6 +52,7 @@ def test_gradients_have_the_cpu_s_bits(library, long_group, op, width):
 @pytest.mark.parametrize("op", ["sum", ("sum", "var"), "logsumexp"])
 def test_blocks_have_the_cpu_s_bits(monkeypatch, library, long_group, op):
     monkeypatch.setattr("indexkit._frontend.segments._FEWEST_IN_BLOCK", 2 * long_group // 3)
+    monkeypatch.setattr("indexkit._ops.segment.replay.ONE_BLOCK", long_group)
     values, ids, _, _ = graph(3 * long_group, 3 * long_group, 200, (2,), np.float64)
     ids[::2] = 1
     np.testing.assert_array_equal(

@@ -76,7 +76,7 @@ def run_stage(variant: Variant, in_blocks: bool, is_along: bool) -> Stage:
     merge, finish = compiled(variant, Keeping.merge, variant), compiled(variant, Block.finish)
     pick, index_at, size = picker(variant.other), index_reader(variant.own), variant.own.itemsize
     span, by_columns, grouped = variant.span, variant.by_columns, variant.grouped
-    along = _along(variant) if is_along else None
+    along: Any = _along(variant) if is_along else None
 
     def walk(seat: int, job_at: int, first: int, end: int) -> int:
         job, others, view = read_job(job_at), read_end(job_at + OTHER_END), view_of(job_at)

@@ -182,7 +182,7 @@ def map_walker(variant: Variant, team: int) -> Definition:
         bool(variant.other),
         team.bit_length() - 1,
     )
-    kind = type(zero)
+    kind: Any = type(zero)
 
     @device
     def team_sum(total: Scalar) -> Scalar:

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from typing import Any
 
 import numpy as np
 
@@ -25,22 +26,22 @@ _WIDE_ROW = 2**15
 
 
 def fold(folding: Folding) -> bool:
-    own, other = folding.own, folding.other
+    own: Any = folding.own
     arrays = folding.inputs + folding.extras + folding.results
     axes, _ = feature_axes(folding.features, folding.layouts)
     if folding.fold.adds:
         axes.sort(key=lambda axis: bool(axis.strides[-1]))
     axes = axes or [Axis(1, (0,) * len(arrays))]
     lists = [*own[1:4]] if isinstance(own, Groups) else [own.array] * 3
-    lists.append(other.array if isinstance(other, Picks) else lists[0])
+    lists.append(folding.other.array if isinstance(folding.other, Picks) else lists[0])
     most_lanes = min(_MAX_LANES, max(1, _MAX_FIELDS // max(1, len(folding.fold.start))))
     variant, layout = _words(folding, axes, lists, 1 << most_lanes.bit_length() - 1)
     words = math.prod(folding.features) // variant.lanes
-    job = Job(*[array.address for array in lists], words, folding.block)
+    job = Job._make([*[array.address for array in lists], words, folding.block])
     with Queue(folding.results[0], [*arrays, *lists]) as queue:
         if isinstance(own, Groups):
             in_blocks, total = folding.block < folding.edges, own.length * words
-            short = short_walker(variant, in_blocks), blocks_for(total), *job, *layout, total
+            short: Any = short_walker(variant, in_blocks), blocks_for(total), *job, *layout, total
             if folding.edges - own.length < LONG_RUN or words >= _WIDE_ROW:
                 queue.launch(*short, folding.edges, 0)
                 return True
@@ -86,5 +87,5 @@ def _words(
         else:
             layout += array.address, array.strides[0]
         layout += step * lanes, *[axis.strides[k] for axis in outer]
-    ends = lists[0].dtype.name, folding.other and lists[-1].dtype.name
+    ends = lists[0].dtype.name, lists[-1].dtype.name if folding.other else None
     return Variant(folding.fold, tuple(words), places, lanes, len(axes), *ends), layout

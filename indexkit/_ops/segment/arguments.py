@@ -1,7 +1,7 @@
 """From the arguments of a segment call to buffers, and the checks that have to read them."""
 
 from collections.abc import Callable
-from typing import NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class Arguments(NamedTuple):
 
     values: ArrayLike
     segment_ids: IndexLike
-    num_segments: SupportsIndex | None
+    num_segments: Any
     offsets: IndexLike
     axis: SupportsIndex
     gather: IndexLike
@@ -212,7 +212,7 @@ def check_frequencies(weights: Buffer) -> None:
             raise ValueError(f"the weights of a variance are frequencies, but one is {least}")
 
 
-def _extreme(array: Buffer, op: Op, dtype: np.dtype) -> np.generic:
+def _extreme(array: Buffer, op: Op, dtype: np.dtype) -> Any:
     array = array.compact()
     assert op.ufunc and op.identity
     if array.device == HOST and array.dtype.kind != "V":

@@ -8,7 +8,7 @@ from ..._arrays.dtypes import widened
 from ..._arrays.libraries import describe_operand
 from ..._frontend.segments import INT64, Options, check_integers, recipe_for, row_count
 from ..._lowering.bounds import TRUSTED, as_bounds
-from ..._lowering.problem import Folding, Picks
+from ..._lowering.problem import Folding, Groups, Picks
 from ..._numerics.folds import forward
 from ..._numerics.reductions import SUM
 from ..engines import engine_for
@@ -45,6 +45,7 @@ def sum_duplicates(
     if 0 not in sums.shape:
         # Each group's own row is its number, and not its key.
         starts = part_of(groups.starts, 0, groups.length + 1)
+        runs: Buffer | Groups
         if sums.device == HOST:
             runs = copy_of(starts, INT64)
         else:

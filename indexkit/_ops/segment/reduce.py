@@ -18,7 +18,6 @@ from ..._frontend.segments import (
     one_for_each,
 )
 from ..._lowering.bounds import TRUSTED
-from ..._lowering.ops import Op
 from ..._numerics.folds import Fold, Source, Use, forward, rule_of
 from ..._numerics.rules import Split
 from ..index import Index, index_of
@@ -42,8 +41,8 @@ class Pass(NamedTuple):
     members: tuple[int, ...]
     fold: Fold
     fills: bool
-    # What a write could repeat to the same effect, if the call is one such op of plain values.
-    repeats: Op | None
+    # The `Op` that a write could repeat to the same effect, for one op of plain values.
+    repeats: Any
 
 
 def reduce_segments(parsed: Parsed, fill_value: ArrayLike = None, out: AnyArray = None) -> Any:

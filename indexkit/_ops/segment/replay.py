@@ -131,7 +131,7 @@ def _recorded(
     def note(fold: Fold, edges: Edges, features: Ints, *groups: Any) -> None:
         backwards = edges.own is gather
         counted = _EDGES if fold.adds else _SEGMENTS if fold.finish and not backwards else _ROWS
-        ends = [rows and end_of(rows) for rows in (segments, gather)][:: -1 if backwards else 1]
+        ends = [end_of(segments), end_of(gather)][:: -1 if backwards else 1]
         folding = Folding(
             fold, 0, features, 0, *map(_bare, ends), *[tuple(map(_bare, g)) for g in groups[:3]]
         )
@@ -248,7 +248,7 @@ class Replay:
         return True
 
     def _by_numpy(self, slots: list[Held], counts: Ints) -> bool:
-        arrays = [
+        arrays: list[Any] = [
             held if held is None or type(held) is ndarray else window_on(held) for held in slots
         ]
         (size, rows, edges), (bounds, gathering) = counts, self._bounds

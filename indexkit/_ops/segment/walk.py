@@ -1,7 +1,7 @@
 """Run a fold over the edges: by NumPy, by runs, by a table of states, or by groups."""
 
 import math
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def walk(
     if fold.split is Split.AT_BLOCKS and not in_one_block:
         block = block_length(count, own.size, math.prod(features))
     folding = Folding(
-        fold, count, features, block, end_of(own), other and end_of(other), inputs, extras, results
+        fold, count, features, block, end_of(own), end_of(other), inputs, extras, results
     )
     if not fold.finish and edges.drops:
         _fill(results, blanks)
@@ -71,8 +71,8 @@ def walk(
             return
         edges.check(like)  # so that a bad index needs no kernel either
     if like.device != HOST and not fold.finish:
-        own, other = [rows and Rows(rows.index, rows.size) for rows in edges.checked(like)]
-        folding = folding._replace(own=end_of(own), other=other and end_of(other))
+        ends = [rows and Rows(rows.index, rows.size) for rows in edges.checked(like)]
+        folding = folding._replace(own=end_of(ends[0]), other=end_of(ends[1]))
     elif fold.finish:
         ungrouped = _ungrouped(folding, edges) if like.device == HOST else None
         folding = ungrouped or _grouped(folding, edges, blanks)
@@ -165,7 +165,10 @@ def _grouped(folding: Folding, edges: Edges, blanks: Buffers) -> Folding:
     return folding._replace(own=groups, other=Picks(sources, TRUSTED, rows))
 
 
-def end_of(rows: Segments) -> Picks | Buffer:
+def end_of(rows: Segments | None) -> Any:
+    """As a `Folding` has it."""
+    if rows is None:
+        return None
     if type(rows) is Runs:
         return rows.buffer
     return Picks(rows.index.arrays[0], rows.index.bounds, rows.size)

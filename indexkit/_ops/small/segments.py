@@ -66,8 +66,8 @@ def evaluate(
         numbers = np.flatnonzero(stays if kept is None else kept if stays is None else kept & stays)
         own, other = own[numbers], numbers if other is None else other[numbers]
     rows, rank, given = (own, other, numbers), len(features), []
-    for array, at in zip(inputs, fold.inputs, strict=True):
-        given.append(_numbers(array if rows[at] is None else array.take(rows[at], 0), rank))
+    for array, end in zip(inputs, fold.inputs, strict=True):
+        given.append(_numbers(array if (row := rows[end]) is None else array.take(row, 0), rank))
     if not fold.finish:
         each = np.arange(edges) if numbers is None else numbers
         (found,) = fold.step((), tuple(given), each.reshape(-1, *[1] * rank))

@@ -135,7 +135,7 @@ class _Reduce(Operator):
         size = result.shape[rule.edges.axis]
         if not rule.is_linear:
             return Terms(reduce, reduce_grad, values, weights, size, rule).tangent(*tangents)
-        return _linear(values, weights, *tangents, size, rule)
+        return _linear(values, weights, tangents[0], tangents[1], size, rule)
 
     def batched(self, size: int, axes: BatchAxes, *args: Any) -> Any:
         if has_batch(*axes[1:]):

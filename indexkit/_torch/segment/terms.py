@@ -6,6 +6,7 @@ always the kernels'. The *smooth forms* below are only there to be differentiate
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -184,7 +185,7 @@ _SMOOTH_FORMS: dict[str, Callable[..., Any]] = {
     "logsumexp": Terms._softmax,
     "average": Terms._average,
     "var": Terms._variance,
-    "std": lambda *arguments: Terms._variance(*arguments, root=True),
+    "std": partial(Terms._variance, root=True),
 }
 
 
