@@ -23,7 +23,6 @@ MEANINGS = {
     r"masked_scatter": "x[mask] = v[: mask.sum()]",
     r"index_fill": "x[i] = c",
     r"scatter_nd\(": "np.bincount(np.arange(n)[i], v, n)",
-    r"segment_sum": "np.bincount(i[(i >= 0) & (i < n)], v[(i >= 0) & (i < n)], n)",
     r"(?<!p)add": "np.add.at(x, i, v)",
     r"scatter|put": "x[i] = v",
     r"gather|take|index_select": "x[i]",
