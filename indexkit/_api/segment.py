@@ -121,7 +121,9 @@ def segment_reduce(
     options = parse_options(op, acc_dtype, skipna, ddof, deterministic, q)
     warn_if_dask("segment_reduce", values, segment_ids, offsets, gather, weights, stacklevel=4)
     run: Callable[..., Any] = calls.reduce
-    arrays = values, weights, fill_value, segment_ids, offsets, gather, out
+    arrays: tuple[Any, ...] = values, weights, fill_value, segment_ids, offsets, gather, out
+    if options.several:
+        arrays += tuple([a for some in (fill_value, out) if type(some) is tuple for a in some])
     if goes_to_torch(*arrays) and (any(row.slope for row in options.rows) or is_watched(*arrays)):
         from .._torch.segment.reduce import tracked_reduce
 

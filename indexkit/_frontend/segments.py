@@ -42,6 +42,8 @@ SPARSE_IDS = (
 NARROW_FEATURES = 8
 # A block has at least so many edges, and so many for each segment, to repay its table of states.
 _FEWEST_IN_BLOCK, _FEWEST_PER_SEGMENT = 1 << 16, 4
+# Enough for any number of threads.
+_MOST_BLOCKS = 1 << 10
 # Fewer edges than this are always one block.
 ONE_BLOCK = 2 * _FEWEST_IN_BLOCK
 # A block's length is a multiple of this, so a walk need only look for its end now and then.
@@ -406,7 +408,7 @@ def block_length(edges: int, segments: int, features: int) -> int:
     """
     fewest = max(_FEWEST_IN_BLOCK, _FEWEST_PER_SEGMENT * segments)
     blocks = 1
-    while features < NARROW_FEATURES and edges // (2 * blocks) >= fewest:
+    while features < NARROW_FEATURES and blocks < _MOST_BLOCKS and edges // blocks >= 2 * fewest:
         blocks *= 2
     return (edges // (blocks * BLOCK_UNIT) + 1) * BLOCK_UNIT
 

@@ -31,6 +31,12 @@ def test_bools_and_narrow_integers_get_what_their_library_s_sum_gives(library, d
         assert products.tolist() == (values.astype(int) ** 2).sum(0, keepdims=True).tolist()
 
 
+def test_the_sum_of_torch_s_uint64_loses_no_digit():
+    torch = pytest.importorskip("torch")
+    values = torch.full((2, 16), 2**53 + 1).to(torch.uint64)
+    assert ik.segment_reduce(values, [1, 1], 200_000)[1].tolist() == [2**54 + 2] * 16
+
+
 @pytest.mark.parametrize("is_sorted", [False, True])
 def test_a_long_sum_of_singles_does_not_stall(is_sorted):
     kelvin, ids = np.full(3 * 10**6, 288.15, "f4"), np.zeros(3 * 10**6, "i1")

@@ -146,14 +146,20 @@ ENDLESS = {
     "long rows": lambda x: ik.accumulate(x.reshape(2, -1), np.arange(10**6) % 2, 1.0),
     "columns": lambda x: ik.accumulate(x.reshape(-1, 4), S[:, np.arange(10**6) % 4], 1.0),
     "segment table": lambda x: ik.segment_reduce(
-        np.broadcast_to(x[0], 2**36), np.broadcast_to(np.int8(-1), 2**36), 2, "var"
+        np.broadcast_to(x[0], 2**36), np.broadcast_to(np.int8(2), 2**36), 2, "var", mode="clip"
     ),
     "one run": lambda x: ik.segment_reduce(np.broadcast_to(x[0], 2**38), offsets=[0, 2**38]),
-    "two walks of a run": lambda x: ik.segment_reduce(
+    "a run of rows": lambda x: ik.segment_reduce(
         np.broadcast_to(x[:3], (2**36, 3)), offsets=[0, 5, 2**36], op="logsumexp"
     ),
     "segments": lambda x: ik.segment_reduce(
         x.reshape(4, -1), np.arange(10**6) % 3, 3, gather=np.arange(10**6) % 4
+    ),
+    "gradient": lambda x: ik.segment_reduce_grad(
+        x[:1], x[:1], op="max", offsets=[0, 2**36], gather=np.broadcast_to(0, 2**36)
+    ),
+    "gradient of rows": lambda x: ik.segment_reduce_grad(
+        x.reshape(4, -1), x.reshape(4, -1), np.arange(10**6) % 3, gather=np.arange(10**6) % 4
     ),
     "medians": lambda x: ik.segment_reduce(
         x.reshape(4, -1), np.arange(10**6) % 3, 3, "median", gather=np.arange(10**6) % 4

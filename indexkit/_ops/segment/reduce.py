@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._arrays import numpy as host
 from ..._arrays.buffer import HOST, AnyArray, ArrayLike, Buffer, Ints
-from ..._arrays.dtypes import is_placeholder, name_of, same_bytes, widened
+from ..._arrays.dtypes import is_placeholder, name_of, promote, same_bytes, widened
 from ..._arrays.libraries import describe_operand, describe_out
 from ..._frontend.segments import (
     INT64,
@@ -147,6 +147,8 @@ def _scatter(parsed: Parsed, one: Pass, out: Buffer) -> bool:
     """Apply the values as a write does, where that spares a sort or a wait, to the same bits."""
     (call, (ids, gather), (values,), *_), (start,) = parsed, one.fold.start
     if gather or type(ids) is Runs or 0 in values.shape or 0 in out.shape:
+        return False
+    if promote(values.dtype, start.dtype) != start.dtype:  # torch sums uint64 in int64
         return False
     if values.device == HOST and small.fits(math.prod(values.shape), out.shape):
         return False

@@ -55,7 +55,7 @@ def replayed(
             signature.append(None)
         else:
             if type(given) is Selection:
-                signature += given._shape, given._bounds, given._wraps, size, slots[0].shape
+                signature += given._shape, given._bounds, given._wraps, size, np.shape(slots[0])
                 signature += given._index.subscripts, given._index.bounds
             if type(given) is not ndarray and (given := _held(given, _ROLES[len(slots)])) is None:
                 return None
@@ -70,13 +70,16 @@ def replayed(
         return None
     except KeyError:
         parsed = parse_call(options, arguments)
-        if parsed.edges.own.size >= ONE_BLOCK:
+        # NumPy gives an empty array strides that no other has.
+        if not 0 < parsed.edges.own.size < ONE_BLOCK or 0 in parsed.call.edges + slots[0].shape:
             return None
         if len(_known) >= CACHE_SIZE:
             _known.clear()
         leading = () if grad is None else (describe_operand(grad, "grad"),)
         replay = _known[key] = _recorded(perform, parsed, slots, leading, more)
-    return replay and replay(slots, size if type(ids) is not Selection else replay.size)
+    if replay and type(ids) is Selection:
+        size = replay.size
+    return replay and replay(slots, int(size) if isinstance(size, np.integer) else size)
 
 
 def _held(given: Any, role: str) -> Held:
@@ -104,7 +107,7 @@ def _recorded(
 ) -> "Replay | None":
     call, (segments, gather), _, given, _ = parsed
     rows, offsets = call.options.rows, slots[_OFFSETS]
-    if call.axis or len(call.edges) > 1 or call.recipe.source.dated or 0 in call.features:
+    if call.axis or len(call.edges) > 1 or call.recipe.source.dated:
         return None
     if any(row.between or (row.weights is Weights.COUNT and len(given) > 1) for row in rows):
         return None

@@ -1,0 +1,65 @@
+"""A call that is planned once for its signature gives what the general path gives."""
+
+import numpy as np
+import pytest
+
+import indexkit as ik
+
+from ..support.segment_reference import put
+
+# Edges, rows and segments. The first call of a signature is the one that is recorded.
+EXTENTS = [(0, 0, 0), (3, 2, 0), (1, 1, 1), (7, 7, 7), (40, 5, 3), (6000, 90, 11), (2, 9, 30)]
+
+
+def results(library, extents, op, gathers, by_offsets, features):
+    (edges, rows, size), rng = extents, np.random.default_rng(0)
+    values = rng.standard_normal((rows if gathers else edges, *features), np.float32)
+    ends = {"segment_ids": rng.integers(-1, size + 1, edges), "mode": "drop"}
+    if by_offsets:
+        ends = {"offsets": np.sort(rng.integers(0, edges + 1, size + 1))}
+    terms = {"weights": rng.random(edges), "gather": rng.integers(0, rows or 1, edges)}
+    ends, terms = [
+        {k: put(library, a) for k, a in d.items()} for d in (ends, terms if gathers else {})
+    ]
+    values = put(library, values)
+    result = ik.segment_reduce(values, num_segments=size, op=op, fill_value=-0.0, **ends, **terms)
+    found = [result, *ik.segment_reduce_grad(result, values, op=op, **ends, **terms)]
+    if not gathers:
+        found.append(ik.segment_softmax(values, num_segments=np.int64(size), **ends))
+    return [library.get(array) for array in found if array is not None]
+
+
+@pytest.mark.parametrize("op", ["scaled_mean", "max"])
+@pytest.mark.parametrize("gathers", [False, True])
+@pytest.mark.parametrize(("by_offsets", "features"), [(False, ()), (False, (16,)), (True, (16,))])
+def test_extents_are_data(monkeypatch, library, route, op, gathers, by_offsets, features):
+    monkeypatch.setattr("indexkit._ops.segment.replay._known", known := {})
+    replayed = [results(library, own, op, gathers, by_offsets, features) for own in EXTENTS]
+    assert library.name not in ("numpy", "torch") or 0 < sum(map(bool, known.values())) <= 3
+    monkeypatch.setattr("indexkit._ops.segment.calls.replayed", lambda *arguments: None)
+    for own, found in zip(EXTENTS, replayed, strict=True):
+        expected = results(library, own, op, gathers, by_offsets, features)
+        for actual, wanted in zip(found, expected, strict=True):
+            assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
+            assert actual.tobytes() == wanted.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        ({"segment_ids": np.array([0, 1])}, ValueError),
+        ({"segment_ids": np.array([0, 1, 2])}, IndexError),
+        ({"gather": np.array([0, 1, 3])}, IndexError),
+        ({"weights": np.ones(4)}, ValueError),
+        ({"num_segments": -1}, ValueError),
+        ({"num_segments": 2.0}, TypeError),
+        ({"axis": 0.0}, TypeError),
+    ],
+)
+def test_a_known_signature_is_still_checked(route, change, error):
+    ends = {"segment_ids": np.array([0, 1, 1]), "gather": np.arange(3), "num_segments": 2}
+    arguments = {"values": np.ones(3), "weights": np.ones(3), **ends}
+    assert ik.segment_reduce(**arguments).tolist() == [1, 2]
+    assert ik.segment_reduce(**arguments | {"weights": np.full(1, 2.0)}).tolist() == [2, 4]
+    with pytest.raises(error):
+        ik.segment_reduce(**arguments | change)
