@@ -37,6 +37,16 @@ def read_rows(x, index, value):
     return result
 
 
+def read_corners(x, index, value):
+    result = np.empty(index.shape, x.dtype)
+    for k in range(index.shape[0]):
+        for j in range(index.shape[1]):
+            if not 0 <= index[k, j] < len(x):
+                raise IndexError
+            result[k, j] = x[index[k, j]]
+    return result
+
+
 def read_mask(x, mask, value):
     if len(mask) != len(x):
         raise IndexError
@@ -103,16 +113,68 @@ def add_points(x, index, value):
     return x
 
 
+def sum_elements(x, ids, values):
+    if len(values) != len(ids):
+        raise ValueError
+    sums = np.zeros(len(x))
+    for k, i in enumerate(ids):
+        if not 0 <= i < len(sums):
+            raise IndexError
+        sums[i] += values[k]
+    return sums
+
+
+def mean_rows(x, ids, values):
+    if len(values) != len(ids):
+        raise ValueError
+    sums, counts = np.zeros(x.shape), np.zeros(len(x), np.int64)
+    for k, i in enumerate(ids):
+        if not 0 <= i < len(sums):
+            raise IndexError
+        counts[i] += 1
+        for j in range(values.shape[1]):
+            sums[i, j] += values[k, j]
+    means = np.empty(x.shape, values.dtype)
+    for i, count in enumerate(counts):
+        for j in range(values.shape[1]):
+            means[i, j] = sums[i, j] / count if count else np.nan
+    return means
+
+
+def largest_elements(x, ids, values):
+    if len(values) != len(ids):
+        raise ValueError
+    largest = np.full(len(x), -np.inf)
+    for k, i in enumerate(ids):
+        if not 0 <= i < len(largest):
+            raise IndexError
+        largest[i] = np.maximum(largest[i], values[k])
+    return largest
+
+
+def sum_runs(x, offsets, values):
+    sums = np.empty(len(offsets) - 1)
+    for i in range(len(sums)):
+        if not 0 <= offsets[i] <= offsets[i + 1] <= len(values):
+            raise ValueError
+        total = 0.0
+        for k in range(offsets[i], offsets[i + 1]):
+            total += values[k]
+        sums[i] = total
+    return sums
+
+
 def elements(size):
     def make(rng, entries):
-        return rng.random(size), rng.integers(0, size, entries), rng.random(entries)
+        x = rng.random(min(size, entries))
+        return x, rng.integers(0, len(x), entries), rng.random(entries)
 
     return make
 
 
 def rows(rng, entries):
     entries = max(SMALL, entries // 10)
-    x, value = rng.random((10_000, WIDTH), "f4"), rng.random((entries, WIDTH), "f4")
+    x, value = rng.random((min(10_000, entries), WIDTH), "f4"), rng.random((entries, WIDTH), "f4")
     return x, rng.integers(0, len(x), entries), value
 
 
@@ -120,9 +182,27 @@ def points(rng, entries):
     return rng.random((500, 500)), tuple(rng.integers(0, 500, (2, entries))), rng.random(entries)
 
 
+def corners(rng, entries):
+    x, index, value = elements(100_000)(rng, entries)
+    return x, index.reshape(-1, 4), value
+
+
 def masked(rng, entries):
     x = rng.random(entries)
     return x, x < 0.5, x
+
+
+def runs(rng, entries):
+    cuts = np.sort(rng.integers(0, entries, entries // 16 + 1))
+    return cuts, np.concatenate([[0], cuts, [entries]]), rng.random(entries)
+
+
+def reducing(op):
+    return lambda x, ids, values: ik.segment_reduce(values, ids, len(x), op)
+
+
+def by_offsets(x, offsets, values):
+    return ik.segment_reduce(values, offsets=offsets)
 
 
 def get(x, index, value):
@@ -145,6 +225,7 @@ def raise_to(x, index, value):
 CASES = {
     "read_elements": (get, read_elements, elements(100_000)),
     "read_rows": (get, read_rows, rows),
+    "read_corners": (get, read_corners, corners),
     "read_mask": (get, read_mask, masked),
     "set_elements": (put, set_elements, elements(100_000)),
     "add_few_bins": (add, add_elements, elements(1000)),
@@ -152,6 +233,12 @@ CASES = {
     "max_elements": (raise_to, max_elements, elements(1000)),
     "add_rows": (add, add_rows, rows),
     "add_points": (add, add_points, points),
+    "sum_few_segments": (reducing("sum"), sum_elements, elements(1000)),
+    "sum_more_segments": (reducing("sum"), sum_elements, elements(100_000)),
+    "sum_many_segments": (reducing("sum"), sum_elements, elements(1_000_000)),
+    "segment_max": (reducing("max"), largest_elements, elements(1000)),
+    "mean_rows": (reducing("mean"), mean_rows, rows),
+    "sum_runs": (by_offsets, sum_runs, runs),
 }
 
 

@@ -22,7 +22,6 @@ with private_api("numba", "compile kernels"):
 
     _loading.locks += [global_compiler_lock, llvm._lock]
 
-_PACKAGE = _cache.__package__ or ""
 # Kernels allocate nothing and raise nothing. No fastmath: bits are promised.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False, "no_cfunc_wrapper": True}
 
@@ -73,9 +72,8 @@ def _builder(factory: Factory, options: dict[str, bool]) -> Callable[..., Kernel
         dispatcher = CPUDispatcher(
             function, targetoptions={"nopython": True, **_OPTIONS, **options}
         )
-        source = _cache.source_digest(factory.__module__.removeprefix(_PACKAGE).split(".")[1])
         with _optional_cache():
-            dispatcher._cache = _disk_cache(f"{factory.__module__}.{name} {source}")
+            dispatcher._cache = _disk_cache(f"{factory.__module__}.{name}")
         signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
         call = dispatcher.compile(signature)
         dispatcher.disable_compile()

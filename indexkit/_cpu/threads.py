@@ -102,12 +102,6 @@ halted = emits_words(emit_halted)
 
 
 @helper
-def run_alone(kernel: int, a: int, b: int) -> int:
-    """`share` for compiled callers, on their own thread. It takes the kernel's address."""
-    return call(kernel, on_stack((on_stack((0, 0)), 0, 0, 0, 0)), a, b)
-
-
-@helper
 def _take_part(seat: int) -> None:
     crew_at = words(seat)[_CREW]
     crew = words(crew_at)

@@ -19,8 +19,7 @@ def register() -> None:
     with private_api("numba", "work inside @njit"):
         from numba.core.registry import cpu_target
 
-    from . import indexing  # noqa: F401
-    from .segment import overload, relatives  # noqa: F401
+    from . import indexing, segments  # noqa: F401
 
     # The compile that is under way has already looked for overloads.
     cpu_target.typing_context.refresh()

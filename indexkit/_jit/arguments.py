@@ -1,7 +1,7 @@
 """What the overloads share: their registration, constant arguments and errors."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,8 +10,6 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import overload
 from numba.np.numpy_support import as_dtype
-
-from .._lowering.ops import SYNONYMS, named
 
 # Our loops must not inherit these from their caller: bits are promised.
 OPTIONS = {"fastmath": False, "error_model": "numpy", "boundscheck": False, "forceinline": True}
@@ -55,13 +53,6 @@ def constant_choice(argument: Any, name: str, choices: Collection[str]) -> str:
         listed = ", ".join(map(repr, choices))
         raise TypeError(f"inside @njit, {name} must be one of the constant strings {listed}")
     return constant(argument)
-
-
-def constant_op(argument: Any, table: Mapping[str, Any]) -> Any:
-    """The row for a constant string, or for a ufunc."""
-    if not isinstance(constant(argument), np.ufunc):
-        constant_choice(argument, "op", [*table, *[n for n in SYNONYMS if SYNONYMS[n] in table]])
-    return named(constant(argument), table)
 
 
 def number_dtype(argument: Any, name: str, kinds: str = "biufc") -> np.dtype:

@@ -1,5 +1,6 @@
-"""From an index to its place, by the bounds arguments."""
+"""Scalar functions that keep a position within its array."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,40 +9,49 @@ from numba.core import cgutils
 from .._cpu.emit.lanes import Lanes
 from .._frontend.resolve import out_of_bounds
 from .._numerics.primitives import cast, select
-from .inlining import Single
+from .inlining import Single, every, word
 
 
-def is_outside(index: Lanes, size: Lanes, wraps: Lanes) -> Lanes:
-    """Whether mode "raise" refuses an index. It has no branch, so that a check is vectorised."""
+def outside(index: Lanes, size: Lanes, wraps: Lanes) -> Lanes:
+    """1 if mode "raise" refuses an index, else 0. With no branch, a check is vectorised."""
     place, lowest = cast(index, np.int64), _wrap(index, size, wraps)
-    return ((place + lowest) | (size - 1 - place)) < 0
+    return ((place + lowest) | (size - 1 - place)) >> 63
 
 
-def placed(index: Lanes, size: Lanes, wraps: Lanes, mode: str) -> tuple[Lanes, Lanes]:
-    """The place that an index names along an axis, and whether there is one."""
+def placed(pairs: Sequence[tuple[Lanes, Lanes]], wraps: Lanes, mode: str) -> tuple[Any, Lanes]:
+    """The place that each index names along an axis of its size, and whether all have one."""
+
+    def mended() -> list[Lanes]:
+        places = [_mended(index, size, wraps, mode) for index, size in pairs]
+        return [*places, every(list(map(_is_below, places, sizes)))]
+
+    plain, sizes = [cast(index, np.int64) for index, _ in pairs], [size for _, size in pairs]
+    is_plain = every(list(map(_is_below, plain, sizes)))
+    # A branch spares the usual index any arithmetic. Clipping is too common to be foreseen.
+    *places, inside = mended() if mode == "clip" else _unless(is_plain, [*plain, is_plain], mended)
+    return tuple(places), inside
+
+
+def _mended(index: Lanes, size: Lanes, wraps: Lanes, mode: str) -> Lanes:
     is_signed, place = index.number.kind == "i", cast(index, np.int64)
-    builder, wrap = place.parts[0].builder, _wrap(index, size, wraps)
+    if mode == "wrap":
+        builder, divisor = place.parts[0].builder, select(size > 0, size, 1)
+        divide = builder.srem if is_signed else builder.urem
+        place = word(builder, divide(place.parts[0].value, divisor.parts[0].value))
+    place += select(place < 0, size if mode == "wrap" else _wrap(index, size, wraps), 0)
     if mode == "clip":
-        place += select(place < 0, wrap, 0)
-        end = select((place < 0) & is_signed, 0, size - 1)
-        return select(_is_below(place, size), place, end), size > 0
-    # A branch spares the usual index any arithmetic.
-    usual, mended, inside = builder.block, place, _is_below(place, size)
-    with cgutils.if_unlikely(builder, builder.not_(inside.parts[0].value)):
-        if mode == "wrap":
-            operands = place.parts[0].value, select(size > 0, size, 1).parts[0].value
-            rest = (builder.srem if is_signed else builder.urem)(*operands)
-            mended, wrap = Lanes((Single(builder, rest),), place.number), size
-        mended += select(mended < 0, wrap, 0)
-        rare, is_mended = builder.block, _is_below(mended, size)
+        return select(_is_below(place, size), place, select((place < 0) & is_signed, 0, size - 1))
+    return place
 
-    def either(if_usual: Lanes, if_rare: Lanes) -> Lanes:
-        joined = builder.phi(if_usual.parts[0].element)
-        joined.add_incoming(if_usual.parts[0].value, usual)
-        joined.add_incoming(if_rare.parts[0].value, rare)
-        return Lanes((Single(builder, joined),), if_usual.number)
 
-    return either(place, mended), either(inside, is_mended)
+def _unless(condition: Lanes, usual: list[Lanes], rare: Callable[[], list[Lanes]]) -> list[Lanes]:
+    builder = condition.parts[0].builder
+    slots = [cgutils.alloca_once_value(builder, number.parts[0].value) for number in usual]
+    with cgutils.if_unlikely(builder, (~condition).parts[0].value):
+        for number, slot in zip(rare(), slots, strict=True):
+            builder.store(number.parts[0].value, slot)
+    pairs = zip(slots, usual, strict=True)
+    return [Lanes((Single(builder, builder.load(slot)),), old.number) for slot, old in pairs]
 
 
 def _wrap(index: Lanes, size: Lanes, wraps: Lanes) -> Lanes:
@@ -53,11 +63,16 @@ def _is_below(place: Lanes, size: Lanes) -> Lanes:
     return place.view(np.uint64) < size.view(np.uint64)
 
 
-class OutOfBounds(Exception):
-    """As `Refusal`, for an entry's indices, the axes' sizes, `wraps`, and whether modes raise."""
+def broadcasts(shape: Sequence[Lanes], target: Sequence[Lanes]) -> Any:
+    """Any axes that it has before the target's must have length 1."""
+    wanted = [*[1] * len(shape), *target][len(target) :]
+    return every([(own == 1) | (own == n) for own, n in zip(shape, wanted, strict=True)])
 
-    def __new__(cls, report: Any) -> Any:
-        indices, shape, wraps, raises = report
-        for axis, (index, size) in enumerate(zip(indices, shape, strict=False)):
+
+class OutOfBounds(Exception):
+    """As `Refusal`. It gets each index of an entry, its axis and size, `wraps` and "raise"."""
+
+    def __new__(cls, report: Any, if_negative: str = "") -> Any:
+        for index, axis, size, wraps, raises in report:
             if not size or (raises and not -size * bool(wraps) <= index < size):
-                return out_of_bounds(index, axis, size)
+                return IndexError(f"{out_of_bounds(index, axis, size)}{if_negative * (index < 0)}")

@@ -1,31 +1,41 @@
 """`getitem`, `setitem` and `accumulate` inside a user's `@njit` function.
 
-Each is a loop over the entries of the index, around one over a row of x.
+Each is a loop over the entries of the index, around one over a row of x. The index's last axis
+has a `range` of its own, since `np.ndindex` over several axes takes twice as long.
 """
 
 # Numba compiles the inner functions.
-# mypy: disable-error-code="no-untyped-def"
+# mypy: disable-error-code="no-untyped-def, misc"
 
 import functools
-import operator
 from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import register_jitable
 from numba.np.numpy_support import as_dtype
 
 from .._api.core import accumulate, getitem, setitem
 from .._arrays.dtypes import field_spans
 from .._cpu.emit.intrinsics import Intrinsic
-from .._cpu.emit.lanes import Lanes
 from .._lowering.bounds import INDEX_CHANGED, MASK_CHANGED, MODES
-from .._lowering.ops import CONVERT, SCATTER, UPDATES, Op
+from .._lowering.ops import CONVERT, SCATTER, UPDATES, Op, named
 from .._lowering.values import compute_dtype, warn_if_imaginary_lost
-from .._numerics.primitives import select
-from .arguments import OPTIONS, Refusal, constant_choice, constant_op, number_dtype, overloads
-from .bounds import OutOfBounds, is_outside, placed
-from .inlining import Elements, converted, inlined, join, split
+from .._numerics.primitives import cast, select
+from .arguments import Refusal, constant, constant_choice, number_dtype, overloads
+from .bounds import OutOfBounds, broadcasts, outside, placed
+from .inlining import (
+    Elements,
+    assign,
+    borrowed,
+    converted,
+    each,
+    each_array,
+    every,
+    holds,
+    inlined,
+    shape_of,
+    size_of,
+)
 
 _SUPPORTED = (
     "inside @njit, the index must be an integer array, a tuple of integer arrays for the leading "
@@ -50,34 +60,28 @@ def _getitem(given):
     locate, drops = _locator(mode), mode == "drop"
     mismatch = _MASK_SHAPE if masked else _INDEX_SHAPES
     if drops:
-        compute_dtype(CONVERT, dtype, number_dtype(given.fill_value, "fill_value"))
+        kinds = "biufc" if dtype.kind == "c" else "biuf"
+        compute_dtype(CONVERT, dtype, number_dtype(given.fill_value, "fill_value", kinds))
 
     def read(x, index, out=None, fill_value=0, mode="raise", wrap_negative_indices=True):
         block, row, fits = _measure(x, index)
         if not fits:
             raise Refusal(IndexError, mismatch, _shapes(index), x.shape)
-        (planes, length), (lines, width), taken = split(block), split(row), 0
         result = np.empty(((_count(x, index, True),) if masked else block) + row, dtype)
-        for plane in np.ndindex(planes):
-            for k in range(length):
-                entry = join(block, plane, k)
+        taken = 0
+        for outer in np.ndindex(block[:-1]):
+            for last in range(size_of(block[-1:])):
+                entry = _joined(block, outer, last)
                 place, inside, report = locate(x, index, entry, wrap_negative_indices)
-                if masked:
-                    if not inside:
-                        continue
-                    if taken == len(result):
+                if inside:
+                    if masked and taken == len(result):
                         raise RuntimeError(MASK_CHANGED)
-                elif not (drops or inside):
+                    _copy(result, (taken,) if masked else entry, x, place)
+                    taken += 1
+                elif drops:
+                    _assign(result, entry, fill_value, ())
+                elif not masked:
                     raise OutOfBounds(report)
-                position = (taken,) if masked else entry
-                taken += 1
-                for line in np.ndindex(lines):
-                    for j in range(width):
-                        column = join(row, line, j)
-                        if drops and not inside:
-                            _assign(result, position + column, fill_value, (), ())
-                        else:
-                            _copy(result, position + column, x, place + column)
         if masked and taken != len(result):
             raise RuntimeError(MASK_CHANGED)
         return result
@@ -94,7 +98,9 @@ def _setitem(given):
 def _accumulate(given):
     if given.acc_dtype is not None:
         raise TypeError("inside @njit, accumulate takes no `acc_dtype`; it supports all others")
-    return _writer(given, constant_op(given.op, UPDATES))
+    if not isinstance(op := constant(given.op), str | np.ufunc):
+        raise TypeError("inside @njit, op must be a constant string, or a ufunc")
+    return _writer(given, named(op, UPDATES))
 
 
 def _writer(given, op_row):
@@ -109,9 +115,9 @@ def _writer(given, op_row):
     if not assigns or own != dtype:
         compute_dtype(CONVERT if assigns else op_row, dtype, own)
         warn_if_imaginary_lost(own, dtype)
-    locate, step = _locator(mode), _assign if assigns else _updater(op_row)
+    locate, step = _locator(mode), _stepper(op_row)
     skips, checks = masked or mode == "drop", mode == "raise" and not masked
-    mismatch, most_extra = _MASK_SHAPE if masked else _INDEX_SHAPES, 64 * assigns
+    mismatch = _MASK_SHAPE if masked else _INDEX_SHAPES
 
     def write(
         x,
@@ -123,42 +129,36 @@ def _writer(given, op_row):
         mode="raise",
         wrap_negative_indices=True,
     ):
-        index, value = _borrowed(index, value)
-        (index, value), wraps = _apart(x, index, value), wrap_negative_indices
+        index, value = _apart(x, borrowed(index, value))
         block, row, fits = _measure(x, index)
         if not fits:
             raise Refusal(IndexError, mismatch, _shapes(index), x.shape)
-        (planes, length), (lines, width), taken = split(block), split(row), 0
-        count = _count(x, index, wraps) if masked and _varies(value, row) else -1
+        count = _count(x, index, True) if masked and _varies(value, row) else -1
         selection = ((abs(count),) if masked else block) + row
-        if not _fits(value, selection, most_extra):
-            raise Refusal(ValueError, _VALUE_SHAPE, _shape(value), selection)
-        # An error changes nothing. After a failed check, the loop only looks for the bad entry.
-        entries = _size(block)
-        saves = checks and entries > _FEW_ENTRIES + _ENTRIES_TO_SAVE * x.size
-        saved = _saved(x, saves)
-        valid = not checks or saves or not _count(x, index, wraps)
-        for plane in np.ndindex(planes):
-            for k in range(length):
-                entry = join(block, plane, k)
-                place, inside, report = locate(x, index, entry, wraps)
+        if not _fits(value, selection, assigns):
+            raise Refusal(ValueError, _VALUE_SHAPE, shape_of(value), selection)
+        # So that an error changes nothing, either x is saved or the index is checked first.
+        saves = checks and size_of(block) > _FEW_ENTRIES + _ENTRIES_TO_SAVE * x.size
+        saved, taken = _saved(x, saves), 0
+        if saves or not (checks and _count(x, index, wrap_negative_indices)):
+            for outer in np.ndindex(block[:-1]):
+                for last in range(size_of(block[-1:])):
+                    entry = _joined(block, outer, last)
+                    place, inside, _ = locate(x, index, entry, wrap_negative_indices)
+                    if inside:
+                        if masked and count >= 0 and taken == count:
+                            raise RuntimeError(MASK_CHANGED)
+                        step(x, place, value, (taken,) if masked else entry)
+                        taken += 1
+                    elif not skips:
+                        break
+        if not skips and taken != size_of(block):
+            if saves:
+                assign(x, saved)
+            for entry in np.ndindex(block):
+                _, inside, report = locate(x, index, entry, wrap_negative_indices)
                 if not inside:
-                    if skips:
-                        continue
-                    if saves:
-                        for element in np.ndindex(x.shape):
-                            _copy(x, element, saved, element)
                     raise OutOfBounds(report)
-                if masked and count >= 0 and taken == count:
-                    raise RuntimeError(MASK_CHANGED)
-                position = (taken,) if masked else entry
-                taken += 1
-                if valid:
-                    for line in np.ndindex(lines):
-                        for j in range(width):
-                            column = join(row, line, j)
-                            step(x, place + column, value, position + column, row)
-        if entries and not valid:
             raise IndexError(INDEX_CHANGED)
         return x
 
@@ -184,15 +184,6 @@ def _checked(given: Any) -> tuple[bool, str, np.dtype]:
     return masked, "raise" if masked else mode, dtype
 
 
-@register_jitable(_nrt=False, **OPTIONS)
-def _tally(array, size, wraps):
-    (planes, length), count = split(array.shape), 0
-    for plane in np.ndindex(planes):
-        for k in range(length):
-            count += _counts(array, join(array.shape, plane, k), size, wraps)
-    return count
-
-
 # The rest are scalar functions. An index is an array or a tuple of them.
 
 
@@ -204,34 +195,29 @@ def _mask(index):
     return _arrays(index)[0] if _arrays(index)[0].kind.dtype == types.boolean else None
 
 
-def _all(conditions):
-    return functools.reduce(operator.and_, conditions) if conditions else True
-
-
 @inlined
 def _measure(x, index):
     """The shape of the entries, that of a row, and whether the index's shapes fit."""
     if mask := _mask(index):
         fits = [own == extent for own, extent in zip(mask.shape, x.shape, strict=False)]
-        return mask.shape, x.shape[len(fits) :], _all(fits)
+        return mask.shape, x.shape[len(fits) :], every(fits)
     shapes, block, fits = [array.shape for array in _arrays(index)], [], []
     for axis in range(-max(map(len, shapes)), 0):
         extents = [shape[axis] for shape in shapes if -axis <= len(shape)]
         block.append(functools.reduce(lambda a, b: select(a == 1, b, a), extents))
         fits += [(extent == 1) | (extent == block[-1]) for extent in extents]
-    return block, x.shape[len(shapes) :], _all(fits)
+    return block, x.shape[len(shapes) :], every(fits)
 
 
 @inlined
 def _count(x, index, wraps):
     """How many entries of a mask are true, or how many indices are out of bounds."""
-    pairs = zip(_arrays(index), (*x.shape, 0), strict=False)
-    return functools.reduce(operator.add, [a.passed_to(_tally, size, wraps) for a, size in pairs])
-
-
-@inlined
-def _counts(array, at, size, wraps):
-    return array[at] if _mask(array) else is_outside(array[at], size, wraps)
+    if mask := _mask(index):
+        return mask.reduce(lambda count, item: count + cast(item, np.int64))
+    count = 0
+    for array, size in zip(_arrays(index), x.shape, strict=False):
+        count = array.reduce(lambda n, i, size=size: n + outside(i, size, wraps), count)
+    return count
 
 
 @functools.cache
@@ -241,17 +227,17 @@ def _locator(mode: str) -> Intrinsic:
         """An entry's place in x, whether it has one, and what an error would say."""
         if mask := _mask(index):
             return entry, mask[entry], None
-        arrays = _arrays(index)
-        indices = [array.broadcast(entry) for array in arrays] if arrays[1:] else [arrays[0][entry]]
-        found = [placed(i, size, wraps, mode) for i, size in zip(indices, x.shape, strict=False)]
-        places, inside = zip(*found, strict=True)
-        return places, _all(inside), (indices, x.shape, wraps, mode == "raise")
+        pairs = list(
+            zip([array.stretched(entry) for array in _arrays(index)], x.shape, strict=False)
+        )
+        report = [(i, axis, size, wraps, mode == "raise") for axis, (i, size) in enumerate(pairs)]
+        return *placed(pairs, wraps, mode), report
 
     return locate
 
 
 @inlined
-def _apart(x, *operands):
+def _apart(x, operands):
     """The operands, with a copy of each that may share x's memory."""
     low, high = x.span()
 
@@ -259,21 +245,14 @@ def _apart(x, *operands):
         start, end = array.span()
         return array.copied_if((start < high) & (low < end))
 
-    return _each(apart, operands)
-
-
-def _each(function, operand):
-    if isinstance(operand, tuple):
-        return [_each(function, item) for item in operand]
-    return function(operand) if isinstance(operand, Elements) else operand
+    return each_array(apart, operands)
 
 
 @inlined
-def _fits(value, selection, most_extra):
+def _fits(value, selection, assigns):
+    """Only an assigned value may have more axes than the selection."""
     shape = getattr(value, "shape", ())
-    wanted = [*[1] * len(shape), *selection][len(selection) :]
-    fits = [(own == 1) | (own == extent) for own, extent in zip(shape, wanted, strict=True)]
-    return _all([most_extra >= len(shape) - len(selection), *fits])
+    return (assigns | (len(shape) <= len(selection))) & broadcasts(shape, selection)
 
 
 @inlined
@@ -284,40 +263,38 @@ def _varies(value, row):
 
 
 @inlined
-def _copy(to, place, source, position):
-    to[place] = source[position]
-
-
-@inlined
-def _assign(x, place, value, position, row):
-    item = value.broadcast(position, bool(row)) if isinstance(value, Elements) else value
-    x[place] = converted(item, x.dtype) if isinstance(item, Lanes) else item
+def _copy(result, entry, x, place):
+    for column in each(x.shape[len(place) :]):
+        result[entry + column] = x[place + column]
 
 
 @functools.cache
-def _updater(op: Op) -> Intrinsic:
+def _stepper(op: Op) -> Intrinsic:
     @inlined
-    def update(x, place, value, position, row):
-        item = value.broadcast(position, bool(row)) if isinstance(value, Elements) else value
-        old = x[place]
-        compute = compute_dtype(op, x.dtype, np.dtype(item.number.name))
+    def step(x, place, value, entry):
+        """Apply one entry's part of the value to its row of x."""
+        for column in each(x.shape[len(place) :]):
+            item = value
+            if isinstance(value, Elements):
+                item = value[value.broadcast(entry + column)] if column else value.stretched(entry)
+            if op.combine:
+                item = combined(x[place + column], item, x.dtype, item is value)
+            x[place + column] = item
 
-        def combined(dtype):
-            return converted(op.combine(converted(old, dtype), converted(item, dtype)), x.dtype)
+    def combined(old, item, dtype, is_scalar):
+        def working_in(compute):
+            return converted(op.combine(converted(old, compute), converted(item, compute)), dtype)
 
-        new = combined(compute)
-        if item is value and x.dtype.kind in "iu" and compute.kind == "f":
+        compute = compute_dtype(op, dtype, np.dtype(item.number.name))
+        if is_scalar and dtype.kind in "iu" and compute.kind == "f":
             # As outside, a scalar that x's integers hold exactly does not go through a float.
-            exact = converted(converted(item, x.dtype), compute) == converted(item, compute)
-            new = select(exact, combined(x.dtype), new)
-        x[place] = new
+            return select(holds(dtype, item), working_in(dtype), working_in(compute))
+        return working_in(compute)
 
-    return update
+    return step
 
 
-# Before any branch, so that Numba drops its counts of the references to these arguments.
-_borrowed = inlined(lambda *operands: _each(Elements.borrowed, operands))
-_saved = inlined(lambda x, saves: x.copied_if(saves))
-_shape = inlined(lambda value: getattr(value, "shape", ()))
+_assign = _stepper(SCATTER)
+_joined = inlined(lambda block, outer, last: (*outer, last)[: len(block)])
+_saved = inlined(Elements.copied_if)
 _shapes = inlined(lambda index: [array.shape for array in _arrays(index)])
-_size = inlined(lambda shape: functools.reduce(operator.mul, shape) if shape else 1)

@@ -14,14 +14,14 @@ _JIT = __name__.rpartition(".")[0]
 
 
 @functools.cache
-def _version() -> tuple[str, ...]:
-    """The digests tell checkouts of one release apart. A frozen copy has the number alone."""
+def _version() -> tuple[str, str]:
+    """The digest tells checkouts of one release apart. A frozen copy has the number alone."""
     release = sys.modules[_JIT.rpartition(".")[0]].__version__
-    return release, *map(source_digest, ("_jit", "_cpu", "_frontend"))
+    return release, source_digest("")
 
 
 class Stamp:
-    def __init__(self, version: tuple[str, ...] | None = None) -> None:
+    def __init__(self, version: tuple[str, str] | None = None) -> None:
         if version not in (None, _version()):
             raise _stale(_cache_being_loaded() or "Numba's cache")
 

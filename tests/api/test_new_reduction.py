@@ -100,6 +100,9 @@ def test_it_is_right_inside_njit():
     values, ids, _, _ = case(300_000)
     actual = njit(lambda x, i: ik.segment_reduce(x, i, 4, "contraharmonic"))(values, ids)
     np.testing.assert_array_equal(actual, ik.segment_reduce(values, ids, 4, OP))
+    slopes = njit(lambda g, x, i: ik.segment_reduce_grad(g, x, i, "contraharmonic")[0])
+    arguments = np.arange(4.0), values, ids
+    np.testing.assert_array_equal(slopes(*arguments), slopes.py_func(*arguments))
 
 
 def test_autograd_follows_it_once_and_says_that_it_cannot_twice():

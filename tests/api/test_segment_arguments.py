@@ -265,13 +265,13 @@ def test_njit_refuses_what_python_refuses():
     ids = np.zeros(2, int)
     for call, argument, message in [
         (lambda i, a: ik.segment_reduce(i, i, out=a), np.broadcast_to(0, 1), "out is read-only"),
-        (lambda i, a: ik.segment_reduce(i, i, ddof=a), None, "none as ddof"),
-        (lambda i, a: ik.segment_reduce(i, i, fill_value=a), 1j, "complex128 as fill_value"),
-        (lambda i, a: ik.bincount(i, minlength=a), 2.5, "float64 as minlength"),
+        (lambda i, a: ik.segment_reduce(i, i, ddof=a), None, "ddof must be a real number"),
+        (lambda i, a: ik.segment_reduce(i, i, fill_value=a), 1j, "fill_value must be a real"),
+        (lambda i, a: ik.bincount(i, minlength=a), 2.5, "minlength must be an integer"),
     ]:
         with pytest.raises(TypingError, match=message):
             njit(call)(ids, argument)
     filled = njit(lambda i, a: ik.segment_reduce(i, i, 2, fill_value=a))
     assert filled(ids, 7.0).tolist() == [0, 7]
-    with pytest.raises(ValueError, match="must be finite"):
+    with pytest.raises(ValueError, match="cannot hold fill_value nan"):
         filled(ids, np.nan)

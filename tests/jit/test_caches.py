@@ -85,7 +85,7 @@ def test_a_users_function_can_be_cached(user):
 @pytest.mark.parametrize(
     ("file", "line", "names"),
     [
-        ("__init__.py", "__version__ = '0.0'", ["read", "add", "nested", "parallel"]),
+        ("__init__.py", "__version__ = '0.0'", ["read", "add", "reduce", "nested", "parallel"]),
         ("_numerics/combine.py", "# Another checkout.", ["read"]),
     ],
 )
@@ -102,7 +102,7 @@ def test_a_function_of_another_version_is_refused(tmp_path, user, file, line, na
 
 @pytest.mark.slow
 def test_a_function_from_before_the_stamp_is_refused(tmp_path, user):
-    archive, names = tmp_path / "release.tar", ["read", "add", "nested", "parallel"]
+    archive, names = tmp_path / "release.tar", ["read", "add", "reduce", "nested", "parallel"]
     git = ["git", "-C", ROOT, "archive", "-o", archive, "10e510a", "indexkit"]
     if not shutil.which("git") or subprocess.run(git, capture_output=True).returncode:
         pytest.skip("needs the project's history")

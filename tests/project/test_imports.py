@@ -93,13 +93,12 @@ def test_no_files_import_each_other():
     assert order.index("indexkit._ops.target") < order.index("indexkit._api.core")
 
 
-@pytest.mark.parametrize("engine", ["_cpu", "_cuda", "_jit"])
+@pytest.mark.parametrize("engine", ["_cpu", "_cuda"])
 def test_the_cache_is_named_after_all_that_a_kernel_can_reach(engine):
     from indexkit._cache import sources_of
 
-    # A `_jit` kernel is kept under its own digest and the CPU's.
-    hashed = {*sources_of(engine), *sources_of("_cpu" if engine == "_jit" else engine)}
-    compiled = ("_cpu", "_cuda", "_jit", "_numerics", "_lowering", "_arrays")
+    hashed = set(sources_of(engine))
+    compiled = ("_cpu", "_cuda", "_numerics", "_lowering", "_arrays")
     waiting = [source for source in SOURCES if part_of(source) == engine]
     for source in waiting:
         assert PACKAGE / source in hashed
@@ -111,7 +110,7 @@ def test_one_module_loads_engines_by_name():
     naming = [
         source.as_posix()
         for source in SOURCES
-        if part_of(source) not in ("_jit", *ENGINES)
+        if part_of(source) not in ENGINES
         and any(isinstance(node, ast.Constant) and node.value in ENGINES for node in nodes(source))
     ]
     assert naming == ["_ops/engines.py"]

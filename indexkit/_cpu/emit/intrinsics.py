@@ -95,19 +95,16 @@ def emit_on_stack(builder: Builder, fields: list[Any]) -> Value:
     return builder.ptrtoint(slot, I64)
 
 
-def emit_call(context: Context, builder: Builder, address: Value, *args: Any) -> Value:
-    kinds = [types.int64] * len(args)
-    function_type = context.call_conv.get_function_type(types.int64, kinds)
-    function = builder.inttoptr(address, function_type.as_pointer())
-    return context.call_conv.call_function(builder, function, types.int64, kinds, args)[1]
-
-
 @intrinsic
 def call(typingctx: Context, *args: Any) -> Intrinsic:
     """`call(address, *args)` runs the stage at that address."""
 
     def codegen(context: Context, builder: Builder, signature: Signature, values: Any) -> Value:
-        return emit_call(context, builder, *cgutils.unpack_tuple(builder, values[0]))
+        address, *args = cgutils.unpack_tuple(builder, values[0])
+        kinds = [types.int64] * len(args)
+        function_type = context.call_conv.get_function_type(types.int64, kinds)
+        function = builder.inttoptr(address, function_type.as_pointer())
+        return context.call_conv.call_function(builder, function, types.int64, kinds, args)[1]
 
     return types.int64(types.StarArgTuple([types.int64] * len(args))), codegen
 
@@ -181,8 +178,3 @@ def prefetch_bytes(builder: Builder, address: Value, size: Value) -> None:
 def lowest_bit(builder: Builder, bits: Value) -> Value:
     """The position of the lowest set bit. There must be one."""
     return builder.cttz(bits, cgutils.true_bit)
-
-
-@emits()
-def load_byte(builder: Builder, address: Value) -> Value:
-    return builder.zext(builder.load(builder.inttoptr(address, I8.as_pointer())), I64)

@@ -40,7 +40,8 @@ class Lanes:
         return Lanes(self.parts + other.parts, Number(f"complex{2 * self.number.bits}"))
 
     def constant(self, value: np.generic) -> "Lanes":
-        return filled(self.parts[0].builder, value, self.parts[0].lanes)
+        typed = self.cast(value.dtype.type)
+        return Lanes(typed._parts_of(value), typed.number)
 
     def view(self, kind: type[np.generic]) -> "Lanes":
         target = Number.of(np.dtype(kind))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..._numerics.number import Number
-from ..compiler import helper, stage
+from ..compiler import stage
 from ..emit.intrinsics import words
 from ..emit.loops import Prefetched, index_loop, tile_loop
 from ..emit.rows import Row
@@ -66,9 +66,8 @@ def transposing_rows(itemsize: int, entries: int) -> Callable[..., int]:
     return apply
 
 
-@helper
 def rows_ahead(row_bytes: int) -> int:
-    """How many such rows to prefetch ahead. Calls inside `@njit` ask this at run time."""
+    """How many such rows to prefetch ahead."""
     lines = (row_bytes + VECTOR_BYTES - 1) // VECTOR_BYTES
     # Wide rows run faster with half as many lines in flight.
     return LINES_AHEAD // (2 * lines - 1) or 1

@@ -1,1 +1,0 @@
-"""`segment_reduce` inside a user's `@njit` function."""
