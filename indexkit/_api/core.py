@@ -1,7 +1,5 @@
 """`getitem`, `setitem` and `accumulate`."""
 
-from collections.abc import Callable
-from functools import lru_cache
 from sys import modules
 from typing import Any
 
@@ -9,8 +7,8 @@ from numpy import ndarray
 
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
 from .._lowering.bounds import Mode
-from .._lowering.ops import SCATTER, UPDATES, UpdateName, named
-from .._ops import calls, hooks
+from .._lowering.ops import SCATTER, UPDATES, Op, UpdateName, named
+from .._ops import calls, hooks, replay
 from .._ops.small.reads import read
 from .._ops.small.writes import assign, update
 from .._torch.tracking import TRACER, goes_to_torch, is_compiling, traceable
@@ -69,6 +67,9 @@ def getitem(
         if (result := small(x, index, mode, wrap_negative_indices)) is not None:
             return result
         if small is read:
+            bounds = mode, wrap_negative_indices
+            if (result := replay.take(x, *replay.one_array(index), bounds)) is not None:
+                return result
             return calls.get(x, index, out, fill_value, mode, wrap_negative_indices)
     return _getitem(x, index, fill_value, mode, wrap_negative_indices, out=out)
 
@@ -173,16 +174,6 @@ def accumulate(
     return _write(x, index, value, row, deterministic, acc_dtype, mode, wrap)
 
 
-@lru_cache(maxsize=64)
-def _replay_for(x: type, index: type) -> Callable[..., Any] | None:
-    tensor = getattr(modules.get("torch"), "Tensor", ())
-    if not (issubclass(x, tensor) and issubclass(index, tensor)):
-        return None
-    from .._torch.replay import get
-
-    return get
-
-
 # The public calls try the small route inline, since one more frame or look-up would show in it.
 
 
@@ -192,19 +183,26 @@ def _getitem(
 ) -> Any:
     if goes_to_torch(x, index, out, fill_value):
         return torch_layer().reads.get(x, index, out, fill_value, mode, wrap)
-    if (
-        out is None
-        and type(mode) is str
-        and (replay := _replay_for(x.__class__, index.__class__))
-        and x.is_cuda
-    ):
-        return replay(x, index, fill_value, mode, wrap)
+    if out is None and fill_value is DEFAULT_ZERO:
+        result = routes[type(x)].replayed_read(x, *replay.one_array(index), (mode, wrap))
+        if result is not None:
+            return result
     return (hooks.get if hooks.keeps_class(x) else calls.get)(x, index, out, fill_value, mode, wrap)
 
 
 @traceable
-def _write(x: AnyArray, index: IndexLike, value: ArrayLike, *options: Any) -> Any:
+def _write(
+    x: AnyArray, index: IndexLike, value: ArrayLike, op: Op, ordered: bool, wide: Any, *bounds: Any
+) -> Any:
+    options = op, ordered, wide, *bounds
     plain = type(x) is ndarray and not hasattr(value, "requires_grad")
     if not plain and goes_to_torch(x, index, value):
         return torch_layer().writes.put(x, index, value, *options)
+    replayed = routes[type(x)].replayed_write
+    if (
+        ordered is True
+        and wide is None
+        and replayed(x, *replay.one_array(index), value, op, bounds)
+    ):
+        return x
     return (hooks.put if hooks.has_hook(x) else calls.put)(x, index, value, *options)

@@ -1,4 +1,4 @@
-"""Who serves the small calls on each type of array."""
+"""Who serves the small and the replayed calls on each type of array."""
 
 from collections.abc import Callable
 from sys import modules
@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from numpy import ndarray
 
+from .._loading import importing
+from .._ops import replay
 from .._ops.small import reads, spellings, writes
 
 # The ranks of an index that a spelling takes.
@@ -26,6 +28,9 @@ class Route(NamedTuple):
     put: Serve
     gather: Serve
     scatter: Serve
+    # For a call that is known to be neither small nor watched.
+    replayed_read: Serve
+    replayed_write: Serve
 
 
 def _decline(*arguments: Any) -> Any:
@@ -40,9 +45,12 @@ class _Routes(dict[type, Route]):
         torch = modules.get("torch")
         if torch is None or kind not in (torch.Tensor, torch.nn.Parameter):
             return _NO_ROUTE
-        from .._torch import small
+        with importing():  # it registers operators
+            from .._torch import replay, small
 
-        self[kind] = Route(*[getattr(small, name) for name in Route._fields])
+        self[kind] = Route(
+            *[getattr(small, n) for n in Route._fields[:-2]], replay.take, replay.put
+        )
         return self[kind]
 
 
@@ -57,4 +65,6 @@ routes[ndarray] = Route(
     spellings.put,
     spellings.gather,
     spellings.scatter,
+    replay.take,
+    replay.put,
 )

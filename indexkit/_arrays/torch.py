@@ -20,7 +20,7 @@ from .dtypes import is_placeholder, name_of, placeholder
 _LIBRARY = cast(Library, sys.modules[__name__])
 
 # From this size NumPy asks for huge pages too. Faulting in small ones costs more than the gather.
-_HUGE_PAGES_FROM = 4 << 20
+HUGE_PAGES_FROM = 4 << 20
 
 STREAM_PER_ARRAY = False
 
@@ -120,12 +120,17 @@ def empty(shape: Ints, dtype: np.dtype, like: Buffer) -> Buffer:
             raise
         raise MemoryError(f"unable to allocate {size} bytes for shape {shape}") from error
     address = tensor.data_ptr()
-    if size >= _HUGE_PAGES_FROM and like.device == HOST and sys.platform == "linux":
-        first_page = address & -mmap.PAGESIZE
-        _libc().madvise(ctypes.c_void_p(first_page), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+    if like.device == HOST:
+        ask_for_huge_pages(address, size)
     if not address:  # it is empty, or it has no memory
         return describe(tensor)
     return Buffer(address, shape, strides, dtype, like.device, tensor, _LIBRARY)
+
+
+def ask_for_huge_pages(address: int, size: int) -> None:
+    if size >= HUGE_PAGES_FROM and sys.platform == "linux":
+        first_page = address & -mmap.PAGESIZE
+        _libc().madvise(ctypes.c_void_p(first_page), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
 
 
 @cache

@@ -12,6 +12,7 @@ PLAIN = (torch.Tensor, torch.nn.Parameter)
 with private_api("torch", "tell whether a tensor is being traced"):
     # True under a dispatch mode, and for meta, sparse, batched and wrapper tensors.
     _is_special = torch._C._dispatch_isTensorSubclassLike
+    is_jit_tracing = torch._C._is_tracing
     is_transforming = torch._C._are_functorch_transforms_active
     torch.autograd.forward_ad._current_level  # noqa: B018
     _is_included, _PRE_DISPATCH = (
@@ -22,6 +23,14 @@ with private_api("torch", "tell whether a tensor is being traced"):
 
 def is_watched(tensor: torch.Tensor) -> bool:
     return type(tensor) not in PLAIN or is_intercepted(tensor)
+
+
+def any_watched(tensors: list[torch.Tensor]) -> bool:
+    """`is_watched` of each, asking just once what concerns them all."""
+    for tensor in tensors:
+        if type(tensor) not in PLAIN or (_is_special(tensor) and tensor.layout is torch.strided):
+            return True
+    return bool(tensors) and (is_transforming() or _is_included(_PRE_DISPATCH))
 
 
 def is_intercepted(tensor: torch.Tensor) -> bool:

@@ -3,9 +3,11 @@
 from array import array
 from itertools import accumulate
 
+from .._arrays.buffer import Buffer
 from .._lowering.ops import LOCATE
-from .._lowering.problem import Operands, Problem, Tally
+from .._lowering.problem import Launch, Operands, Problem, Tally
 from .._settings import get_num_threads
+from .kernels.program import Axis, Program
 from .plan.clusters import is_clustered
 from .plan.group import group
 from .plan.replicas import run_on_replicas
@@ -16,7 +18,11 @@ from .segment.fold.sorted_ids import offsets_of_sorted
 from .segment.plan import reduce
 from .threads import share, thread_worth
 
-__all__ = ["count", "fold", "group", "offsets_of_sorted", "reduce", "run"]
+__all__ = ["bind", "count", "fold", "group", "offsets_of_sorted", "reduce", "run"]
+
+# The words of a program, and of its first axis, that a bound launch sets.
+_ENTRIES, _CHUNK = map(Program._fields.index, ["entries", "entry_chunk"])
+_SIZE, _WRAP = [len(Program._fields) + Axis._fields.index(name) for name in ("size", "wrap")]
 
 
 def run(problem: Problem, operands: Operands) -> bool:
@@ -44,6 +50,27 @@ def run(problem: Problem, operands: Operands) -> bool:
     return launch(0 if problem.op is LOCATE else operands.address)
 
 
+def bind(problem: Problem, x: Buffer, index: int) -> Launch | None:
+    walk, checks, replica, assumes_scattered = schedule(problem, *_threads())
+    if assumes_scattered or (walk.program.shards > 1 and not problem.op.writes_x):
+        return None
+
+    def launch(x: int, dense: int, index: int, entries: int, size: int) -> bool:
+        if checks and not _launch_resized(checks[0], entries, size, 0, 0, 0, index):
+            return False
+        if not replica:
+            return _launch_resized(walk, entries, size, x, dense, 0, index)
+        return run_on_replicas(
+            problem,
+            replica._replace(size=replica.size // problem.axes[0].size * size),
+            walk.program.entry_parts,
+            x,
+            lambda copy: _launch_resized(walk, entries, size, copy, dense, 0, index),
+        )
+
+    return launch
+
+
 def count(problem: Problem, operands: Operands) -> Tally:
     walk = schedule(problem, *_threads()).walk
     counts = array("q", (0,)) * (walk.program.entry_parts + 1)
@@ -60,3 +87,12 @@ def _threads() -> tuple[int, int]:
 def _launch(walk: Walk, *words: int) -> bool:
     frame = array("q", words)
     return not share(walk.kernel, walk.words.buffer_info()[0], frame.buffer_info()[0], walk.threads)
+
+
+def _launch_resized(walk: Walk, entries: int, size: int, *frame: int) -> bool:
+    """A copy of the program, since other threads may be running it with their own extents."""
+    words = walk.words + array("q", frame)
+    words[_CHUNK] = -(-words[_CHUNK] * entries // words[_ENTRIES])
+    words[_ENTRIES], words[_SIZE], words[_WRAP] = entries, size, words[_WRAP] and size
+    at, length = words.buffer_info()
+    return not share(walk.kernel, at, at + (length - len(frame)) * words.itemsize, walk.threads)

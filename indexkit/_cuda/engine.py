@@ -1,14 +1,13 @@
 """The CUDA `Engine`."""
 
 import ctypes
-from collections.abc import Callable
 
 import numpy as np
 
 from .._arrays import driver
 from .._arrays.buffer import HOST, Buffer
 from .._lowering.ops import LOCATE
-from .._lowering.problem import Groups, Operands, Problem, Tally
+from .._lowering.problem import Groups, Launch, Operands, Problem, Tally
 from .kernels.group import length_reporter
 from .kernels.numbers import WORD_BYTES, splat
 from .launch import Queue
@@ -47,17 +46,14 @@ def run(problem: Problem, operands: Operands) -> bool:
     return run(problem, operands._replace(dense=uploaded))
 
 
-def bind(problem: Problem, x: Buffer, index: int) -> Callable[[int, int, int], bool]:
-    """A read by one index array, as a function of the addresses of x, the result and the index.
-
-    It serves arrays as aligned as these, on x's present stream, and a fully aligned result.
-    """
+def bind(problem: Problem, x: Buffer, index: int) -> Launch:
+    """For reads alone."""
     queue = Queue(Buffer(0, (), (), x.dtype, x.device, None, x.library))  # this holds no array
     context, capability = queue.card.context, queue.card.capability
     _, launch = schedule(problem, x.address & _LOW_BITS, 0, index & 7, False, capability)
     unused = Operands(queue.like, 0, queue.like, [], None, None)
 
-    def replay(x: int, dense: int, index: int) -> bool:
+    def replay(x: int, dense: int, index: int, entries: int, size: int) -> bool:
         pushed = driver.enter(context)
         try:
             return launch(queue, x, (dense,), (index,), unused)

@@ -11,6 +11,7 @@ the nest::
 and the op is applied to that pair of elements. All strides are in bytes, of any sign.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -189,11 +190,23 @@ class Folding(NamedTuple):
     fills: bool
 
 
+# Takes the addresses of x, the dense array and the index, then the number of entries and the size
+# of their axis. False means a bad index.
+Launch = Callable[[int, int, int, int, int], bool]
+
+
 class Engine(Protocol):
     """A back end. Each is a module."""
 
     def run(self, problem: Problem, operands: Operands) -> bool:
         """Run a problem. False means that mode "raise" met a bad index, or the mask changed."""
+
+    def bind(self, problem: Problem, x: Buffer, index: int) -> Launch | None:
+        """A problem of one index array, planned for good; `None` if the plan depends on its values.
+
+        It serves arrays as aligned as x and the index, on x's present stream, and a fully aligned
+        dense array. The CPU's also serves fewer entries, and a shorter axis, with the same strides.
+        """
 
     def count(self, problem: Problem, operands: Operands) -> Tally:
         """Count the mask of a masked problem. The tally serves any problem with that mask."""

@@ -1,6 +1,7 @@
 """An index, and other arguments that need not be tensors, in the terms of an operator's schema."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -200,6 +201,13 @@ def key_of_items(items: Sequence[Any], mode: str = "raise", wrap: bool = True) -
 def along(axis: int, positions: torch.Tensor, mode: str = "raise", wrap: bool = True) -> Key:
     """``x[:, ..., :, positions]``."""
     return Key("::," * axis + "a", [positions], [], mode, wrap)
+
+
+@cache
+def axis_of(pattern: str) -> int | None:
+    """The axis of a key that `along` could have made."""
+    axis = pattern.count(",")
+    return axis if pattern == "::," * axis + "a" else None
 
 
 def tensor_of(array: Buffer, share: bool = False) -> torch.Tensor:

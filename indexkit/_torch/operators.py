@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
 
 from .._arrays import watched
+from .._ops.index import PREPARED
 from .._private import private_api
 from .._settings import on_tensors
 from . import private
@@ -27,6 +28,8 @@ _LIBRARY = torch.library.Library("indexkit", "DEF")
 with private_api("torch", "register its operators"):
     # Kernels take any strides. A check of bounds waits for the device, which a CUDA graph cannot.
     _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout, torch.Tag.cudagraph_unsafe)
+# Most arguments are of these types, which take less time to rule out than to test for a tensor.
+_CONSTANTS = frozenset([type(None), bool, int, float, str])
 
 
 class Operator:
@@ -61,12 +64,11 @@ class Operator:
         torch.library.register_vmap(self.overload, self._vmap, lib=_LIBRARY)
 
     def __call__(self, *args: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or _any_watched(args):
+        if torch.compiler.is_dynamo_compiling() or watched.any_watched(tensors := _tensors(args)):
             return self.overload(*args)
-        # A backward pass comes here from outside any public call.
-        return (
-            self._differentiated(args) if needs_grad(*args) else on_tensors(self.kernel, args, {})
-        )
+        if needs_grad(*tensors):
+            return self._differentiated(args)
+        return on_tensors(self.kernel, args, {})  # a backward pass is outside any public call
 
     def differentiated(self, *args: Any) -> Any:
         """The result, such that autograd can follow it backwards and forwards."""
@@ -81,7 +83,7 @@ class Operator:
         return args[0].is_floating_point() or args[0].is_complex()
 
     def _differentiated(self, args: Sequence[Any]) -> Any:
-        if needs_grad(*args[self.followed :]):
+        if needs_grad(*_tensors(args[self.followed :])):
             raise RuntimeError("fill_value gets no gradient, but it requires grad; detach it")
         if self.is_followed(*args):
             return self.differentiated(*args)
@@ -113,14 +115,16 @@ class Operator:
         return tuple(parts), (0,) * len(parts)
 
 
-def _any_watched(args: Sequence[Any]) -> bool:
+def _tensors(args: Sequence[Any]) -> list[torch.Tensor]:
+    found = []
     for arg in args:
+        if type(arg) in _CONSTANTS:
+            continue
         if isinstance(arg, torch.Tensor):
-            if watched.is_watched(arg):
-                return True
-        elif isinstance(arg, list) and _any_watched(arg):
-            return True
-    return False
+            found.append(arg)
+        elif isinstance(arg, list):
+            found += _tensors(arg)
+    return found
 
 
 def _member(argument: Any, axis: Any, number: int) -> Any:
@@ -135,7 +139,9 @@ def _member(argument: Any, axis: Any, number: int) -> Any:
 
 
 def has_tangent(*tensors: MaybeTensor) -> bool:
-    return any(t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors)
+    return watched.is_in_forward_mode() and any(
+        t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors
+    )
 
 
 def has_batch(*axes: Any) -> bool:
@@ -163,7 +169,7 @@ def scaled(gradient: torch.Tensor, slopes: torch.Tensor) -> torch.Tensor:
 
 def _function_for(operator: Operator, name: str) -> type[torch.autograd.Function]:
     def forward(ctx: FunctionCtx, *args: Any) -> Any:
-        if _any_watched(args):
+        if watched.any_watched(_tensors(args)):
             with private.below_autograd(in_forward=True):
                 result = operator.overload(*args)
         else:
@@ -200,12 +206,13 @@ def save(ctx: FunctionCtx, arguments: Sequence[Any]) -> None:
     ctx.save_for_backward(*tensors)
     ctx.set_materialize_grads(False)
     # A prepared index keeps its groupings for as long as something holds it.
-    ctx.prepared = [prepared_index(t) for t in tensors if not t.is_floating_point()]
+    if PREPARED:
+        ctx.prepared = [prepared_index(t) for t in tensors if not t.is_floating_point()]
 
 
 def _marked(argument: Any, tensors: list[torch.Tensor]) -> Any:
     if isinstance(argument, list):
-        return [_marked(part, tensors) for part in argument]
+        return [part if type(part) in _CONSTANTS else _marked(part, tensors) for part in argument]
     if not isinstance(argument, torch.Tensor):
         return argument
     tensors.append(argument.clone() if argument.is_inference() else argument)
@@ -225,7 +232,12 @@ def run_backward(
     return (*found, *[None] * (len(wanted) - len(found)))
 
 
-def _restored(kept: Any, tensors: list[torch.Tensor]) -> Any:
-    if isinstance(kept, list):
-        return [_restored(part, tensors) for part in kept]
-    return tensors.pop(0) if kept is _Saved else kept
+def _restored(kept: list[Any], tensors: list[torch.Tensor]) -> list[Any]:
+    return [
+        tensors.pop(0)
+        if part is _Saved
+        else _restored(part, tensors)
+        if type(part) is list
+        else part
+        for part in kept
+    ]

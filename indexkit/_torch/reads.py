@@ -10,7 +10,8 @@ from .._arrays.libraries import describe_array
 from .._ops import calls, gradients
 from .._ops.move import read
 from .._ops.target import Target
-from .keys import KEY_SCHEMA, Key, key_of, value_tensor
+from . import replay
+from .keys import KEY_SCHEMA, Key, axis_of, key_of, value_tensor
 from .operators import BatchAxes, MaybeTensor, Operator, batch_last, has_batch
 from .shapes import selected_shape, structure
 from .tracking import needs_grad
@@ -75,6 +76,10 @@ class _Getitem(Operator):
 
     @staticmethod
     def kernel(x: torch.Tensor, fill_value: MaybeTensor, *key: Any) -> torch.Tensor:
+        if fill_value is None and (axis := axis_of(key[0])) is not None:
+            result = replay.take(x, axis, key[1][0], key[3:])
+            if result is not None:
+                return result
         source = describe_array(x, "x")
         target = Target(source, Key(*key).parsed(source.shape))
         return read(target, 0 if fill_value is None else fill_value).owner
@@ -110,6 +115,10 @@ class _GetitemGrad(Operator):
 
     @staticmethod
     def kernel(grad: torch.Tensor, shape: list[int], ordered: bool, *key: Any) -> torch.Tensor:
+        if ordered and (axis := axis_of(key[0])) is not None:
+            result = replay.take_grad(grad, shape, axis, key[1][0], key[3:])
+            if result is not None:
+                return result
         index = Key(*key).parsed(tuple(shape))
         source = describe_array(grad, "grad")
         return gradients.read_grad(source, index, tuple(shape), not ordered).owner

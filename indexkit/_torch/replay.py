@@ -1,70 +1,117 @@
-"""`x[index]` for two CUDA tensors, of which all but the addresses has been seen before.
-
-A small gather's time is nearly all Python's, and a card waits idle through it.
-"""
+"""The replayed calls of `_ops/replay.py`, on tensors that torch neither watches nor follows."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from .._arrays import torch as tensors
-from .._arrays.buffer import Buffer, Ints, c_strides
-from .._lowering.ops import GATHER
-from .._lowering.problem import CACHE_SIZE
-from .._ops import calls
-from .._ops.engines import engine_for
-from .._ops.index import as_index
-from .._ops.target import Target
+from .._arrays.buffer import ArrayLike, IndexLike
+from .._arrays.torch import numpy_dtype
+from .._arrays.watched import PLAIN
+from .._lowering.ops import ADD, GATHER, Op
+from .._ops.replay import Place, launch_for
 
-# A larger result takes the card longer than the general path takes the host.
-_MOST_BYTES = 16 << 20
-# Of an address, those that decide how wide a kernel's accesses are.
+# Torch sums the gradients of the other numbers in their own precision, and we do not.
+SUMMED = frozenset([torch.float32, torch.float64, torch.int32, torch.int64])
+MOVED = SUMMED | {torch.bool, torch.int8, torch.uint8, torch.int16, torch.half, torch.bfloat16}
+INDICES = torch.int64, torch.int32
+WIDEST_ITEM = 16
+# Of an address, those that decide how wide a card's accesses are.
 _LOW_BITS = 15
+_HOST = Place(tensors)
+# What torch raises for a sparse or nested tensor, or for want of memory.
+_NOT_PLAIN = RuntimeError
 
 
-class Replay(NamedTuple):
-    # (address of x, of the result, of the index) -> no index was refused
-    launch: Callable[[int, int, int], bool]
-    shape: Ints
-
-
-# `None` marks a call that cannot be replayed.
-_known: dict[tuple[Any, ...], Replay | None] = {}
-
-
-def get(x: Any, index: Any, fill_value: Any, mode: str, wrap: bool) -> Any:
-    """For tensors that torch does not watch. Whatever is unusual goes down the general path."""
-    key = None
+def take(x: Tensor, axis: int, index: IndexLike, bounds: tuple[str, bool]) -> Tensor | None:
+    """On a card too, which would wait idle through the general path."""
     try:
-        address, indices, card = x.data_ptr(), index.data_ptr(), x.get_device()
-        if address and indices and not (x.is_conj() or x.is_neg() or index.is_neg()):
-            layouts = x.shape, x.stride(), x.dtype, index.shape, index.stride(), index.dtype
-            places = card, index.get_device(), tensors.stream_finder()(card)
-            key = layouts, places, address & _LOW_BITS, indices & _LOW_BITS, mode, not wrap
-        replay = _known.get(key) if key else None
-        result = replay and x.new_empty(replay.shape)
-    except RuntimeError:  # a sparse tensor, or no memory: the general path says which
-        key = replay = None
-    if replay and result is not None:
-        dense = result.data_ptr()
-        if not dense & _LOW_BITS and replay.launch(address, dense, indices):
-            return result
-    result = calls.get(x, index, None, fill_value, mode, wrap)
-    if key and key not in _known:
-        if len(_known) >= CACHE_SIZE:
-            _known.clear()
-        _known[key] = _record(tensors.describe(x), index, mode, wrap)
-    return result
+        shape, dtype, source, entries = x.shape, x.dtype, address(x), address(index)
+        if not (source and entries and dtype in MOVED and _is_index(index) and axis < len(shape)):
+            return None
+        if x.is_cuda:
+            card = x.get_device()
+            stream, bits = tensors.stream_finder()(card), (source & _LOW_BITS, entries & _LOW_BITS)
+            place = Place(tensors, f"cuda:{card}", stream, *bits)
+        else:
+            place = _HOST
+        if index.device != x.device or not (x.is_cpu or x.is_cuda):
+            return None
+        own, count = numpy_dtype(dtype), index.numel()
+        strides = None if x.is_contiguous() else tuple([n * own.itemsize for n in x.stride()])
+        kind = numpy_dtype(index.dtype)
+        if not (
+            launch := launch_for(GATHER, own, shape, strides, axis, kind, count, bounds, place)
+        ):
+            return None
+        extents = list(shape)
+        extents[axis : axis + 1] = index.shape
+        result = x.new_empty(extents)
+    except _NOT_PLAIN:
+        return None
+    dense = result.data_ptr()
+    if place is _HOST:
+        tensors.ask_for_huge_pages(dense, result.nbytes)
+    elif dense & _LOW_BITS:
+        return None
+    return result if launch(source, dense, entries, count, shape[axis]) else None
 
 
-def _record(x: Buffer, index: torch.Tensor, mode: str, wrap: bool) -> Replay | None:
-    if mode == "drop" or not index.is_cuda or index.dtype == torch.bool:
+def put(
+    x: Tensor, axis: int, index: IndexLike, value: ArrayLike, op: Op, bounds: tuple[str, bool]
+) -> bool:
+    """For a value of the selection's own shape and dtype."""
+    try:
+        start, source, entries = address(x), address(value), address(index)
+        if not (start and source and entries and x.is_cpu and value.is_cpu and index.is_cpu):
+            return False
+        shape, dtype, end = x.shape, x.dtype, start + x.nbytes
+        extents = list(shape)
+        extents[axis : axis + 1] = index.shape
+        if not (
+            dtype is value.dtype
+            and (dtype in MOVED if op.moves else dtype in SUMMED and "f" in op.kinds)
+            and _is_index(index)
+            and axis < len(shape)
+            and extents == list(value.shape)
+            and x.is_contiguous()
+            and value.is_contiguous()
+            and not (x.is_inference() and not torch.is_inference_mode_enabled())
+            and not (start - value.nbytes < source < end or start - index.nbytes < entries < end)
+        ):
+            return False
+    except _NOT_PLAIN:
+        return False
+    own, kind, count = numpy_dtype(dtype), numpy_dtype(index.dtype), index.numel()
+    launch = launch_for(op, own, shape, None, axis, kind, count, bounds, _HOST)
+    if not (launch and launch(start, source, entries, count, shape[axis])):
+        return False
+    torch.autograd.graph.increment_version(x)
+    return True
+
+
+def take_grad(
+    grad: Tensor, shape: list[int], axis: int, index: Tensor, bounds: tuple[str, bool]
+) -> Tensor | None:
+    """The gradient of `take`. The general path fills a large one with zeros faster."""
+    if not grad.is_cpu or math.prod(shape) * grad.itemsize >= tensors.HUGE_PAGES_FROM:
         return None
-    target = Target(x, as_index(index, x.shape, x.device, mode, wrap))
-    if not 0 < math.prod(target.shape) * x.dtype.itemsize <= _MOST_BYTES:
-        return None
-    problem = target.problem(GATHER, x.dtype, c_strides(target.shape, x.dtype.itemsize))
-    engine: Any = engine_for(x.device)
-    return Replay(engine.bind(problem, x, index.data_ptr()), target.shape)
+    sums = grad.new_zeros(shape)
+    return sums if put(sums, axis, index, grad, ADD, bounds) else None
+
+
+def address(tensor: Any) -> int:
+    """0 unless this is a plain tensor whose memory holds its values. A sparse one raises.
+
+    A tensor with no storage still has an address: its offset.
+    """
+    if type(tensor) not in PLAIN or tensor.is_neg() or not tensor.numel():
+        return 0
+    start = tensor.data_ptr()
+    return start if start > tensor.storage_offset() * WIDEST_ITEM else 0
+
+
+def _is_index(index: Tensor) -> bool:
+    return index.dtype in INDICES and index.ndim > 0 and index.is_contiguous()

@@ -2,6 +2,7 @@
 
 Torch's own operators serve those where they give our bits, since they bring their gradients along.
 They work in order on one thread at these sizes, but check no index before they write.
+A larger call of a spelling goes straight to its operator or its replay.
 """
 
 from collections.abc import Callable
@@ -13,29 +14,27 @@ from numpy import ndarray
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.function import FunctionCtx
-from torch.jit import is_tracing
 
 from .._arrays.buffer import ArrayLike, IndexLike
 from .._arrays.plain import as_plain
-from .._arrays.torch import is_lazy, numpy_dtype
-from .._arrays.watched import PLAIN, is_watched
+from .._arrays.torch import HUGE_PAGES_FROM, is_lazy, numpy_dtype
+from .._arrays.watched import PLAIN, is_jit_tracing, is_watched
 from .._lowering.ops import ADD, SCATTER, Op
 from .._ops.small import limits, writes
-from .._ops.small.limits import PLAIN_LAUNCH, REFUSALS, TORCH_SERIAL
+from .._ops.small.limits import PLAIN_LAUNCH, REFUSALS, SURELY_SMALL, TORCH_SERIAL
 from .._ops.small.memory import window, words
+from . import replay
+from .keys import along
+from .reads import getitem
+from .replay import INDICES, MOVED, SUMMED, WIDEST_ITEM
 from .tracking import needs_grad
 
-# Torch sums the gradients of the other numbers in their own precision, and we do not.
-_SUMMED = frozenset([torch.float32, torch.float64, torch.int32, torch.int64])
-_MOVED = _SUMMED | {torch.bool, torch.int8, torch.uint8, torch.int16, torch.half, torch.bfloat16}
 _INT64, _INDEX_BYTES = torch.int64, 8
-_INDICES = _INT64, torch.int32
 _REFUSALS = *REFUSALS, RuntimeError
-# Every dtype of `_SUMMED` holds the integers below this.
+# Every dtype of `SUMMED` holds the integers below this.
 _EXACT = 2**24
-_WIDEST_ITEM = 16
-# Beyond this, filling a table's gradient with zeros is the main cost, and we do that faster.
-_LARGE_GRADIENT_BYTES = 4 << 20
+# Torch takes a few nanoseconds more than we do for each row, and a few microseconds less to start.
+_FEW_ROWS = 1024
 # Torch cuts a vast bound of a slice short, with a warning.
 _LONG_SLICE = 2**60
 
@@ -85,7 +84,7 @@ def _read_several(x: Tensor, items: tuple[Any, ...]) -> Tensor | None:
 
 def copy(x: Tensor) -> Tensor | None:
     dense = x.layout is torch.strided and not x.is_nested
-    fits = dense and _is_plain(x) and x.dtype in _MOVED and x.numel() <= PLAIN_LAUNCH
+    fits = dense and _is_plain(x) and x.dtype in MOVED and x.numel() <= PLAIN_LAUNCH
     return x.clone(memory_format=torch.contiguous_format) if fits else None
 
 
@@ -93,30 +92,45 @@ def take(
     x: Tensor, axis: Any, index: IndexLike, ranks: range, mode: str, wrap: bool
 ) -> Tensor | None:
     try:
-        if mode != "raise" or not (_is_readable(x) and type(index) is Tensor and index.ndim == 1):
+        if mode != "raise" or not (_is_readable(x) and _has_memory(index) and index.ndim == 1):
             return None
         if axis is None:
             x, axis = x if x.ndim == 1 else x.view(-1), 0
-        # Torch itself refuses a negative entry, and an index of another dtype or device.
-        if type(axis) is not int or index.data_ptr() <= index.storage_offset() * _WIDEST_ITEM:
+        if type(axis) is not int or index.dtype not in INDICES:
             return None
-        if not 0 < x.numel() // x.shape[axis] * index.numel() <= TORCH_SERIAL:
-            return None
-        result = x.index_select(axis, _steady(index, axis, x) if axis else index)
-        return _finished(result) if result.requires_grad else result
+        if _suits_torch(x, axis, index, wrap):  # it refuses a negative entry
+            result = x.index_select(axis, _steady(index, axis, x) if axis else index)
+            return _finished(result) if result.requires_grad else result
     except _REFUSALS:
         return None
+    if needs_grad(x):
+        return getitem(x, None, *along(axis % x.ndim, index.detach(), mode, wrap))
+    return replay.take(x, axis % x.ndim, index, (mode, wrap))
 
 
 def embedding(weight: Tensor, ids: Tensor, padding: int) -> Tensor | None:
     try:
-        if not (_is_readable(weight) and _has_memory(ids) and _is_short(ids, weight.shape[1])):
-            return None
-        if weight.requires_grad and weight.nbytes > _LARGE_GRADIENT_BYTES:
-            return None
-        return _finished(torch.embedding(weight, ids, padding))
+        if _is_readable(weight) and _has_memory(ids) and _suits_torch(weight, 0, ids, False):
+            result = torch.embedding(weight, ids, padding)
+            return _finished(result) if result.requires_grad else result.contiguous()
     except _REFUSALS:
-        return None
+        pass
+    return None
+
+
+def _suits_torch(x: Tensor, axis: int, index: Tensor, wrap: bool) -> bool:
+    """Whether torch's `index_select` is the quicker, with its gradient if one is due.
+
+    We fill a large gradient with zeros faster, and a large result in huge pages.
+    """
+    entries = index.numel()
+    selected = x.numel() // x.shape[axis] * entries
+    if x.requires_grad and torch.is_grad_enabled():
+        return 0 < selected <= SURELY_SMALL and x.nbytes <= HUGE_PAGES_FROM
+    if selected <= SURELY_SMALL:
+        return selected > 0
+    is_simple = not (axis or wrap) and x.is_contiguous()
+    return is_simple and entries <= _FEW_ROWS and selected * x.itemsize < HUGE_PAGES_FROM
 
 
 def gather(x: Tensor, axis: Any, index: IndexLike, broadcasts: bool) -> Tensor | None:
@@ -129,7 +143,21 @@ def gather(x: Tensor, axis: Any, index: IndexLike, broadcasts: bool) -> Tensor |
 
 def put(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op) -> bool:
     try:
-        if not (_may_write(x, axis, index, value, True) and index.ndim == 1):
+        if type(axis) is not int or type(index) is not Tensor or index.ndim != 1:
+            return False
+        small = type(value) not in PLAIN or value.numel() <= SURELY_SMALL or index.numel() == 1
+        if not small and (not (_is_plain(x) and -x.ndim <= axis < x.ndim) or needs_grad(x, value)):
+            return False
+    except _REFUSALS:
+        return False
+    if small:
+        return _put_by_torch(x, axis, index, value, op)
+    return replay.put(x, axis % x.ndim, index, value, op, ("raise", False))
+
+
+def _put_by_torch(x: Tensor, axis: int, index: IndexLike, value: ArrayLike, op: Op) -> bool:
+    try:
+        if not (_may_write(x, axis, index, value, op, True) and index.ndim == 1):
             return False
     except _REFUSALS:
         return False
@@ -153,7 +181,9 @@ def scatter(
     x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op, broadcasts: bool
 ) -> bool:
     try:
-        if not (_may_write(x, axis, index, value, False) and _is_along(x, axis, index, broadcasts)):
+        if not (
+            _may_write(x, axis, index, value, op, False) and _is_along(x, axis, index, broadcasts)
+        ):
             return False
     except _REFUSALS:
         return False
@@ -188,7 +218,7 @@ def assign(
 def update(
     x: Tensor, index: IndexLike, value: ArrayLike, op: Op, mode: str = "raise", wrap: bool = True
 ) -> bool:
-    if type(index) is Tensor and mode == "raise" and wrap is True and put(x, 0, index, value, op):
+    if mode == "raise" and wrap is True and _put_by_torch(x, 0, index, value, op):
         return True
     # NumPy does the rest in the tensors' memory, where autograd cannot follow.
     try:
@@ -239,7 +269,7 @@ def _has_memory(tensor: Any) -> bool:
     return (
         type(tensor) in PLAIN
         and tensor.is_cpu
-        and tensor.data_ptr() > tensor.storage_offset() * _WIDEST_ITEM
+        and tensor.data_ptr() > tensor.storage_offset() * WIDEST_ITEM
     )
 
 
@@ -247,18 +277,18 @@ def _is_plain(x: Tensor) -> bool:
     """Raises for a tensor that is not dense."""
     return (
         limits.enabled
-        and not (is_watched(x) or is_tracing())
+        and not (is_watched(x) or is_jit_tracing())
         and x.is_cpu
-        and x.data_ptr() > x.storage_offset() * _WIDEST_ITEM
+        and x.data_ptr() > x.storage_offset() * WIDEST_ITEM
     )
 
 
 def _is_readable(x: Tensor) -> bool:
-    return _is_plain(x) and (x.dtype in _SUMMED or (x.dtype in _MOVED and not x.requires_grad))
+    return _is_plain(x) and (x.dtype in SUMMED or (x.dtype in MOVED and not x.requires_grad))
 
 
 def _is_short(index: Tensor, row: int) -> bool:
-    return index.dtype in _INDICES and 0 < index.numel() * row <= TORCH_SERIAL
+    return index.dtype in INDICES and 0 < index.numel() * row <= TORCH_SERIAL
 
 
 def _is_along(x: Tensor, axis: Any, index: Tensor, broadcasts: bool) -> bool:
@@ -271,7 +301,9 @@ def _is_along(x: Tensor, axis: Any, index: Tensor, broadcasts: bool) -> bool:
     return shape == list(index.shape)
 
 
-def _may_write(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, whole: bool) -> bool:
+def _may_write(
+    x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op, whole: bool
+) -> bool:
     """Whether the index is in range and not negative, and nothing overlaps x or needs a cast.
 
     With `whole`, an entry stands for a whole slice of x. The tests are inline, as each call shows.
@@ -285,15 +317,19 @@ def _may_write(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, whole: 
         return False
     dtype, start, size = x.dtype, x.data_ptr(), x.shape[axis]
     length, address, entries = x.nbytes, index.data_ptr(), index.numel()
+    selected = entries * length // (size * dtype.itemsize) if whole else entries
+    only_moves = whole and op is SCATTER and type(value) in PLAIN and not needs_grad(x, value)
+    # Torch adds slices in order at any size, and one slice can collide with no other.
+    most = PLAIN_LAUNCH if only_moves and entries == 1 else TORCH_SERIAL
     if not (
-        0 < (entries * length // (size * dtype.itemsize) if whole else entries) <= TORCH_SERIAL
-        and dtype in _SUMMED
+        0 < selected <= (SURELY_SMALL if whole and op is ADD else most)
+        and dtype in (MOVED if only_moves else SUMMED)
         and x.is_contiguous()
-        and not x.is_inference()
+        and (not x.is_inference() or torch.is_inference_mode_enabled())
         and index.is_cpu
         and index.is_contiguous()
         and not address % _INDEX_BYTES
-        and address > index.storage_offset() * _WIDEST_ITEM
+        and address > index.storage_offset() * WIDEST_ITEM
         and not start - entries * _INDEX_BYTES < address < start + length
     ):
         return False
@@ -303,7 +339,7 @@ def _may_write(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, whole: 
             value.dtype is dtype
             and value.is_cpu
             and value.is_contiguous()
-            and source > value.storage_offset() * _WIDEST_ITEM
+            and source > value.storage_offset() * WIDEST_ITEM
             and not start - value.nbytes < source < start + length
         )
     else:

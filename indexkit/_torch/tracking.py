@@ -32,19 +32,20 @@ def needs_grad(*arrays: Any) -> bool:
     torch = modules.get("torch")
     if torch is None:
         return False
-    forward_ad = torch.autograd.forward_ad
+    tensors = _tensors()
+    in_forward_mode = tensors.is_in_forward_mode()
     for array in arrays:
         if isinstance(array, torch.Tensor):
-            if torch.jit.is_tracing():
+            if tensors.is_jit_tracing():
                 # The trace would hold the result's allocation, and not the kernel that fills it.
                 raise RuntimeError("torch.jit.trace cannot record indexkit; use torch.export")
             if array.requires_grad and torch.is_grad_enabled():
                 return True
             # A dual tensor must meet autograd too, or its tangent would vanish without a word.
-            if forward_ad.unpack_dual(array).tangent is not None:
+            if in_forward_mode and torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
                 return True
         # NumPy refuses a list of tensors that require grad, but not one of dual tensors.
-        elif type(array) in _LISTS and _tensors().is_in_forward_mode() and needs_grad(*array):
+        elif in_forward_mode and type(array) in _LISTS and needs_grad(*array):
             return True
     return False
 

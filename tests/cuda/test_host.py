@@ -390,24 +390,25 @@ def torch_on_card(card, monkeypatch):
     """Torch, whose host tensors claim to be on the first card."""
     torch = pytest.importorskip("torch")
     from indexkit._arrays import torch as tensors
-    from indexkit._torch import replay
+    from indexkit._ops import replay
 
     monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
     monkeypatch.setattr(torch.Tensor, "get_device", lambda tensor: 0, raising=False)
     monkeypatch.setattr(tensors, "_device", lambda name: torch.device("cpu", 0))
     monkeypatch.setattr(tensors, "stream_finder", lambda: card.cupy.streams.get)
-    monkeypatch.setattr(replay, "_known", {})
-    return torch
+    replay._planned.cache_clear()
+    yield torch
+    replay._planned.cache_clear()
 
 
 @pytest.mark.parametrize("mode", ["raise", "clip"])
 def test_a_repeated_gather_makes_the_same_launch_without_planning(card, torch_on_card, mode):
-    from indexkit._ops import calls
+    from indexkit._cuda import engine
 
     def gather(x, index, stream=0x70):
         card.cupy.streams[0] = stream
         card.calls.clear()
-        with patch.object(calls, "get", wraps=calls.get) as general:
+        with patch.object(engine, "schedule", wraps=engine.schedule) as general:
             result = ik.getitem(x, index, mode=mode)
         (launch,) = card.launches
         assert launch.words[:3] == (x.data_ptr(), result.data_ptr(), index.data_ptr())

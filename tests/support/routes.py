@@ -18,6 +18,6 @@ def no_kernels():
     from indexkit._cpu import engine
 
     refuse = mock.Mock(side_effect=AssertionError("a kernel was asked for"))
-    launches = dict.fromkeys(["run", "count", "group", "reduce"], refuse)
+    launches = dict.fromkeys(["run", "bind", "count", "group", "reduce"], refuse)
     with taking("numpy"), mock.patch.multiple(engine, **launches):
         yield

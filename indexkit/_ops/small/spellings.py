@@ -5,6 +5,7 @@ from numpy import ndarray
 
 from ..._arrays.buffer import ArrayLike, IndexLike, Ints
 from ..._lowering.ops import Op
+from .. import replay
 from . import limits
 from .limits import PLAIN_LAUNCH, SURELY_SMALL
 from .reads import read
@@ -28,12 +29,12 @@ def take(
     elif not (type(index) is list and index and type(index[0]) is int):
         return None
     if axis is None and (x.ndim == 1 or x.flags.c_contiguous):
-        x = x.ravel() if x.ndim != 1 else x
-    elif type(axis) is not int or not -x.ndim <= axis < x.ndim:
+        x, axis = x.ravel() if x.ndim != 1 else x, 0
+    if type(axis) is not int or not -x.ndim <= axis < x.ndim:
         return None
-    elif axis % x.ndim:
-        index = _WHOLE * (axis % x.ndim) + (index,)
-    return read(x, index, mode, wrap)
+    axis %= x.ndim
+    result = read(x, _WHOLE * axis + (index,) if axis else index, mode, wrap)
+    return replay.take(x, axis, index, (mode, wrap)) if result is None else result
 
 
 def put(x: ndarray, axis: object, index: IndexLike, value: ArrayLike, op: Op) -> bool:
@@ -44,8 +45,10 @@ def put(x: ndarray, axis: object, index: IndexLike, value: ArrayLike, op: Op) ->
         return False
     axis %= x.ndim
     shape = x.shape[:axis] + index.shape + x.shape[axis + 1 :]
-    index = _WHOLE * axis + (index,) if axis else index
-    return _fits(x, value, shape, op) and write(x, index, value, op, wrap=False)
+    return _fits(x, value, shape, op) and (
+        write(x, _WHOLE * axis + (index,) if axis else index, value, op, wrap=False)
+        or replay.put(x, axis, index, value, op, ("raise", False))
+    )
 
 
 def gather(x: ndarray, axis: object, index: IndexLike, broadcasts: bool) -> ndarray | None:
