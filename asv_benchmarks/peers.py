@@ -113,6 +113,16 @@ def jax_calls(inputs):
     yield "JAX", call
 
 
+def polars_calls(inputs):
+    """A masked read of a vector. Polars holds its mask as packed bits, which is not timed."""
+    import polars as pl
+
+    op, x, index, _ = inputs
+    lone = lone_array(index)[1]
+    if op == "get" and is_mask(lone) and lone.shape == x.shape and x.flags.c_contiguous:
+        yield "Polars filter", partial(pl.Series(x.ravel()).filter, pl.Series(lone.ravel()))
+
+
 def cpu_peers(inputs, with_jax=True):
     """The peers that are installed. They share the inputs' memory where they can."""
     yield from array_api_calls(np, inputs)
@@ -122,6 +132,8 @@ def cpu_peers(inputs, with_jax=True):
         import torch
 
         yield from torch_calls(converted(inputs, torch.from_numpy))
+    if importlib.util.find_spec("polars"):
+        yield from polars_calls(inputs)
     # JAX has no strides: it would be timed on a copy in a layout that suits the case better.
     if with_jax and importlib.util.find_spec("jax") and inputs.x.flags.c_contiguous:
         yield from jax_calls(inputs)

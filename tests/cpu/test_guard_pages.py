@@ -121,7 +121,7 @@ def test_a_strided_index(step, size):
         check_guarded(rng.random(size, "f4"), index, rng.random(count, "f4"), ["set", "max"])
 
 
-@pytest.mark.parametrize("density", [0.03, 0.5, 1])
+@pytest.mark.parametrize("density", [0.03, 0.5, 0.97, 1])
 @pytest.mark.parametrize("dtype", ["u1", "u2", "S3", "u4", "u8", "c16"])
 def test_every_tail_of_a_mask(dtype, density):
     rng = np.random.default_rng(4)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from llvmlite import ir
+from numba.core import cgutils
 
 from ..._lowering.ops import Op
 from ..._numerics.number import BYTE
@@ -17,6 +18,9 @@ from .vectors import I1, I8, I32, I64, VECTOR_BYTES, Builder, Type, Value, Vecto
 GROUP = 64  # mask bytes that become the bits of one word
 # So few selected elements of a group move one by one, which fetches only their own cache lines.
 _FEW = 3
+# Without AVX-512, elements move in blocks of so many. From `_MOST` in a group, few have a gap.
+_BLOCK, _MOST = 8, 60
+_AVX2_BYTES = 32
 
 
 def _nonzero(found: Vector) -> Word:
@@ -128,6 +132,53 @@ def _move_group(op: Op, itemsize: int, fills: bool, indexed: Word, dense: Word, 
         dense += count * itemsize
 
 
+def _permutations(builder: Builder, lanes: int, parts: int) -> Word:
+    """The address of a table. For each pattern of bits, a row lists the parts of its set lanes."""
+    table = bytearray()
+    for bits in range(1 << lanes):
+        order = sorted(range(lanes), key=lambda lane: not bits >> lane & 1)
+        table += bytes([lane * parts + part for lane in order for part in range(parts)])
+    value = ir.Constant(ir.ArrayType(I8, len(table)), table)
+    return Word(builder, builder.ptrtoint(cgutils.global_constant(builder, "order", value), I64))
+
+
+def _permute_group(itemsize: int, indexed: Word, dense: Word, bits: Word) -> None:
+    """Compress with AVX2. It reads the whole group, and may write a block of elements too many."""
+    builder, part = bits.builder, I32 if itemsize >= 4 else I8
+    lanes, parts = min(_BLOCK, _AVX2_BYTES // itemsize), itemsize * 8 // part.width
+    table, width = _permutations(builder, lanes, parts), lanes * parts
+    for first in range(0, GROUP, lanes):
+        own = (bits >> first) & (1 << lanes) - 1
+        order = Vector.load(builder, (table + own * width).value, I8, width).cast("zext", part)
+        found = Vector.load(builder, (indexed + first * itemsize).value, part, width)
+        if part is I32:
+            found = found.llvm("llvm.x86.avx2.permd", order)
+        else:
+            whole = [k % width for k in range(16)]
+            found = found.pick(whole).llvm("llvm.x86.ssse3.pshuf.b.128", order.pick(whole))
+        found.pick(list(range(width))).store(dense.value)
+        dense += _population(own) * itemsize
+
+
+def _move_bits(element: Row, indexed: Word, dense: Variable, bits: Word, dense_step: int) -> None:
+    with _each_bit(bits) as bit:
+        emit_row(element, indexed + bit * element.width, dense, bits)
+        dense.set(dense + dense_step)
+
+
+def _move_blocks(element: Row, indexed: Word, dense: Variable, bits: Word) -> None:
+    """For a group that is nearly all selected: most of its blocks move whole."""
+    block, full = element._replace(width=element.width * _BLOCK), (1 << _BLOCK) - 1
+    with counting(bits.like(GROUP), _BLOCK, plain=True) as first:
+        x, own = indexed + first * element.width, (bits >> first) & full
+        with bits.builder.if_else(own.compare("==", full).truth, likely=True) as (whole, mixed):
+            with whole:
+                emit_row(block, x, dense, bits)
+                dense.set(dense + block.width)
+            with mixed:
+                _move_bits(element, x, dense, own, element.width)
+
+
 def sweep_loop(op: Op, itemsize: int, fills: bool) -> Intrinsic:
     """Move the selected ones of adjacent elements. It gives how many, or -1 if over `room`."""
     element, dense_step = Row(op, BYTE, BYTE, BYTE, itemsize, False), 0 if fills else itemsize
@@ -148,9 +199,17 @@ def sweep_loop(op: Op, itemsize: int, fills: bool) -> Intrinsic:
                 if _can_compress(itemsize):
                     _move_group(op, itemsize, fills, x, v, bits)
                     left.set(0)
-            with _each_bit(left) as bit:
-                emit_row(element, x + bit * itemsize, v, count)
-                v.set(v + dense_step)
+                elif op.writes_dense and itemsize in (1, 2, 4, 8, 16) and has_feature("avx2"):
+                    with when(
+                        (count - k).compare(">=", GROUP) & (room - taken).compare(">", _BLOCK)
+                    ):
+                        _permute_group(itemsize, x, v, bits)
+                        left.set(0)
+                elif not fills:
+                    with when(selected.compare(">=", _MOST)):
+                        _move_blocks(element, x, v, bits)
+                        left.set(0)
+            _move_bits(element, x, v, left, dense_step)
             k.set(k + GROUP)
         return taken.compare(">", room).where(-1, taken)
 
