@@ -18,6 +18,8 @@ def no_kernels():
     from indexkit._cpu import engine
 
     refuse = mock.Mock(side_effect=AssertionError("a kernel was asked for"))
-    launches = dict.fromkeys(["run", "count", "group", "fold", "select"], refuse)
+    launches = dict.fromkeys(
+        ["run", "bind", "count", "group", "fold", "bind_fold", "select"], refuse
+    )
     with taking("numpy"), mock.patch.multiple(engine, **launches):
         yield
