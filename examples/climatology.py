@@ -1,8 +1,8 @@
 """Compute a monthly climatology of daily readings with gaps, and check it against pandas.
 
-Each statistic is one call for all stations: the months are the segment ids, and `skipna` leaves out
-the missing readings. The file has a header, ISO dates in its first column, and a station in each
-other column. Commas, semicolons or tabs may separate them.
+One pass gives every statistic for all stations: the months are the segment ids, and `skipna` leaves
+out the missing readings. The file has a header, ISO dates in its first column, and a station in
+each other column. Commas, semicolons or tabs may separate them.
 
 Needs pandas.
 """
@@ -51,7 +51,8 @@ def read_readings(path: Path) -> pd.DataFrame:
 def climatology(readings: pd.DataFrame) -> dict[str, np.ndarray]:
     """For each statistic, an array of months × stations."""
     values, months = readings.to_numpy(), readings.index.month.to_numpy() - 1
-    return {op: ik.segment_reduce(values, months, 12, op, skipna=True, ddof=1) for op in STATISTICS}
+    tables = ik.segment_reduce(values, months, 12, STATISTICS, skipna=True, ddof=1)
+    return dict(zip(STATISTICS, tables, strict=True))
 
 
 def main() -> None:

@@ -95,10 +95,8 @@ def edges_of(triangles: np.ndarray) -> np.ndarray:
 def smooth(vertices: np.ndarray, edges: np.ndarray, rounds: int) -> np.ndarray:
     centres, neighbours = [ik.prepare(vertices.shape, ends) for ends in edges.T]
     for step in STEP_SIZES * rounds:
-        means = ik.segment_reduce(
-            vertices, centres, len(vertices), "mean", gather=neighbours, fill_value=np.nan
-        )
-        # A vertex with no neighbours stays where it is.
+        means = ik.segment_reduce(vertices, centres, op="mean", gather=neighbours)
+        # A vertex with no neighbours has a mean of NaN, and stays where it is.
         vertices = vertices + step * np.nan_to_num(means - vertices)
     return vertices
 

@@ -110,7 +110,7 @@ def iterate(follow_links: Callable[[np.ndarray], np.ndarray], nodes: int) -> tup
 
 def pagerank(edges: np.ndarray, nodes: int) -> tuple[np.ndarray, int]:
     sources, targets = ik.prepare((nodes,), edges[:, 0]), ik.prepare((nodes,), edges[:, 1])
-    out_degrees = ik.segment_reduce(np.ones(len(edges)), sources, nodes)
+    out_degrees = ik.bincount(edges[:, 0], minlength=nodes)
     shares = 1 / ik.getitem(out_degrees, sources)
     return iterate(
         lambda ranks: ik.segment_reduce(ranks, targets, nodes, gather=sources, weights=shares),
@@ -132,7 +132,7 @@ def plot(names: list[str], ranks: np.ndarray, edges: np.ndarray, best: np.ndarra
     bars.set_yticks(range(len(best)), [names[k][:30] for k in best], parse_math=False)
     bars.set(title="Highest ranks", xlabel="PageRank")
     bars.invert_yaxis()
-    in_degrees = ik.segment_reduce(np.ones(len(edges)), edges[:, 1], len(names))
+    in_degrees = ik.bincount(edges[:, 1], minlength=len(names))
     cloud.scatter(in_degrees, ranks, s=8, alpha=0.4, linewidths=0)
     cloud.set(title="Every node", xlabel="incoming edges", ylabel="PageRank", yscale="log")
     cloud.set_xscale("symlog", linthresh=1, linscale=0.3)

@@ -101,6 +101,13 @@ def test_obj_faces(file, face):
     assert mesh["vertex_normals"](vertices, triangles).tolist() == [[0, 0, 1]] * 4
 
 
+def test_smoothing_leaves_a_vertex_with_no_neighbours_where_it_is(file):
+    vertices, triangles = mesh["read_obj"](file(SQUARE + "v 5 6 7\nf 1 2 3 4"))
+    smoothed = mesh["smooth"](vertices, mesh["edges_of"](triangles), 1)
+    assert smoothed[4].tolist() == [5, 6, 7]
+    assert (smoothed[:4, :2] != vertices[:4, :2]).all()
+
+
 @pytest.mark.parametrize(
     ("tail", "message"),
     [
