@@ -33,6 +33,12 @@ ON_ARRAYS = [
     ("ik.at(x)[i].get()", "x[i]", READ),
     ("ik.at(x)[i].add(v)", "np.add.at(x.copy(), i, v)", WRITE),
     ("ik.segment_reduce(v, i, 10)", "np.bincount(i, v, 10)", SEGMENTS),
+    ("ik.segment_reduce(v, i, 10, 'count')", "np.bincount(i, None, 10)", SEGMENTS),
+    (
+        "ik.segment_reduce(gappy, i, 10, 'mean', skipna=True)",
+        "kept = gappy == gappy; np.bincount(i[kept], gappy[kept], 10) / np.bincount(i, kept, 10)",
+        SEGMENTS,
+    ),
 ]
 ON_TENSORS = [
     ("ik.getitem(x, i)", "x[i]", TENSORS),
@@ -54,6 +60,7 @@ def arrays():
     table, (i, j) = rng.random((10, 10)), points.T.copy()
     names = {"x": rng.random(1000), "v": v, "mask": v < 0.5, "table": table, "points": points}
     names |= {"i": i, "j": j, "few": i[:10], "listed": i.tolist(), "order": table.argsort()}
+    names["gappy"] = np.where(v < 0.1, np.nan, v)
     return names | {"np": np, "ik": ik, "every": slice(None)}
 
 

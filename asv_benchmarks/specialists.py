@@ -1,6 +1,7 @@
 """Race the segment calls against each one's specialists: `python -m asv_benchmarks.specialists`.
 
 A case gives indexkit's call, and its peers' by name. The first peer's result is the check.
+Where our call sets `acc_dtype` to match the peers' precision, its default is timed beside it.
 """
 
 import argparse
@@ -173,7 +174,7 @@ def bincount(count, size):
 
 
 def graph_sum(nodes, edges, width, skewed=False):
-    """Weighted. Every contender is given the same CSR arrays."""
+    """Weighted. Every contender is given the same CSR arrays, and sums in float32."""
     rng = random()
     features = rng.standard_normal((nodes, width), np.float32)
     sources = (rng.zipf(1.2, edges) if skewed else rng.integers(0, nodes, edges)) % nodes
@@ -181,7 +182,8 @@ def graph_sum(nodes, edges, width, skewed=False):
     table, rows, factors, bounds = map(torch.from_numpy, (features, sources, weights, offsets))
     matrix = scipy.sparse.csr_array((weights, sources, offsets), (nodes, nodes))
     tensor = torch.sparse_csr_tensor(bounds, rows, factors, matrix.shape, check_invariants=False)
-    return partial(ik.segment_reduce, features, offsets=offsets, gather=sources, weights=weights), {
+    ours = partial(ik.segment_reduce, features, offsets=offsets, gather=sources, weights=weights)
+    return partial(ours, acc_dtype=np.float32), {
         "F.embedding_bag": lambda: torch.nn.functional.embedding_bag(
             rows, table, bounds[:-1], mode="sum", per_sample_weights=factors
         ),
@@ -231,18 +233,22 @@ def main():
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in CASES]:
         parser.error(f"unknown case {unknown[0]}")
-    print_header("case", "indexkit, ms", "fastest peer", "its ms", "ratio")
+    print_header("case", "indexkit, ms", "fastest peer", "its ms", "ratio", "in double")
     ratios = {}
     for name in args.names or CASES:
         ours, peers = CASES[name]()
         # The peers sum in other orders and precisions.
         expected = np.asarray(next(iter(peers.values()))())
         np.testing.assert_allclose(ours(), expected, rtol=1e-3, atol=1e-3, err_msg=name)
-        times = race({"ours": ours}, peers, args.rounds)
+        own = {"ours": ours}
+        if "acc_dtype" in ours.keywords:
+            own["default"] = partial(ours, acc_dtype=None)
+        times = race(own, peers, args.rounds)
         peer, best = fastest(times, peers)
         ratios[name] = best / times["ours"]
         cells = f"{times['ours'] * 1e3:.2f}", peer, f"{best * 1e3:.2f}", f"{ratios[name]:.2f}×"
-        print_row(name, *cells)
+        default = times.get("default")
+        print_row(name, *cells, f"{default * 1e3:.2f} ms, {best / default:.2f}×" if default else "")
     print_summary("Against the fastest specialist", ratios)
 
 
