@@ -15,7 +15,16 @@ from ..._numerics.number import INT64, Number
 from ..._numerics.quantiles import Ranking, is_nan, key_of
 from ..._settings import get_num_threads
 from ..compiler import Kernel, helper, stage
-from ..emit.intrinsics import WORD, fetch_add, pointer_to, reader, smaller, split, words
+from ..emit.intrinsics import (
+    WORD,
+    fetch_add,
+    pointer_to,
+    prefetch_line,
+    reader,
+    smaller,
+    split,
+    words,
+)
 from ..emit.offsets import index_reader
 from ..emit.vectors import VECTOR_BYTES
 from ..threads import claim, halted, share, threads_for
@@ -30,7 +39,8 @@ _TERM_NANOSECONDS = 2
 _WIDE_BYTES = 16
 # Edges for each segment, from which another thread repays counters of its own.
 _EDGES_PER_COUNTER = 8
-_TASK_TERMS, _TILE, _CLIPPED = 1 << 14, 1 << 8, Bounds("clip", False)
+_TASK_TERMS, _TILE, _ROWS_AHEAD = 1 << 14, 1 << 8, 16
+_CLIPPED = Bounds("clip", False)
 
 
 class Job(NamedTuple):
@@ -131,8 +141,8 @@ def _select(selecting: Selecting, columns: np.ndarray, dealt: int | None = None)
         counts.address + first * WORD,
     )
     wanted = host.address_of(q), host.address_of(rising), len(q), skipna
-    kernel, seed = _selector(Number.of(values.dtype), ranking, _number(other)), os.urandom(7)
-    return _run(kernel, selecting, threads, *rest, *results, *wanted, int.from_bytes(seed))
+    kernel = _selector(Number.of(values.dtype), ranking, _number(other), strip > 1)
+    return _run(kernel, selecting, threads, *rest, *results, *wanted, int.from_bytes(os.urandom(7)))
 
 
 def _number(end: Any) -> Number | None:
@@ -180,7 +190,9 @@ def _dealer(number: Number | None, own: Number, other: Number | None) -> Callabl
 
 
 @stage
-def _selector(number: Number, ranking: Ranking, other: Number | None) -> Callable[..., int]:
+def _selector(
+    number: Number, ranking: Ranking, other: Number | None, is_striped: bool
+) -> Callable[..., int]:
     pick, is_gathered, size = picker(other), bool(other), number.itemsize
     term_at, as_keys = index_reader(number), pointer_to(number.name)
 
@@ -203,22 +215,26 @@ def _selector(number: Number, ranking: Ranking, other: Number | None) -> Callabl
             left, start, stop = strip * job.strip, offsets[segment], offsets[segment + 1]
             length, cell = smaller(job.strip, job.length - left), segment * job.width + left
             room = room if job.pitch else job.scratch + start * size
-            taken = 0
+            taken, columns = 0, words(job.columns + left * WORD)
             while start < stop:
-                # The rows of a tile stay in the cache, from one column to the next.
                 end, before = smaller(start + _TILE, stop), taken
+                for place in range(start, end):
+                    row = pick(others, place) if is_gathered else place
+                    if is_gathered and row == BAD:
+                        return BAD
+                    if is_striped:
+                        later = smaller(place + _ROWS_AHEAD, stop - 1)
+                        later = pick(others, later) if is_gathered else later
+                        prefetch_line(job.values + later * job.stride + columns[length - 1])
+                    if not is_gathered or row >= 0:
+                        for k in range(length if is_striped else 1):
+                            at = job.values + row * job.stride + columns[k]
+                            as_keys(room + k * job.pitch)[taken] = term_at(at)
+                        taken += 1
                 for k in range(length):
-                    keys, taken = as_keys(room + k * job.pitch), before
-                    column = job.values + words(job.columns)[left + k]
-                    for place in range(start, end):
-                        row = pick(others, place) if is_gathered else place
-                        if not is_gathered or row >= 0:
-                            keys[taken] = term_at(column + row * job.stride)
-                            taken += 1
-                        elif row == BAD:
-                            return BAD
+                    keys = as_keys(room + k * job.pitch)
                     count: Any = np.int32(0)
-                    for j in range(before, taken):  # apart, so that it is vectorized
+                    for j in range(before, taken):
                         is_last = _is_nan(keys[j], ranking)
                         keys[j] = ranking.magnitude if is_last else _key_of(keys[j], ranking)
                         count = np.int32(count + (not is_last))
@@ -227,8 +243,7 @@ def _selector(number: Number, ranking: Ranking, other: Number | None) -> Callabl
                     return 0
                 start = end
             for k in range(length):
-                # The count could be more only if another thread has changed `gather`.
-                keys, count = as_keys(room + k * job.pitch), smaller(counts[cell + k], taken)
+                keys, count = as_keys(room + k * job.pitch), counts[cell + k]
                 state, cuts[0] = (0, job.seed + unit, 0), taken
                 if count < taken and not job.skipna:
                     keys[0], count, counts[cell + k], cuts[0] = ranking.magnitude, 1, 1, 1
