@@ -48,6 +48,7 @@ from ._operands import (
     refuse_lazy,
     shape_of,
 )
+from ._quantiles import ranked
 from ._segments import Operands, reduced
 from ._states import Job
 
@@ -87,8 +88,8 @@ def segment_reduce(
     Returns
     -------
     dask.array.Array or tuple
-        With the chunks of `values` off the axis. Compute those of a tuple together, by
-        `dask.compute`, for one pass over the data.
+        With the chunks of `values` off the axis, but a median or a quantile rechunks as Dask's own
+        does. Compute those of a tuple together, by `dask.compute`, for one pass over the data.
 
     Examples
     --------
@@ -106,10 +107,12 @@ def segment_reduce(
     fills = zip(one_for_each(fill_value, options, "fill_value"), dtypes, defaults, strict=True)
     empties = [own if given is None else parse_fill(given, dtype) for given, dtype, own in fills]
     settings = options.acc, options.skipna, terms.dtype, None if factors is None else factors.dtype
-    for use in uses:
-        if use.row.between or not rule_of(source, use)[0].merge:
-            raise NotImplementedError(f"Dask must merge states, but {use.row.name!r} has no merge")
     results: dict[int, da.Array] = {}
+    for k, use in enumerate(uses):
+        if use.row.between:
+            results[k] = ranked(options, use.row, operands, empties[k], dtypes[k])
+        elif not rule_of(source, use)[0].merge:
+            raise NotImplementedError(f"Dask must merge states, but {use.row.name!r} has no merge")
     for members, fold, has_fills, _ in passes(source, uses, tuple([e.tobytes() for e in empties])):
         names, own = tuple([options.rows[k].name for k in members]), operands
         if not (fold.inputs or gather is not None or None in shape_of(terms)):
@@ -117,7 +120,8 @@ def segment_reduce(
         extras = tuple([empties[k] for k in members if has_fills])
         extras = (np.array(options.ddof),) * (len(fold.extras) - len(extras)) + extras
         results |= zip(members, reduced(Job(names, *settings, has_fills), own, extras), strict=True)
-    found = [da.moveaxis(results[k], 0, call.axis) for k in range(len(uses))]
+    firsts = [len(options.leading(row)) for row in options.rows]
+    found = [da.moveaxis(results[k], first, first + call.axis) for k, first in enumerate(firsts)]
     return tuple(found) if options.several else found[0]
 
 

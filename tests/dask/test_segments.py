@@ -13,7 +13,7 @@ from indexkit._numerics.rules import Reduction, Rule, Split
 from ..support.oracle import assert_same
 from .support import computed, da, dask, dk, lazy, maybe_lazy
 
-OPS = [name for name, row in REDUCTIONS.items() if not row.between]
+OPS = [name for name, row in REDUCTIONS.items() if not row.takes_q]
 
 
 def assert_close(got, want):
@@ -40,7 +40,7 @@ def drawn(rng, op):
     rows = edges
     if rng.random() < 0.4:
         options["gather"], rows = rng.integers(0, 7 + reach, edges), (7,)
-    if rng.random() < 0.4 and op != "mean":
+    if rng.random() < 0.4 and op not in ("mean", "median"):
         shape = edges + (before + after)[: rng.integers(3)]
         options["weights"] = rng.random([1 if rng.random() < 0.2 else n for n in shape])
     if rng.random() < 0.3:
