@@ -22,7 +22,7 @@ from .._arrays.dtypes import (
     widened,
 )
 from .._arrays.plain import only_numbers
-from .._numerics.folds import Source, Use
+from .._numerics.folds import Fold, Source, Use
 from .._numerics.number import Number
 from .._numerics.reductions import REDUCTIONS, limit_of
 from .._numerics.rules import Precision, Reduction, Weights
@@ -79,6 +79,9 @@ class Options(NamedTuple):
     # Whether sums of unsigned integers are int64 too, as torch's are.
     signed_sums: bool = False
     q: float | tuple[float, ...] | None = None
+
+    def parameters(self, fold: Fold) -> tuple[np.ndarray, ...]:
+        return tuple([np.array(getattr(self, name)) for name in fold.parameters])
 
     def quantiles(self, row: Reduction) -> tuple[float, ...]:
         """Those of a row that ranks its terms."""

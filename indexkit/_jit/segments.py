@@ -46,7 +46,7 @@ def _segment_reduce(given):
         number_dtype(given.fill_value, "fill_value", "biufc" if dtype.kind == "c" else "biuf")
     ((_, fold, *_),) = passes(source, uses, (b"" if has_fill else empty.tobytes(),))
     walk = walker(fold, call.axis, modes)
-    unused, default = int(not uses[0].row.takes_ddof), empty[()]
+    unused, default = int(not fold.parameters), empty[()]
     as_result = inlined(lambda x: (converted(x, dtype), dtype.kind in "fc" or holds(dtype, x)))
     inexact_fill = f"a result of dtype {dtype} cannot hold fill_value {{}}"
 

@@ -62,6 +62,8 @@ class Fold:
     # For a map with one result: whether that is added to its array, of whatever float type, and so
     # summed along the features' axes that the array lacks.
     adds: bool = False
+    # The options of a call that are among its extras, by name.
+    parameters: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return self.name  # kernels are cached under it
@@ -207,26 +209,29 @@ def rule_of(source: Source, use: Use) -> tuple[Rule, _Reader]:
 def forward(source: Source, uses: tuple[Use, ...], fills: bool) -> Fold:
     """It reads the values and any weights, and gives a result for each use.
 
-    Its extras are `ddof`, if any row takes it; and with `fills`, each use's result for no terms.
+    Its extras are the rows' parameters; and with `fills`, each use's result for no terms.
     """
     members = [rule_of(source, use) for use in uses]
     narrow = [converter(use.result if use.row.result else use.compute, use.result) for use in uses]
-    takes_ddof = any(use.row.takes_ddof for use in uses)
+    names = tuple({use.row.parameter: None for use in uses if use.row.parameter})
 
     def finish(states: list[State], count: Scalar, extras: State) -> State:
-        results, given = [], Given(count, extras[0] if takes_ddof else None)
+        results = []
         for k, state in enumerate(states):
+            name = uses[k].row.parameter
+            given = Given(count, extras[names.index(name)] if name else None)
             result = narrow[k]((rule := members[k][0]).finish(state, given))
             if fills:
                 is_empty = rule.is_empty(state) if rule.is_empty else count == 0
-                result = select(is_empty, extras[takes_ddof + k], result)
+                result = select(is_empty, extras[len(names) + k], result)
             results.append(result)
         return tuple(results)
 
     counts = any(rule.counts or (fills and not rule.is_empty) for rule, _ in members)
     fold = _joined(f"forward({source} {uses} {fills})", source, members, counts, finish)
-    extras = (At.ONCE,) * (takes_ddof + fills * len(uses))
-    return replace(fold, extras=extras, results=tuple([use.result for use in uses]))
+    extras = (At.ONCE,) * (len(names) + fills * len(uses))
+    results = tuple([use.result for use in uses])
+    return replace(fold, extras=extras, results=results, parameters=names)
 
 
 @cache
@@ -236,6 +241,7 @@ def unfinished(fold: Fold) -> Fold:
         fold,
         name=f"unfinished({fold})",
         extras=(),
+        parameters=(),
         results=tuple([Number.of(field.dtype) for field in fold.start]) + (INT64,) * fold.counts,
         finish=lambda state, count, extras: (*state, count) if fold.counts else state,
     )
@@ -269,8 +275,8 @@ class Backward:
     """The folds of one gradient. `result` is the type of that for the values.
 
     `summary`, if there is one, finds each segment's scales; its extras are the result's gradient
-    and any `ddof`. Otherwise that gradient is the only scale. The other three read the values, any
-    weights, and the scales; but `to_edges` and `to_rows` skip the values unless `reads_values`.
+    and any parameter. Otherwise that gradient is the only scale. The other three read the values,
+    any weights, and the scales; but `to_edges` and `to_rows` skip the values unless `reads_values`.
     """
 
     def __init__(self, source: Source, use: Use, grad: Number, result: Number) -> None:
@@ -278,7 +284,7 @@ class Backward:
         if row.slope is None:
             raise NotImplementedError(f"{row.name!r} has no gradient")
         self._source, self._name = source, f"{source} {use} {grad}"
-        self._is_linear, self._takes_ddof = row.curve is Curve.LINEAR, row.takes_ddof
+        self._is_linear, self._parameter = row.curve is Curve.LINEAR, row.parameter
         double = Number("complex128") if use.compute.kind == "c" else FLOAT64
         self.number = use.compute if self._is_linear and use.compute.kind in "fc" else double
         self._read = _Reader(source, use, self.number)
@@ -291,8 +297,8 @@ class Backward:
 
     def _summary(self, rule: Rule) -> Fold:
         def scales(state: State, count: Scalar, extras: State) -> State:
-            ddof = extras[1] if self._takes_ddof else None
-            return rule.finish(state, Given(count, ddof, self._arriving(extras[0])))
+            parameter = extras[1] if self._parameter else None
+            return rule.finish(state, Given(count, parameter, self._arriving(extras[0])))
 
         with np.errstate(all="ignore"):
             sample = rule.finish(
@@ -307,7 +313,8 @@ class Backward:
         )
         return replace(
             fold,
-            extras=(At.OWN, At.ONCE) if self._takes_ddof else (At.OWN,),
+            extras=(At.OWN, At.ONCE) if self._parameter else (At.OWN,),
+            parameters=(self._parameter,) if self._parameter else (),
             results=tuple([Number.of(scale.dtype) for scale in sample]),
         )
 

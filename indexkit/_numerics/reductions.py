@@ -333,7 +333,7 @@ def _moments_step(state: State, term: Scalar, weight: Scalar, edge: Scalar) -> S
 
 def _variance(state: State, given: Given) -> Scalar:
     _, mass, distances, squares = state
-    freedom = mass - given.ddof
+    freedom = mass - given.parameter
     # An infinite term makes it NaN, as in NumPy.
     return select((freedom > 0) & (mass > 0), (squares + (distances - distances)) / freedom, np.nan)
 
@@ -354,7 +354,7 @@ def _spread_slope(is_root: bool, terms: Terms) -> Slope:
 
     def scales(state: State, given: Given) -> State:
         centre, mass, distances, _ = state
-        variance, freedom = _variance(state, given), mass - given.ddof
+        variance, freedom = _variance(state, given), mass - given.parameter
         divisor = freedom * (sqrt(variance) if is_root else 0.5)
         scale = select((freedom <= 0) | (mass == 0) | (divisor == 0), 0, given.grad / divisor)
         return (scale, centre, distances / mass, variance)[: 3 + terms.weighted]
@@ -404,7 +404,7 @@ def _quantile_slope(terms: Terms) -> Slope:
 _NUMBERS, _ORDERED, _ANY = "biufc", "biufmM", "biufcmM"
 _exact = partial(Reduction, precision=Precision.OWN, curve=Curve.PIECEWISE)
 _wide = partial(Reduction, kinds=_NUMBERS, precision=Precision.WIDE, has_neutral=True)
-_spreading = partial(Reduction, weights=Weights.COUNT, takes_ddof=True)
+_spreading = partial(Reduction, weights=Weights.COUNT, parameter="ddof")
 _ranking = partial(Reduction, weights=Weights.REFUSED, curve=Curve.PIECEWISE)
 
 SUM = _wide("sum", total, _total_slope, 0, curve=Curve.LINEAR)

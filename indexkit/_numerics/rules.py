@@ -33,8 +33,8 @@ class Given(NamedTuple):
 
     # The number of terms, as an int64, if the rule `counts`.
     terms: Scalar
-    # A float64, if the row `takes_ddof`.
-    ddof: Scalar
+    # A float64, if the row names one.
+    parameter: Scalar
     # For a slope's summary: the gradient for the segment's result.
     grad: Scalar = None
 
@@ -142,7 +142,8 @@ class Reduction:
     result: type[np.generic] | None = None
     weights: Weights = Weights.SCALE
     curve: Curve = Curve.SMOOTH
-    takes_ddof: bool = False
+    # The option of a call that its finish gets, by name. Kernels read it, and do not compile it in.
+    parameter: str = ""
     # For a row that ranks its terms, and so has no rule: (low, high, fraction) -> the result.
     between: ScalarFunction | None = None
     takes_q: bool = False

@@ -117,8 +117,7 @@ def segment_reduce(
         names, own = tuple([options.rows[k].name for k in members]), operands
         if not (fold.inputs or gather is not None or None in shape_of(terms)):
             own = own._replace(values=da.empty_like(terms))  # so that none is loaded
-        extras = tuple([empties[k] for k in members if has_fills])
-        extras = (np.array(options.ddof),) * (len(fold.extras) - len(extras)) + extras
+        extras = *options.parameters(fold), *[empties[k] for k in members if has_fills]
         results |= zip(members, reduced(Job(names, *settings, has_fills), own, extras), strict=True)
     firsts = [len(options.leading(row)) for row in options.rows]
     found = [da.moveaxis(results[k], first, first + call.axis) for k, first in enumerate(firsts)]

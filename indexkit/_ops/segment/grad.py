@@ -68,7 +68,7 @@ def _scales(parsed: Parsed, folds: Backward, edges: Edges, grad: Buffer) -> tupl
         return (grad,)
     tables = [grad.empty(parsed.result_shape, np.dtype(scale.name)) for scale in summary.results]
     scales = tuple([axis_first(table, call.axis) for table in tables])
-    extras = (grad, host.describe(np.array(call.options.ddof)))[: len(summary.extras)]
+    extras = grad, *map(host.describe, call.options.parameters(summary))
     parsed.walk(
         summary, edges, call.features, parsed.factors if summary.inputs else (), extras, scales
     )

@@ -84,9 +84,7 @@ def reduce_segments(parsed: Parsed, fill_value: ArrayLike = None, out: AnyArray 
         blanks = tuple([host.describe(empties[k]) for k in one.members])
         own = tuple([numbers[k] for k in one.members])
         if not (one.repeats and _scatter(parsed, one, own[0])):
-            extras = blanks if one.fills else ()
-            if len(one.fold.extras) > len(extras):
-                extras = host.describe(np.array(options.ddof)), *extras
+            extras = *map(host.describe, options.parameters(one.fold)), *blanks * one.fills
             inputs = factors if one.fold.inputs else ()
             parsed.walk(
                 one.fold, edges, call.features, inputs, extras, own, blanks, options.in_one_block
