@@ -359,7 +359,7 @@ SMALL_SCRIPT = """
     ik.getitem(x, [0, 77], mode="drop", fill_value=3, out=np.empty((2, 3)))
     ik.at(x)[x > 0].mul(2), ik.take(x, [[1], [999]], mode="wrap"), ik.gather_nd(x, [[1, 2]])
     ik.getitem_grad(ones, index, (50,)), ik.aten.index_add(x, 0, index, x[index], alpha=2)
-    ik.segment_reduce(x, rows, 50, "mean", gather=index, weights=ones)
+    ik.segment_reduce(x, rows, 50, "average", gather=index, weights=ones)
     ik.segment_reduce(ones, index), ik.bincount(index, ones)
     ik.segment_reduce(x.T, offsets=[0, 9, 9], axis=1, fill_value=-1, skipna=True)
     ik.segment_reduce(x, np.ones(x.shape, "u1"), out=np.empty(2)), ik.bincount(index > 3)

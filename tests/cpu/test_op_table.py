@@ -1,8 +1,5 @@
 """An op is a row and a scalar function; and another library's private interface may change."""
 
-import dataclasses
-import enum
-
 import numpy as np
 import pytest
 
@@ -28,14 +25,6 @@ def test_a_new_op_is_one_row_and_one_scalar_function(monkeypatch, threads, dtype
     assert np.array_equal(ik.accumulate(np.zeros_like(want), index, values, "distance"), want)
     with pytest.raises(TypeError, match="'distance' is not supported"):
         ik.accumulate(np.zeros(3, "u1"), [0], 1, "distance")
-
-
-def test_an_op_that_the_engine_lacks_is_an_error(monkeypatch):
-    state = enum.Enum("State", "SORTED").SORTED
-    median = dataclasses.replace(ops.SEGMENT_OPS["max"], name="median", state=state)
-    monkeypatch.setitem(ops.SEGMENT_OPS, "median", median)
-    with pytest.raises(NotImplementedError, match="'median' is not supported"):
-        ik.segment_reduce(np.ones(3), [0, 0, 1], 2, "mode")
 
 
 def test_a_change_to_numbas_caching_costs_only_the_cache(tmp_path):

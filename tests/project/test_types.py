@@ -7,7 +7,8 @@ import typing
 import pytest
 
 import indexkit as ik
-from indexkit._lowering import ops
+from indexkit._lowering.ops import UPDATES, UpdateName
+from indexkit._numerics.reductions import REDUCTIONS, SegmentName
 
 from ..support.processes import PACKAGE, finish, start
 
@@ -54,12 +55,10 @@ def test_mypy_finds_the_mistakes_and_nothing_else(tmp_path):
     assert sorted({int(n) for n in re.findall(r'"line": (\d+)', report)}) == wrong, report
 
 
-@pytest.mark.parametrize(
-    ("names", "table"), [(ops.UpdateName, ops.UPDATES), (ops.SegmentName, ops.SEGMENT_OPS)]
-)
+@pytest.mark.parametrize(("names", "table"), [(UpdateName, UPDATES), (SegmentName, REDUCTIONS)])
 def test_the_literals_name_every_row(names, table):
     spelt = {name for literal in typing.get_args(names) for name in typing.get_args(literal)}
-    assert spelt == {*table, *ops.SYNONYMS}
+    assert spelt == {*table, "add", "sum", "mul", "prod"}
 
 
 def test_the_version_is_the_installed_one():
