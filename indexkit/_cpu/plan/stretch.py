@@ -28,10 +28,6 @@ class Stretch(NamedTuple):
         return self.width * self.row.indexed.itemsize
 
     @property
-    def dense_bytes(self) -> int:
-        return self.row.dense.itemsize * (1 if self.row.splat else self.width)
-
-    @property
     def rows(self) -> int:
         return self.loop.extent if self.loop else 1
 
