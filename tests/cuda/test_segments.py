@@ -122,3 +122,16 @@ def test_gradients_compile(card, op, dtype):
     stepped = values[:, ::2]
     found = walks(card, ik.segment_reduce_grad, stepped[:3], stepped, ids, weights, op=op)
     assert list(found) == ["walk_groups", "walk_edges"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_quantiles_and_their_gradients_have_the_cpu_s_bits(library, long_group, dtype):
+    values, ids, _, _ = graph(long_group // 8, long_group // 8, 4, (2,), dtype)
+    values[::5], values[1::7], values[3::9, 0], ids[::11] = 0.0, -0.0, np.nan, -1
+    options = {"q": [0.5, 0.1], "skipna": dtype is np.float32, "mode": "drop"}
+    expected = ik.segment_reduce(values, ids, 5, "quantile", **options)
+    assert reduced(library, values, ids, 5, "quantile", **options).tobytes() == expected.tobytes()
+    grad = np.ones_like(expected)
+    slopes = ik.segment_reduce_grad(grad, values, ids, "quantile", **options)[0]
+    actual = gradients(library, grad, values, ids, "quantile", **options)[0]
+    assert actual.tobytes() == slopes.tobytes()
