@@ -28,7 +28,6 @@ MINDSPORE = "np.bincount(i[i >= 0], v[i >= 0], n)"
 DEPARTURES = [
     (KINDS, r"np.add.reduceat.*", r"np.where(is_empty, 0, \g<0>)"),
     (KINDS, r"np.maximum.reduceat.*", r"np.where(is_empty, lowest, \g<0>)"),
-    (["bools"], r"ndimage.median\(image", r"\g<0> * 1.0"),
     (KINDS, r"ndimage.median.*", r"np.where(np.arange(n) == 3, np.nan, \g<0>)"),
     (NARROW, r"maximum_position\(image", r"\g<0> - np.arange(24).reshape(4, 6) / 100"),
     (NARROW, r"groups.max\(\)", r"\g<0>.astype(float).fillna(0)"),
