@@ -58,7 +58,7 @@ def reduce_chunk(
     job: Job, origin: Ints, whole: Ints, ids: np.ndarray, values: np.ndarray, *weights: np.ndarray
 ) -> Entries:
     """The ids are checked. `origin` is where the chunk starts, among edges of shape `whole`."""
-    fold, edges, features = job.fold, values.shape[: ids.ndim], values.shape[ids.ndim :]
+    fold, edges, features = job.fold, values.shape[: len(whole)], values.shape[len(whole) :]
     keys, places = _rows_for(np.broadcast_to(ids, edges).ravel(), math.prod(features))
     (factors,) = weights or (None,)
     arguments = values, places.reshape(edges), len(keys), None, 0, None, factors, *DROP_MARKED

@@ -78,8 +78,8 @@ def test_each_op_with_more_draws(op):
 def test_no_edges_no_segments_or_no_features(op):
     for shape, size in ((0, 2), 3), ((0,), 0), ((4, 0), 3):
         values, ids = np.ones(shape), np.zeros(shape[0], int)
-        for skipna in False, True:
-            got = dk.segment_reduce(lazy(values, 2), lazy(ids, 3), size, op, skipna=skipna)
+        for skipna, keys in (False, lazy(ids, 3)), (True, lazy(ids, 3)), (False, ids):
+            got = dk.segment_reduce(lazy(values, 2), keys, size, op, skipna=skipna)
             assert_same(computed(got), ik.segment_reduce(values, ids, size, op, skipna=skipna))
 
 
