@@ -383,8 +383,11 @@ def checked_fill(given: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if dtype.kind in "mM":
         if given.dtype.kind not in f"{dtype.kind}UO":
             raise refusal
+        if hasattr(given[()], "to_numpy"):  # NumPy loses pandas' nanoseconds, and refuses its NaT
+            given = np.array("NaT" if given != given else given[()].to_numpy())
         exact = given.astype(dtype.kind + "8")
-        if (fill := exact.astype(dtype)) != exact and not np.isnat(exact):
+        # There and back, since a cast to a finer unit wraps round, and so would a comparison.
+        if (fill := exact.astype(dtype)).astype(exact.dtype) != exact and not np.isnat(exact):
             raise refusal
         return fill.view(INT64)
     number = given.item()

@@ -143,6 +143,21 @@ def test_dates_and_durations_act_as_floats_with_nat_for_nan(route, dtype, skipna
         np.testing.assert_array_equal(actual, expected, strict=True)
 
 
+def test_a_date_that_fills_is_exact():
+    pd = pytest.importorskip("pandas")
+    for dtype, fill in [
+        ("M8[ns]", pd.Timestamp(1)),
+        ("m8[ns]", pd.Timedelta(1)),
+        ("M8[s]", pd.NaT),
+        ("m8[s]", pd.NaT),
+    ]:
+        found = ik.segment_reduce(np.zeros(1, dtype), [1], op="min", fill_value=fill)
+        assert found.view(np.int64)[0] == fill.value
+    for dtype, fill in ("M8[ns]", "9999-01-01"), ("M8[us]", pd.Timestamp(1)):
+        with pytest.raises(ValueError, match="cannot hold"):
+            ik.segment_reduce(np.zeros(1, dtype), [1], op="min", fill_value=fill)
+
+
 def test_what_dates_refuse():
     days = np.array(["2020-01-02"], "M8[D]")
     assert str(ik.segment_reduce(days, [1], op="max", fill_value="2001-02")[0]) == "2001-02-01"
