@@ -123,7 +123,8 @@ def segment_reduce(
     run: Callable[..., Any] = calls.reduce
     arrays: tuple[Any, ...] = values, weights, fill_value, segment_ids, offsets, gather, out
     if options.several:
-        arrays += tuple([a for some in (fill_value, out) if type(some) is tuple for a in some])
+        given = [some for some in (fill_value, out) if isinstance(some, (tuple, list))]
+        arrays += tuple([a for some in given for a in some])
     if goes_to_torch(*arrays) and (any(row.slope for row in options.rows) or is_watched(*arrays)):
         from .._torch.segment.reduce import tracked_reduce
 

@@ -56,13 +56,17 @@ def into(out: AnyArray, result: torch.Tensor) -> torch.Tensor:
         return result
     if not isinstance(out, torch.Tensor):  # which a tracer refuses, and a mere mode does not
         return calls.get(result, ..., out, 0, "raise", True)
+    check_fit(out, result)
+    return out.copy_(result)
+
+
+def check_fit(out: torch.Tensor, result: torch.Tensor) -> None:
     if out.shape != result.shape:
         raise ValueError(
             f"out has shape {tuple(out.shape)}, but the result has shape {tuple(result.shape)}"
         )
     if out.dtype != result.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but the result has {result.dtype}")
-    return out.copy_(result)
 
 
 def get_grad(

@@ -276,3 +276,19 @@ def test_coalesce():
         return ik.coalesce([[7, -1, 2], [2, 7, 7]], values.view(2, 3, 3), 2**40, **PADDED)[1]
 
     assert torch.autograd.gradcheck(sums, leaves(6)[:1])
+
+
+@pytest.mark.parametrize("kind", [tuple, list])
+def test_several_outs_and_fills_are_checked_before_any_is_written(kind):
+    values, leaf = torch.ones(2, requires_grad=True), torch.zeros(1, requires_grad=True)
+    counts, places = torch.zeros(1, dtype=torch.long), torch.zeros(2, dtype=torch.long)
+    with pytest.raises(ValueError, match="out has shape"):
+        ik.segment_reduce(
+            values, [0, 0], op=("max", "count", "argmax"), out=kind([None, counts, places])
+        )
+    plain = values.detach(), [0, 0], 1, ("max", "sum")
+    with pytest.raises(RuntimeError, match="automatic differentiation"):
+        ik.segment_reduce(*plain, out=kind([leaf, None]))
+    with pytest.raises(ValueError, match="does not follow fill_value"):
+        ik.segment_reduce(*plain, fill_value=kind([leaf[0], None]))
+    assert counts.item() == leaf.item() == 0

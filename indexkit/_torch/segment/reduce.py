@@ -14,7 +14,7 @@ from ..._ops.segment.arguments import Arguments
 from ..._ops.segment.reduce import parse_fill
 from ..keys import value_tensor
 from ..operators import BatchAxes, MaybeTensor, Operator, Pair, has_batch, has_tangent
-from ..reads import check_out, into
+from ..reads import check_fit, check_out, into
 from ..tracking import is_watched, needs_grad
 from ..write_gradients import stand_in
 from .edges import Edges, parse_edges
@@ -37,6 +37,8 @@ def tracked_reduce(
         first = values, weights, fill, size, acc_dtype, options.deterministic
         each = [reduce(*first, *rule) for rule in _rules(options, row, edges)]
         results.append(torch.stack(each) if options.leading(row) else each[0])
+        if isinstance(own, torch.Tensor):  # before any of a tuple is written
+            check_fit(own, results[-1])
     found = tuple(map(into, outs, results))
     return found if options.several else found[0]
 
