@@ -33,6 +33,8 @@ _SMALL_RESULT_BYTES = 1 << 20
 _GROUPING_BYTES = 16
 # A table of this size stays in the caches, and so many terms need no more than a thread or two.
 _TABLE_BYTES, _FEW_ELEMENTS, _COLUMNS_PER_THREAD = 1 << 23, 1 << 22, 16
+# Beside wider rows than this, grouping their edges costs nothing.
+_WIDEST_TABLE = 64
 _BOOL = np.dtype(bool)
 
 Buffers = tuple[Buffer, ...]
@@ -152,6 +154,8 @@ def fits_table(fold: Fold, size: int, edges: int, features: Ints) -> bool:
         return False
     if size * width * sum([field.itemsize for field in fold.start]) > _TABLE_BYTES:
         return False
+    if width > _WIDEST_TABLE:  # its strips would each read a little of every row
+        return edges * width <= _FEW_ELEMENTS // 4
     # Threads share a table by its columns.
     return edges * width <= _FEW_ELEMENTS or width >= _COLUMNS_PER_THREAD * get_num_threads()
 
