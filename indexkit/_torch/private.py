@@ -1,9 +1,9 @@
 """What torch can do and has no public name for."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -41,13 +41,13 @@ def apply_on_this_level(function: type[torch.autograd.Function], *args: Any) -> 
     with private_api("torch", "run under torch.func"):
         from torch._functorch.utils import enable_single_level_autograd_function
 
-        twin = _single_level(function)
+        twin = _single_level(cast(Hashable, function))
     with enable_single_level_autograd_function():
         return twin.apply(*args)
 
 
 @cache
-def _single_level(function: type[torch.autograd.Function]) -> Any:
+def _single_level(function: Any) -> Any:
     """The same methods, on the base class that hands no call to the transforms."""
     methods = {name: vars(function)[name] for name in ("forward", "backward", "jvp")}
     return type(function.__name__, (torch.autograd.function._SingleLevelFunction,), methods)

@@ -19,6 +19,7 @@ ALLOWED = {
     "__init__": {"aten", "_jit", *PUBLIC},
     "aten": PUBLIC,
     "nn": PUBLIC,
+    "_backend": {"_api"},
     "dask": PUBLIC,
     "flox": PUBLIC,
     "_jit": {"_api", "_ops", "_cpu", *BELOW_OPS},
@@ -40,7 +41,7 @@ ALLOWED = {
 HOMES = {
     "numba": ("_jit/", "_cpu/", "_cuda/", "_arrays/"),
     "llvmlite": ("_jit/", "_cpu/emit/", "_cpu/segment/block.py", "_cpu/compiler.py", "_cuda/"),
-    "torch": ("_torch/", "_arrays/torch.py", "_arrays/watched.py", "nn.py"),
+    "torch": ("_torch/", "_backend/", "_arrays/torch.py", "_arrays/watched.py", "nn.py"),
     "dask": ("dask/",),
     "flox": ("flox.py",),
 }
