@@ -122,10 +122,8 @@ def dot_product(end: Node) -> Fusion | None:
 
 
 def lone_gather(end: Node) -> Fusion | None:
-    if not (gather := _rows_of_floats(end)):
-        return None
-    _check_chain([end], end, gather.table)
-    return Fusion(gradients.gathered, (gather[1:],), [end])
+    gather = _rows_of_floats(end)
+    return Fusion(gradients.gathered, (gather[1:],), [end]) if gather else None
 
 
 def _rows_of_floats(node: Any) -> Gather | None:
