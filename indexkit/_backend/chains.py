@@ -67,12 +67,11 @@ def reduction(end: Node) -> Fusion:
     """``scatter(gather(table) * factors)``, with any number of factors."""
     scatter = _scatter(end)
     found = _scaled_gather(scatter.terms, scatter.axis)
-    if found is None:
-        raise NearMiss("its terms are not a gather, or a product with one")
-    gather, steps, factors = found
-    chain = [gather.node, *steps, end]
+    chain, operands = [end], (scatter.terms, None, False, [])
+    if found:
+        gather, steps, factors = found
+        chain, operands = [gather.node, *steps, end], (*gather[1:], factors)
     _check_chain(chain, scatter.terms, scatter.target)
-    operands = gather.table, gather.index, gather.wraps, factors
     reduce = scatter.target, scatter.axis, scatter.index, scatter.op, scatter.fill
     return Fusion(fused.segment_reduce, (*operands, *reduce), chain)
 

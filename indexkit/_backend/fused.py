@@ -9,7 +9,7 @@ from .._api import segment
 
 def segment_reduce(
     table: torch.Tensor,
-    rows: torch.Tensor,
+    rows: torch.Tensor | None,
     wraps: bool,
     factors: list[tuple[Any, bool]],
     target: torch.Tensor,
@@ -18,8 +18,8 @@ def segment_reduce(
     op: Any,
     fill: float,
 ) -> torch.Tensor:
-    rows, ids = _along(rows, axis), _along(ids, axis)
-    if wraps:  # `table[rows]` counts from the end, and no scatter does
+    rows, ids = None if rows is None else _along(rows, axis), _along(ids, axis)
+    if wraps and rows is not None:  # `table[rows]` counts from the end, and no scatter does
         rows = rows.where(rows >= 0, rows + table.shape[axis])
     weights = None
     if factors:
