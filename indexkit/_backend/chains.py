@@ -64,11 +64,11 @@ class Scatter(NamedTuple):
 
 
 def reduction(end: Node) -> Fusion:
-    """``scatter(gather(table) * factors)``, with any number of factors."""
+    """``scatter(gather(table) * factors)``, with any number of factors; else a scatter alone."""
     scatter = _scatter(end)
-    found = _scaled_gather(scatter.terms, scatter.axis)
-    chain, operands = [end], (scatter.terms, None, False, [])
-    if found:
+    chain = [end]
+    operands: tuple[Any, ...] = scatter.terms, None, False, []
+    if found := _scaled_gather(scatter.terms, scatter.axis):
         gather, steps, factors = found
         chain, operands = [gather.node, *steps, end], (*gather[1:], factors)
     _check_chain(chain, scatter.terms, scatter.target)

@@ -39,6 +39,7 @@ SCALINGS = [
     "m *= w.unsqueeze(-1)",
     "m = m * x[i].sin()",
     "m = m * x[0]",
+    "m = (m + w[:, None]).tanh()",
     "m = m * (w[:, None].float() + 2).long()",
 ]
 TARGETS = [
@@ -74,8 +75,6 @@ INTRUSIONS = {
     "x.detach()[0] = 5": "may change",
     "torch.nn.functional.relu(x.detach(), True)": "may change",
     "torch.neg(x.detach(), out=x.detach())": "may change",
-    "m = m + 1": "not a gather",
-    "m = m.t().t()": "not a gather",
     "y = x * 1; y.unsqueeze_(0)": "changes a shape",
 }
 OTHER_SCATTERS = {
@@ -327,7 +326,7 @@ def test_by_name_with_inductors_options_and_a_checkpoint(log):
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [
-        ("GCNConv", {"reduction"}),
+        ("GCNConv", {"reduction", "lone gather"}),
         ("SAGEConv", {"reduction"}),
         ("GATConv", {"reduction", "softmax", "lone gather"}),
         ("TransformerConv", {"reduction", "softmax", "dot product"}),
