@@ -206,7 +206,11 @@ def test_a_negative_index_is_refused_where_torch_refuses_it(library, route, case
         assert_same(library.get(own[0]), x)
 
 
-def test_a_negative_index_is_refused_in_a_list_and_on_a_0d_array(route):
+def test_a_negative_index_is_refused_in_a_list_in_a_selection_and_on_a_0d_array(route):
+    last = ik.prepare((3,), [-1])
+    with pytest.raises(IndexError, match="negative entry"):
+        aten.gather(np.ones(3), 0, last)
+    assert aten.index_fill(np.ones(3), 0, last, 7).tolist() == [1, 1, 7]
     with pytest.raises(IndexError, match="index -1 is"):
         aten.index_select(np.ones(3), 0, [0, -1])
     with pytest.raises(IndexError, match="index -1 is"):

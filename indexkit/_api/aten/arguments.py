@@ -23,7 +23,11 @@ def on_axis(x: AnyArray, dim: int, index: IndexLike, wrap: bool = False) -> tupl
     source = describe_array(x, "x")
     if not source.shape:
         return on_axis(part_of(x, None), dim, index, wrap)
-    return x, AxisIndex(source, dim, index, as_bounds("raise", wrap or type(index) is Selection))
+    if type(index) is not Selection:
+        return x, AxisIndex(source, dim, index, as_bounds("raise", wrap))
+    if index._wraps and not wrap:
+        raise IndexError("this Selection has a negative entry, which torch refuses in this call")
+    return x, AxisIndex(source, dim, index)
 
 
 def as_array(value: ArrayLike, x: AnyArray = None) -> tuple[Any, Ints]:
