@@ -86,7 +86,8 @@ def _reduce(op: Any, skipna: bool, ids: Any, array: Any, *, size: int, **how: An
     if array.dtype.kind == "f" and op != "count":
         array = array.astype(np.promote_types(array.dtype, dtype), copy=False)
     found = segment_reduce(array, ids, size, op, axis=-1, skipna=skipna, **how).astype(dtype)
-    if fill_value and (absent := bincount(ids, minlength=size) == 0).any():
+    fills = fill_value or (fill_value == 0 and op == "min")  # any other op has that 0 already
+    if fills and (absent := bincount(ids, minlength=size) == 0).any():
         found[..., absent] = fill_value
     return found
 

@@ -133,3 +133,13 @@ def test_a_chunked_variance_survives_a_large_mean():
 def test_an_unknown_name():
     with pytest.raises(ValueError, match=r"one of 'count'.*got 'mode'"):
         aggregation("mode")
+
+
+@pytest.mark.parametrize("name", ["min", "nanmin", "max", "nanmax"])
+def test_an_absent_group_of_unsigned_integers(name):
+    pixels, labels, groups = np.array([7, 9], np.uint8), np.array([0, 2]), np.arange(3)
+    ours, theirs = [
+        flox.groupby_reduce(pixels, labels, func=func, expected_groups=groups)[0]
+        for func in (aggregation(name), name)
+    ]
+    np.testing.assert_array_equal(ours, theirs, strict=True)
