@@ -30,8 +30,12 @@ _OPS = {
 # The place of the value among the arguments of each way to make a constant tensor.
 _FILLED = {"full": 1, "full_like": 1, "new_full": 2}
 _ZEROS = "zeros", "zeros_like", "new_zeros"
-# With fewer elements in all the terms, our calls' fixed cost outweighs what they save.
-FEWEST_TERMS = 100_000
+# In elements of the terms. With less, our calls' fixed cost outweighs what they save.
+LEAST_WORK = 2_000_000
+# An edge's id and its jump in memory cost about as much as this many elements.
+_EDGE_WORK = 4
+# On one thread Inductor needs no atomic additions, and keeps up for this many times the work.
+_WITHOUT_ATOMICS = 3
 # The edges that each segment is taken to have, where their number depends on values.
 _USUAL_DEGREE = 8
 
@@ -71,7 +75,7 @@ def reduction(end: Node) -> Fusion:
     if found := _scaled_gather(scatter.terms, scatter.axis):
         gather, steps, factors = found
         chain, operands = [gather.node, *steps, end], (*gather[1:], factors)
-    _check_chain(chain, scatter.terms, scatter.target)
+    _check_chain(chain, scatter.terms, scatter.target, scatter.axis)
     reduce = scatter.target, scatter.axis, scatter.index, scatter.op, scatter.fill
     return Fusion(fused.segment_reduce, (*operands, *reduce), chain)
 
@@ -99,7 +103,7 @@ def softmax(end: Node) -> Fusion | None:
         raise NearMiss("its maximum and its sum have different shapes")
     if shifted.kwargs or end.kwargs or is_in_place(shifted) or is_in_place(end):
         raise NearMiss("a step of it has options, or is in place")
-    _check_chain(chain := sorted(chain), powers, totals.target)
+    _check_chain(chain := sorted(chain), powers, totals.target, totals.axis)
     return Fusion(fused.segment_softmax, (scores, totals.target, totals.axis, totals.index), chain)
 
 
@@ -116,7 +120,7 @@ def dot_product(end: Node) -> Fusion | None:
         return None
     if a.dtype != b.dtype or not are_same(a.shape, b.shape):
         return None
-    _check_chain(chain := sorted([one.node, other.node, product, end]), product, one.table)
+    _check_chain(chain := sorted([one.node, other.node, product, end]), product, one.table, 0)
     return Fusion(gradients.dot_product, (one[1:], other[1:]), chain)
 
 
@@ -257,7 +261,7 @@ def _are_same_ids(one: Node, other: Node, axis: int) -> bool:
     return storage_of(example(one)) == storage_of(example(other)) and are_same(*places)
 
 
-def _check_chain(chain: list[Node], edges: Node, segments: Node) -> None:
+def _check_chain(chain: list[Node], edges: Node, segments: Node, axis: int) -> None:
     """The last node must be able to do the work of all, and do it faster."""
     for node in chain[:-1]:
         if others := [user for user in readers(node) if user not in chain]:
@@ -267,8 +271,11 @@ def _check_chain(chain: list[Node], edges: Node, segments: Node) -> None:
             is_own = source in chain or (name_of(node) in SCATTERS and source is operand(node, 0))
             if not is_own and (found := disturber(source, node, chain[-1])):
                 raise NearMiss(f"{found} may change {source}, or its gradient, on the way")
-    terms = example(edges).numel()
+    terms, count = example(edges).numel(), example(edges).shape[axis]
     if isinstance(terms, torch.SymInt) and not terms.node.has_hint():
-        terms = example(segments).numel() * _USUAL_DEGREE
-    if terms < FEWEST_TERMS:  # on symbols this is a guard, so the other side gets its own graph
+        nodes = example(segments)
+        terms, count = nodes.numel() * _USUAL_DEGREE, nodes.shape[axis] * _USUAL_DEGREE
+    least = LEAST_WORK * (_WITHOUT_ATOMICS if torch.get_num_threads() == 1 else 1)
+    # On symbols this is a guard, so the other side gets its own graph.
+    if terms + count * _EDGE_WORK < least:
         raise NearMiss("it is too small to gain")

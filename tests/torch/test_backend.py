@@ -19,7 +19,7 @@ from indexkit import _backend  # noqa: E402
 
 slow = pytest.mark.slow
 NODES, EDGES, WIDTH = 7, 12, 3
-FEWEST_TERMS = _backend.chains.FEWEST_TERMS
+LEAST_WORK = _backend.chains.LEAST_WORK
 
 # A program is one line of each list. It gathers rows `j` of `x`, scales them by `w` into `m`, and
 # scatters those by `i` into `t`. It returns `t`, and whatever it adds to `also`.
@@ -102,7 +102,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:index_reduce")
 @pytest.fixture(autouse=True)
 def log(monkeypatch, caplog):
     torch.compiler.reset()
-    monkeypatch.setattr(_backend.chains, "FEWEST_TERMS", 0)
+    monkeypatch.setattr(_backend.chains, "LEAST_WORK", 0)
     caplog.set_level(logging.INFO, "indexkit.backend")
     return caplog
 
@@ -296,9 +296,9 @@ def test_a_number_of_edges_that_depends_on_values():
 @slow
 @pytest.mark.parametrize("bounds", [{}, {"min": 2, "max": 10**6}])
 def test_a_small_graph_is_left_to_inductor(monkeypatch, log, bounds):
-    monkeypatch.setattr(_backend.chains, "FEWEST_TERMS", FEWEST_TERMS)
+    monkeypatch.setattr(_backend.chains, "LEAST_WORK", LEAST_WORK)
     model = program(GATHERS[0], TARGETS[0], SCATTERS[3])
-    fused, large = compiled(model, dynamic=True), arguments(1000, FEWEST_TERMS)
+    fused, large = compiled(model, dynamic=True), arguments(1001, 10**6)
     for ids in (small := arguments())[2:]:
         torch._dynamo.mark_dynamic(ids, 0, **bounds)
     fused(*small)
