@@ -19,6 +19,8 @@ from .buffer import ArrayLike
 # What a list may hold and need no closer look.
 _SCALARS = frozenset([bool, int, float, complex, str, bytes, *np.sctypeDict.values()])
 _LISTS = frozenset([list, tuple])
+# The role of values whose total must keep its digits too.
+SUMMED = "the column to sum"
 _FILL = "fill them first, as `fillna` does, or drop their rows"
 _SKIP = 'to skip them, pass `fillna(-1)` as integers, with `mode="drop"`'
 # The arguments that hold positions, and what to do about a null in each. `x` is `bincount`'s.
@@ -186,7 +188,7 @@ def _with_nulls(array: ndarray, types: list[Any], role: str, into: np.dtype | No
     names = [str(own).lower() for own in types]
     if array.dtype.kind != "f" or all("float" in name or "double" in name for name in names):
         return array
-    if (abs(array) >= 2**53).any():
+    if (np.nansum(abs(array)) if role == SUMMED else np.fmax.reduce(abs(array), None)) >= 2**53:
         raise MissingValueError(
             f"{role} has missing values, so its integers would become floats and lose their last "
             f"digits; {_FILL}"

@@ -308,18 +308,16 @@ def _logsumexp_slope(terms: Terms) -> Slope:
 
 
 def _merged_moments(state: State, other: State) -> State:
-    (centre, mass, distances, squares), (own_centre, added, own_distances, own_squares) = (
-        state,
-        other,
-    )
+    """The heavier keeps its centre, since a term of almost no weight may lie far from the rest."""
+    swaps = other[1] > state[1]
+    centre, mass, distances, squares = _either(swaps, other, state)
+    own_centre, added, own_distances, own_squares = _either(swaps, state, other)
     shift, both = own_centre - centre, mass + added
     gap = shift + own_distances / added - distances / mass
-    squares = squares + own_squares + gap * (gap * (mass * (added / both)))
-    merged = centre, both, distances + (own_distances + added * shift), squares
+    spread = squares + own_squares + gap * (gap * (mass * (added / both)))
+    merged = centre, both, distances + (own_distances + added * shift), spread
     # A term of no weight leaves a trace only if it is NaN or infinite.
-    traces = distances + own_distances
-    merged = _either(added == 0, (centre, mass, traces, state[3]), merged)
-    return _either(mass == 0, (own_centre, added, traces, own_squares), merged)
+    return _either(added == 0, (centre, mass, distances + own_distances, squares), merged)
 
 
 def _moments_step(state: State, term: Scalar, weight: Scalar, edge: Scalar) -> State:

@@ -148,6 +148,11 @@ def test_a_variance_is_finite_where_numpy_s_is(values):
         np.testing.assert_allclose(actual, [expected], 1e-9, 1e-30)
 
 
+def test_a_far_first_term_of_almost_no_weight_costs_a_variance_no_digit():
+    found = ik.segment_reduce([1e17, 1, 2], [0, 0, 0], op="var", weights=[1e-40, 1, 1])
+    np.testing.assert_allclose(found, [0.2500005], 1e-14)
+
+
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
@@ -199,6 +204,8 @@ def test_nulls_lose_no_digit_and_are_no_ids(column):
     assert ik.segment_reduce(column([2**53 + 1, 1]), column([0, 0]), op="max") == 2**53 + 1
     with pytest.raises(ValueError, match="last digits"):
         ik.segment_reduce(column([2**53 + 1, None]), [0, 0], op="max", skipna=True)
+    with pytest.raises(ValueError, match="last digits"):
+        ik.segment_reduce(column([2**52 + 1, 2**52 + 2, None]), [0, 0, 0], skipna=True)
     with pytest.raises(ValueError, match=r"fillna\(-1\)"):
         ik.segment_reduce([1.0, 2.0], column([0, None]))
 

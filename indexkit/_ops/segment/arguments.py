@@ -9,6 +9,7 @@ from ..._arrays import numpy as host
 from ..._arrays.buffer import HOST, ArrayLike, Buffer, IndexLike, Ints
 from ..._arrays.dtypes import widened
 from ..._arrays.libraries import describe_operand
+from ..._arrays.plain import SUMMED
 from ..._frontend.segments import (
     INT64,
     SEVERAL_KEYS,
@@ -23,6 +24,7 @@ from ..._lowering.bounds import TRUSTED, as_bounds
 from ..._lowering.ops import MAX, UPDATES, Op
 from ..._lowering.problem import Bounds
 from ..._lowering.values import expanded
+from ..._numerics.reductions import SUM
 from ..._numerics.rules import Weights
 from ..index import Selection, index_of
 from ..move import copy_of, fill
@@ -68,7 +70,8 @@ class Arguments(NamedTuple):
 def parse_call(options: Options, arguments: Arguments) -> Parsed:
     """Check everything but the bounds of the ids and of `gather`."""
     values, segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap = arguments
-    terms, bounds = describe_operand(values, "values"), as_bounds(mode, wrap)
+    role = SUMMED if SUM in options.rows and hasattr(values, "to_numpy") else "values"
+    terms, bounds = describe_operand(values, role), as_bounds(mode, wrap)
     ids = None if segment_ids is None else index_array(segment_ids, "segment_ids")
     sources = None if gather is None else index_array(gather, "gather")
     runs = None if offsets is None else describe_operand(offsets, "offsets")
