@@ -5,6 +5,7 @@ import functools
 import operator
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
@@ -12,7 +13,15 @@ from typing import Any
 
 _threads: int | None = None
 _is_confined = ContextVar("indexkit is confined to one thread", default=False)
-is_on_tensors = ContextVar("the present call of indexkit is on tensors", default=False)
+
+
+class _Call(threading.local):
+    """What is known of the call that this thread is in."""
+
+    is_on_tensors = False
+
+
+this_call = _Call()
 
 
 def get_num_threads() -> int:
@@ -37,7 +46,7 @@ def get_num_threads() -> int:
         return 1
     if own := _threads or _own_variable():
         return own
-    if is_on_tensors.get():
+    if this_call.is_on_tensors:
         return sys.modules["torch"].get_num_threads()
     return _openmp_variable() or (1 if _loads_data() else _usable_cpus())
 
@@ -78,12 +87,12 @@ def one_thread() -> Iterator[None]:
 
 def on_tensors(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Call a function whose launches take torch's count of threads, and may borrow its team."""
-    before = is_on_tensors.get()
+    before = this_call.is_on_tensors
     try:
-        is_on_tensors.set(True)
+        this_call.is_on_tensors = True
         return function(*args, **kwargs)
     finally:
-        is_on_tensors.set(before)
+        this_call.is_on_tensors = before
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from .._loading import FIRST_PROCESS
-from .._settings import is_on_tensors
+from .._settings import this_call
 
 # Linux's flag for a process that was forked and has not started another program since.
 _FORKED = 0x40
@@ -20,7 +20,8 @@ _FLAGS_FIELD = 6  # of /proc/self/stat, counted from the end of the program's na
 
 def team_size() -> int:
     """The threads that the present call may borrow, its own included; or 0."""
-    return sys.modules["torch"].get_num_threads() if is_on_tensors.get() and runtime() else 0
+    may_borrow = this_call.is_on_tensors and runtime()
+    return sys.modules["torch"].get_num_threads() if may_borrow else 0
 
 
 @cache

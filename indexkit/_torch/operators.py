@@ -57,6 +57,7 @@ class Operator:
         name = _LIBRARY.define(self.schema, tags=_TAGS)
         self.overload = getattr(torch.ops.indexkit, name).default
         self.function = _function_for(self, name)
+        self._attach = private.bare_apply(_attachment_for(self))
         self._lists = private.list_arguments(self.overload)
         _LIBRARY.impl(name, untraced(self._dispatched), "CompositeExplicitAutograd")
         _LIBRARY.impl(name, untraced(self._autograd), "Autograd")
@@ -69,6 +70,13 @@ class Operator:
         if needs_grad(*tensors):
             return self._differentiated(args)
         return on_tensors(self.kernel, args, {})  # a backward pass is outside any public call
+
+    def recorded(self, result: torch.Tensor, kept: Sequence[Any], *followed: MaybeTensor) -> Any:
+        """Let autograd follow a result that a caller has already made, in a third of the time.
+
+        `kept` is what `keep` would give. Nothing may be watched, and forward mode must be off.
+        """
+        return self._attach(*followed, (result, kept))
 
     def differentiated(self, *args: Any) -> Any:
         """The result, such that autograd can follow it backwards and forwards."""
@@ -194,6 +202,16 @@ def _function_for(operator: Operator, name: str) -> type[torch.autograd.Function
 
     methods = {method.__name__: staticmethod(method) for method in (forward, backward, jvp)}
     return type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
+
+
+def _attachment_for(operator: Operator) -> type[torch.autograd.Function]:
+    def forward(ctx: FunctionCtx, *args: Any) -> torch.Tensor:
+        result, kept = args[-1]
+        save(ctx, kept)
+        return result
+
+    methods = {"forward": staticmethod(forward), "backward": vars(operator.function)["backward"]}
+    return type(operator.function.__name__, (torch.autograd.Function,), methods)
 
 
 class _Saved:

@@ -1,6 +1,6 @@
 """What torch can do and has no public name for."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any, cast
@@ -53,10 +53,22 @@ def _single_level(function: Any) -> Any:
     return type(function.__name__, (torch.autograd.function._SingleLevelFunction,), methods)
 
 
-def profiled(label: str) -> AbstractContextManager[None]:
-    """An event for the profiler. The public `record_function` would leave a node in a trace."""
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`apply`, for when no transform is on. The public one takes as long again to find that out."""
+    with private_api("torch", "record a call for autograd"):
+        return vars(torch._C._FunctionBase)["apply"].__get__(None, function)
+
+
+def profiled(label: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """As an event for the profiler. The public `record_function` would leave a node in a trace."""
     with private_api("torch", "name a call for the profiler"):
-        return torch._C._profiler._RecordFunctionFast(label)
+        event = torch._C._profiler._RecordFunctionFast(label)
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with event:
+            return function(*args, **kwargs)
+
+    return run
 
 
 def is_under_jvp() -> bool:

@@ -12,29 +12,32 @@ import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.function import FunctionCtx
 
 from .._arrays.buffer import ArrayLike, IndexLike
 from .._arrays.plain import as_plain
 from .._arrays.torch import HUGE_PAGES_FROM, is_lazy, numpy_dtype
-from .._arrays.watched import PLAIN, is_jit_tracing, is_watched
+from .._arrays.watched import PLAIN, is_intercepted, is_jit_tracing
 from .._lowering.ops import ADD, SCATTER, Op
 from .._ops.small import limits, writes
 from .._ops.small.limits import PLAIN_LAUNCH, REFUSALS, SURELY_SMALL, TORCH_SERIAL
 from .._ops.small.memory import window, words
 from . import replay
 from .keys import along
+from .operators import has_tangent
+from .private import bare_apply
 from .reads import getitem
 from .replay import INDICES, MOVED, SUMMED, WIDEST_ITEM
 from .tracking import needs_grad
 
 _INT64, _INDEX_BYTES = torch.int64, 8
-_REFUSALS = *REFUSALS, RuntimeError
+TORCH_REFUSALS = *REFUSALS, RuntimeError
 # Every dtype of `SUMMED` holds the integers below this.
 _EXACT = 2**24
-# Torch takes a few nanoseconds more than we do for each row, and a few microseconds less to start.
-_FEW_ROWS = 1024
+# Torch takes some nanoseconds more than we do for each row, and some microseconds less to start.
+_FEW_ROWS = 1 << 14
+# The same for the gradient of its `embedding`, which is slower.
+_FEW_IDS = 1 << 9
 # Torch cuts a vast bound of a slice short, with a warning.
 _LONG_SLICE = 2**60
 
@@ -47,7 +50,7 @@ def read(x: Tensor, index: IndexLike, mode: str = "raise", wrap: bool = True) ->
             index = _as_tensor(index)
         if type(index) is tuple or type(index) is slice:
             return _read_several(x, index if type(index) is tuple else (index,))
-        if not _has_memory(index) or not index.ndim:
+        if not has_memory(index) or not index.ndim:
             return None
         if index.dtype is torch.bool:
             fits = x.numel() <= TORCH_SERIAL
@@ -58,7 +61,7 @@ def read(x: Tensor, index: IndexLike, mode: str = "raise", wrap: bool = True) ->
         if index.ndim > 1 and x.requires_grad:  # torch's gradient follows the order in memory
             return _finished(x[index.flatten()].unflatten(0, index.shape).clone())
         return _finished(x[index])
-    except _REFUSALS:
+    except TORCH_REFUSALS:
         return None
 
 
@@ -66,7 +69,7 @@ def _read_several(x: Tensor, items: tuple[Any, ...]) -> Tensor | None:
     """Slices and 1-d integer arrays, or else slices and integers: torch places a mix elsewhere."""
     selected, entries = x.numel(), 0
     for item, size in zip(items, x.shape, strict=False):
-        if type(item) is Tensor and _has_memory(item) and item.ndim == 1 and _is_short(item, 1):
+        if type(item) is Tensor and has_memory(item) and item.ndim == 1 and _is_short(item, 1):
             selected, entries = selected // size, max(entries, item.numel())
         elif type(item) is slice:
             if max(abs(part or 0) for part in (item.start, item.stop, item.step)) > _LONG_SLICE:
@@ -84,7 +87,7 @@ def _read_several(x: Tensor, items: tuple[Any, ...]) -> Tensor | None:
 
 def copy(x: Tensor) -> Tensor | None:
     dense = x.layout is torch.strided and not x.is_nested
-    fits = dense and _is_plain(x) and x.dtype in MOVED and x.numel() <= PLAIN_LAUNCH
+    fits = dense and is_plain(x) and x.dtype in MOVED and x.numel() <= PLAIN_LAUNCH
     return x.clone(memory_format=torch.contiguous_format) if fits else None
 
 
@@ -92,52 +95,53 @@ def take(
     x: Tensor, axis: Any, index: IndexLike, ranks: range, mode: str, wrap: bool
 ) -> Tensor | None:
     try:
-        if mode != "raise" or not (_is_readable(x) and _has_memory(index) and index.ndim == 1):
+        if mode != "raise" or not (_is_readable(x) and has_memory(index) and index.ndim == 1):
             return None
         if axis is None:
             x, axis = x if x.ndim == 1 else x.view(-1), 0
-        if type(axis) is not int or index.dtype not in INDICES:
+        if type(axis) is not int:
             return None
-        if _suits_torch(x, axis, index, wrap):  # it refuses a negative entry
+        # Torch itself refuses a negative entry, and an index of another dtype.
+        if _suits_torch(x, axis, index, 0 if axis or wrap else _FEW_ROWS):
             result = x.index_select(axis, _steady(index, axis, x) if axis else index)
             return _finished(result) if result.requires_grad else result
-    except _REFUSALS:
+    except TORCH_REFUSALS:
         return None
-    if needs_grad(x):
-        return getitem(x, None, *along(axis % x.ndim, index.detach(), mode, wrap))
-    return replay.take(x, axis % x.ndim, index, (mode, wrap))
+    if not needs_grad(x):
+        return replay.take(x, axis % x.ndim, index, (mode, wrap))
+    key = along(axis % x.ndim, index.detach(), mode, wrap)
+    return getitem(x, None, *key) if index.dtype in INDICES else None
 
 
 def embedding(weight: Tensor, ids: Tensor, padding: int) -> Tensor | None:
     try:
-        if _is_readable(weight) and _has_memory(ids) and _suits_torch(weight, 0, ids, False):
+        if not (_is_readable(weight) and has_memory(ids)) or ids.is_nested:
+            return None
+        followed = weight.requires_grad and torch.is_grad_enabled()
+        if _suits_torch(weight, 0, ids, _FEW_IDS if followed else _FEW_ROWS):
             result = torch.embedding(weight, ids, padding)
             return _finished(result) if result.requires_grad else result.contiguous()
-    except _REFUSALS:
+    except TORCH_REFUSALS:
         pass
     return None
 
 
-def _suits_torch(x: Tensor, axis: int, index: Tensor, wrap: bool) -> bool:
-    """Whether torch's `index_select` is the quicker, with its gradient if one is due.
-
-    We fill a large gradient with zeros faster, and a large result in huge pages.
-    """
-    entries = index.numel()
-    selected = x.numel() // x.shape[axis] * entries
-    if x.requires_grad and torch.is_grad_enabled():
-        return 0 < selected <= SURELY_SMALL and x.nbytes <= HUGE_PAGES_FROM
-    if selected <= SURELY_SMALL:
-        return selected > 0
-    is_simple = not (axis or wrap) and x.is_contiguous()
-    return is_simple and entries <= _FEW_ROWS and selected * x.itemsize < HUGE_PAGES_FROM
+def _suits_torch(x: Tensor, axis: int, index: Tensor, most_entries: int) -> bool:
+    """Whether its `index_select` is the quicker. A large result or gradient wants huge pages."""
+    entries, length = index.numel(), x.nbytes
+    selected = length // x.shape[axis] * entries
+    if length > HUGE_PAGES_FROM and x.requires_grad and torch.is_grad_enabled():
+        return False
+    if entries <= most_entries and x.is_contiguous():
+        return 0 < selected < HUGE_PAGES_FROM
+    return 0 < selected <= SURELY_SMALL * x.itemsize
 
 
 def gather(x: Tensor, axis: Any, index: IndexLike, broadcasts: bool) -> Tensor | None:
     try:
-        fits = _is_readable(x) and _has_memory(index) and _is_along(x, axis, index, broadcasts)
+        fits = _is_readable(x) and has_memory(index) and _is_along(x, axis, index, broadcasts)
         return _finished(x.gather(axis, index)) if fits else None
-    except _REFUSALS:
+    except TORCH_REFUSALS:
         return None
 
 
@@ -146,9 +150,9 @@ def put(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op) -> boo
         if type(axis) is not int or type(index) is not Tensor or index.ndim != 1:
             return False
         small = type(value) not in PLAIN or value.numel() <= SURELY_SMALL or index.numel() == 1
-        if not small and (not (_is_plain(x) and -x.ndim <= axis < x.ndim) or needs_grad(x, value)):
+        if not small and (not (is_plain(x) and -x.ndim <= axis < x.ndim) or needs_grad(x, value)):
             return False
-    except _REFUSALS:
+    except TORCH_REFUSALS:
         return False
     if small:
         return _put_by_torch(x, axis, index, value, op)
@@ -159,7 +163,7 @@ def _put_by_torch(x: Tensor, axis: int, index: IndexLike, value: ArrayLike, op: 
     try:
         if not (_may_write(x, axis, index, value, op, True) and index.ndim == 1):
             return False
-    except _REFUSALS:
+    except TORCH_REFUSALS:
         return False
     if type(value) not in PLAIN:
         return op is SCATTER and _apply(Tensor.index_fill_, x, axis, index, value)
@@ -185,7 +189,7 @@ def scatter(
             _may_write(x, axis, index, value, op, False) and _is_along(x, axis, index, broadcasts)
         ):
             return False
-    except _REFUSALS:
+    except TORCH_REFUSALS:
         return False
     is_array = type(value) in PLAIN
     if is_array and value.shape != index.shape:
@@ -199,7 +203,7 @@ def scatter(
 def _apply(write: Callable[..., Tensor], x: Tensor, axis: int, index: Tensor, value: Any) -> bool:
     try:
         write(x, axis, index, value)
-    except _REFUSALS as error:
+    except TORCH_REFUSALS as error:
         # Torch's own errors have no frame. A signal handler's has, and comes after the write.
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
@@ -222,11 +226,11 @@ def update(
         return True
     # NumPy does the rest in the tensors' memory, where autograd cannot follow.
     try:
-        if not _is_plain(x) or x.is_inference() or needs_grad(x, value):
+        if not is_plain(x) or x.is_inference() or needs_grad(x, value):
             return False
         table, value = _window(x), _window(value)
         index = tuple(map(_window, index)) if type(index) is tuple else _window(index)
-    except _REFUSALS:
+    except TORCH_REFUSALS:
         return False
     if op.combine:
         written = writes.update(table, index, value, op, mode, wrap)
@@ -248,8 +252,8 @@ def _steady(index: Tensor, axis: int, x: Tensor) -> Tensor:
 def _finished(result: Tensor) -> Tensor:
     """C-contiguous, and ready for a sparse gradient, which torch's own operators refuse."""
     result = result.contiguous()
-    if result.requires_grad and torch.is_grad_enabled() and unpack_dual(result).tangent is None:
-        return _DenseGradient.apply(result)
+    if result.requires_grad and torch.is_grad_enabled() and not has_tangent(result):
+        return _with_dense_gradient(result)
     return result
 
 
@@ -264,7 +268,10 @@ class _DenseGradient(torch.autograd.Function):
         return grad.to_dense()
 
 
-def _has_memory(tensor: Any) -> bool:
+_with_dense_gradient = bare_apply(_DenseGradient)
+
+
+def has_memory(tensor: Any) -> bool:
     """A tensor with no storage still has an address: its offset."""
     return (
         type(tensor) in PLAIN
@@ -273,18 +280,19 @@ def _has_memory(tensor: Any) -> bool:
     )
 
 
-def _is_plain(x: Tensor) -> bool:
+def is_plain(x: Tensor) -> bool:
     """Raises for a tensor that is not dense."""
     return (
         limits.enabled
-        and not (is_watched(x) or is_jit_tracing())
+        and type(x) in PLAIN
+        and not (is_intercepted(x) or is_jit_tracing())
         and x.is_cpu
         and x.data_ptr() > x.storage_offset() * WIDEST_ITEM
     )
 
 
 def _is_readable(x: Tensor) -> bool:
-    return _is_plain(x) and (x.dtype in SUMMED or (x.dtype in MOVED and not x.requires_grad))
+    return is_plain(x) and (x.dtype in SUMMED or (x.dtype in MOVED and not x.requires_grad))
 
 
 def _is_short(index: Tensor, row: int) -> bool:
@@ -312,7 +320,7 @@ def _may_write(
         type(index) is not Tensor
         or index.dtype is not _INT64
         or type(axis) is not int
-        or not _is_plain(x)
+        or not is_plain(x)
     ):
         return False
     dtype, start, size = x.dtype, x.data_ptr(), x.shape[axis]
@@ -370,7 +378,7 @@ def _as_tensor(index: Any) -> Tensor | None:
 def _window(item: Any) -> Any:
     if not isinstance(item, Tensor):
         return item
-    if not _has_memory(item) or is_lazy(item):
+    if not has_memory(item) or is_lazy(item):
         raise TypeError(type(item))
     dtype = numpy_dtype(item.dtype)
     steps = None if item.is_contiguous() else tuple([n * dtype.itemsize for n in item.stride()])

@@ -116,15 +116,6 @@ def goes_to_torch(first: Any, *others: Any) -> bool:
     return needs_grad(first, *others)
 
 
-def _with_threads(function: Callable[..., Result], args: Any, kwargs: dict[str, Any]) -> Result:
-    """Make a call, on torch's threads if it starts with a tensor, or with a shape and a tensor."""
-    tensor = getattr(modules.get("torch"), "Tensor", ())
-    for argument in args[:2] or kwargs.values():
-        if isinstance(argument, tensor):
-            return on_tensors(function, args, kwargs)
-    return function(*args, **kwargs)
-
-
 def traceable(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Make `torch.compile` put a call on tensors into its graph whole, without reading its code.
 
@@ -164,12 +155,15 @@ def _guarded(
                 pass
         else:
             run = disabled = disabled or modules["torch"].compiler.disable(function)
-        if not (label and getattr(modules[_PROFILER], "_is_profiler_enabled", False)):
-            return _with_threads(run, args, kwargs)
-        from .private import profiled
+        if label and getattr(modules[_PROFILER], "_is_profiler_enabled", False):
+            from .private import profiled
 
-        with profiled(label):
-            return _with_threads(run, args, kwargs)
+            run = profiled(label, run)
+        # A call is on tensors if it starts with one, or with a shape and one.
+        for argument in args[:2] or kwargs.values():
+            if isinstance(argument, modules["torch"].Tensor):
+                return on_tensors(run, args, kwargs)
+        return run(*args, **kwargs)
 
     # What the compiler decides, it decides for a code object.
     call.__code__ = call.__code__.replace(co_name=function.__name__)

@@ -1,7 +1,7 @@
 """The gradients of a write, as an operator."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import torch
@@ -26,6 +26,12 @@ def needs_operands(op: Op) -> bool:
 def stand_in(like: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     """A tensor that has a shape, and takes no memory."""
     return torch.zeros((), dtype=like.dtype, device=like.device).expand(shape)
+
+
+@lru_cache(maxsize=256)
+def host_stand_in(dtype: torch.dtype, shape: torch.Size) -> torch.Tensor:
+    """`stand_in`, for an eager call that autograd follows. Making one would show beside it."""
+    return torch.zeros((), dtype=dtype, device="cpu").expand(shape)
 
 
 def put_grad(

@@ -154,3 +154,20 @@ def test_a_write_that_fails_is_a_miss_and_leaves_no_file(tmp_path, monkeypatch, 
     assert _cache.load("_cpu", "key") is None and not entries(tmp_path)
     _cache.store("_cpu", "key", b"code")
     assert _cache.load("_cpu", "key") == b"code"
+
+
+@pytest.mark.slow
+def test_powers_of_two_fill_the_cache_for_every_batch(tmp_path):
+    code = """
+import numpy as np, indexkit as ik
+table = np.ones((5000, 32), "f4")
+for batch in {}:
+    ids = np.arange(batch) * 7919 % len(table)
+    ik.accumulate(table, ids, ik.getitem(table, ids))
+    ik.segment_reduce(table, ids % 64, 64, gather=ids)
+"""
+    variables = {"NUMBA_CACHE_DIR": tmp_path, "INDEXKIT_ALWAYS_KERNELS": 0, "OMP_NUM_THREADS": 2}
+    run(code.format([2**k for k in range(17)]), **variables)
+    filled = set(tmp_path.rglob("*"))
+    run(code.format([int(1.3**k) for k in range(43)]), **variables)
+    assert filled and set(tmp_path.rglob("*")) == filled

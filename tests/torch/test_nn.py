@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 from torch.nn import functional  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
-from indexkit import nn  # noqa: E402
+from indexkit import aten, nn  # noqa: E402
 
 IDS = torch.tensor([[5, 2, 5], [2, 2, 2], [0, 5, 7]])
 
@@ -179,3 +179,70 @@ def test_a_sparse_optimizer_takes_the_gradient():
     layer(IDS).sum().backward()
     torch.optim.SparseAdam(layer.parameters()).step()
     assert (layer.weight != before).all(1).nonzero().flatten().tolist() == [0, 2, 5, 7]
+
+
+def on_both_routes(name, ids, width, *args, **options):
+    """The bits of the result and of the gradient. Torch's own operators serve one of the routes."""
+    found = []
+    for route in ROUTES:
+        torch.manual_seed(0)
+        table = torch.randn(50, width) * 10.0 ** torch.randint(-3, 4, (50, 1))
+        table[:2] = -0.0
+        with taking(route):
+            result = getattr(nn, name)(ids, table.requires_grad_(), *args, **options)
+            incoming = torch.randn_like(result).where(torch.rand_like(result) < 0.7, -0.0)
+            (grad,) = torch.autograd.grad(result.add_(-0.0), table, incoming)
+        parts = [grad.values(), grad.indices().float()] if grad.is_sparse else [grad]
+        found.append([part.detach().view(torch.int32) for part in (result, *parts)])
+    assert_close(*found, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(("count", "width"), [(6, 1), (60, 7), (480, 64), (3000, 130)])
+def test_calls_of_middling_size_have_the_same_bits_on_both_routes(count, width, sparse):
+    generator = torch.Generator().manual_seed(count)
+    ids = torch.randint(50, (count,), generator=generator)
+    starts = torch.randint(count + 1, (count // 3,), generator=generator).sort().values
+    starts[:2], ids[:2] = torch.tensor([0, 2]), torch.tensor([0, 1])
+    starts = starts.cummax(0).values
+    for shape in (count,), (count // 3, 3):
+        on_both_routes("embedding", ids.view(shape), width, sparse=sparse)
+    for mode in "sum", "mean":
+        on_both_routes("embedding_bag", ids, width, starts, mode=mode, sparse=sparse)
+        on_both_routes("embedding_bag", ids.view(-1, 3), width, mode=mode, sparse=sparse)
+
+
+@pytest.mark.parametrize("width", [1, 64])
+@pytest.mark.parametrize(
+    ("ids", "starts", "error"),
+    [
+        ([0, -1, 2], [0, 1], IndexError),
+        ([0, 1, 9], [0, 1], IndexError),
+        ([0, 1, 2], [0, 2, 1], ValueError),
+        ([0, 1, 2], [0, -1], ValueError),
+        ([0, 1, 2], [0, 4], ValueError),
+        ([0, 1, 2], [1, 2], ValueError),
+    ],
+)
+def test_a_bad_bag_of_float32_is_refused_on_both_routes(route, width, ids, starts, error):
+    with pytest.raises(error):
+        nn.embedding_bag(torch.tensor(ids), torch.ones(9, width), torch.tensor(starts), mode="sum")
+
+
+@pytest.mark.parametrize("width", [1, 3, 64])
+def test_the_gradient_of_index_select_is_summed_in_order_on_both_routes(width):
+    torch.manual_seed(0)
+    x, index = torch.randn(40, width, requires_grad=True), torch.randint(40, (9000,))
+    incoming, found = torch.randn(9000, width), []
+    for route in ROUTES:
+        with taking(route):
+            found += torch.autograd.grad(aten.index_select(x, 0, index), x, incoming)
+    assert_close(*found, rtol=0, atol=0)
+
+
+def test_a_small_sparse_gradient_stays_coalesced_in_grad():
+    table = torch.ones(9, 2, requires_grad=True)
+    with taking("numpy"):
+        nn.embedding_bag(IDS, table, mode="sum", sparse=True).sum().backward()
+    assert table.grad.coalesce().indices().tolist() == [[0, 2, 5, 7]]
+    assert table.grad.is_coalesced() or torch.backends.cpu.get_cpu_capability()[:3] != "AVX"

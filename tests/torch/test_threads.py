@@ -96,7 +96,7 @@ def test_an_interrupt_stops_the_team(launches):
         signal.signal(signal.SIGPROF, before)
     x.zero_()
     time.sleep(0.05)
-    assert not x.any() and not _settings.is_on_tensors.get()
+    assert not x.any() and not _settings.this_call.is_on_tensors
 
 
 @pytest.mark.slow

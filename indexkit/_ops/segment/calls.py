@@ -11,14 +11,14 @@ from .reduce import reduce_segments
 from .replay import replayed
 from .softmax import OPTIONS, segment_softmax
 
-_PLAIN_FILLS = frozenset([type(None), int, float])
+PLAIN_FILLS = frozenset([type(None), int, float])
 
 
 def reduce(
     options: Options, arguments: Arguments, fill_value: ArrayLike = None, out: AnyArray = None
 ) -> Any:
     try:
-        if out is None and type(fill_value) in _PLAIN_FILLS:
+        if out is None and type(fill_value) in PLAIN_FILLS:
             # Zeros of two signs would be one key, and no NaN would ever be found again.
             fill = repr(fill_value) if type(fill_value) is float else fill_value
             if (found := replayed(_reduce, options, arguments, None, fill)) is not None:

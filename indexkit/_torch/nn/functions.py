@@ -2,12 +2,13 @@
 
 import operator
 from sys import modules
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch.fx import Proxy
 from torch.overrides import handle_torch_function
 
+from ..._arrays.watched import PLAIN, is_in_forward_mode
 from ..._frontend.subscripts import Along
 from .. import private, small
 from ..extents import are_equal, is_met
@@ -16,8 +17,9 @@ from ..operators import MaybeTensor
 from ..reads import getitem
 from ..segment.reduce import reduce
 from ..tracking import is_watched, traceable
-from ..write_gradients import stand_in
+from ..write_gradients import host_stand_in, stand_in
 from . import operators
+from . import small as small_bags
 
 
 @traceable
@@ -67,6 +69,9 @@ def embedding(
     >>> table.grad.flatten()
     tensor([0., 0., 0., 2.])
     """
+    is_usual = padding_idx is max_norm is None and not scale_grad_by_freq
+    if is_usual and (result := _small_embedding(input, weight, sparse)) is not None:
+        return result
     options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
     if isinstance(input, Proxy) or isinstance(weight, Proxy):  # `torch.fx.symbolic_trace`
         return handle_torch_function(embedding, (input, weight), input, weight, *options)
@@ -78,10 +83,10 @@ def embedding(
     if max_norm is not None:
         _renorm(weight, ids, max_norm, norm_type)
     if not (scale_grad_by_freq or sparse):
-        if (result := small.embedding(weight, ids, padding)) is not None:
-            return result
         if padding < 0:
             return getitem(weight, None, *along(0, ids, "raise", False))
+        if (result := small.embedding(weight, ids, padding)) is not None:
+            return result
     return operators.embedding(weight, ids, padding, bool(scale_grad_by_freq), bool(sparse))
 
 
@@ -134,6 +139,13 @@ def embedding_bag(
     tensor([[1.],
             [4.]])
     """
+    is_plain_sum = mode == "sum" and per_sample_weights is None
+    is_usual = is_plain_sum and padding_idx is max_norm is None and not scale_grad_by_freq
+    if (
+        is_usual
+        and (result := _small_bags(input, weight, offsets, sparse, include_last_offset)) is not None
+    ):
+        return result
     first = input, weight, offsets, max_norm, norm_type, scale_grad_by_freq, mode, sparse
     last = per_sample_weights, include_last_offset, padding_idx
     if isinstance(input, Proxy) or isinstance(weight, Proxy):
@@ -145,6 +157,8 @@ def embedding_bag(
     ids, padding = _arguments(ids, weight, padding_idx)
     if factors is not None and factors.dtype != weight.dtype:
         raise TypeError(f"per_sample_weights is {factors.dtype}, but weight is {weight.dtype}")
+    if is_usual and (result := _small_bags(ids, weight, offsets, sparse, True)) is not None:
+        return result  # now that the bags are in one form
     if max_norm is not None:
         _renorm(weight, ids, max_norm, norm_type)
     padded = bool(padding >= 0)
@@ -156,6 +170,31 @@ def embedding_bag(
     firsts = reduce(*operators.as_reduction(weight.detach(), None, ids, offsets, "argmax", padded))
     rows = getitem(ids, torch.full((), -1, device="cpu"), *along(0, firsts, "drop", False))
     return getitem(weight, None, *key_of_items([rows, Along(weight.shape[1], 0)], "drop", False))
+
+
+def _small_embedding(ids: torch.Tensor, weight: torch.Tensor, sparse: bool) -> MaybeTensor:
+    if not (sparse and type(weight) in PLAIN and weight.requires_grad and torch.is_grad_enabled()):
+        return small.embedding(weight, ids, -1)
+    if (
+        is_in_forward_mode()
+        or is_watched(weight)
+        or (rows := small.embedding(weight.detach(), ids, -1)) is None
+    ):
+        return None
+    kept = weight.shape[0], ids, -1, False, True
+    return operators.embedding.recorded(rows if ids.ndim == 1 else rows.detach(), kept, weight)
+
+
+def _small_bags(
+    ids: torch.Tensor, weight: torch.Tensor, offsets: Any, sparse: bool, has_end: bool
+) -> MaybeTensor:
+    result = small_bags.bags(weight, ids, offsets, has_end)
+    if result is None or not (weight.requires_grad and torch.is_grad_enabled()):
+        return result
+    ends = offsets if has_end else small_bags.with_end(offsets, ids.numel())
+    table = host_stand_in(weight.dtype, weight.shape)
+    kept = table, None, ids, ends, "sum", False, False, bool(sparse)
+    return operators.embedding_bag.recorded(result, kept, weight, None)
 
 
 def _is_sharded(ids: object, weight: object) -> bool:

@@ -17,6 +17,7 @@ from ..segment.edges import Edges, renumbered
 from ..segment.reduce import gradients, reduce
 from ..tracking import is_traced
 from ..write_gradients import stand_in
+from . import small
 
 # Takes ids, with -1 for those to leave out, and a number of rows. Gives those rows' gradient.
 Summed = Callable[[torch.Tensor, int], torch.Tensor]
@@ -126,6 +127,8 @@ class _Embedding(Operator):
     ) -> Any:
         named = ids if padding < 0 else ids.where(ids != padding, -1)
         if options == (False, True):
+            if not is_traced(grad) and (found := small.row_sums(grad, named, None, size)):
+                return (_sparse(*found, size),)
             return (sparse_rows(grad, named, size),)  # one pass, where the general way takes three
         # What is scaled is rounded after that.
         wide = grad.to(torch.promote_types(grad.dtype, torch.float32)) if options[0] else grad
@@ -167,6 +170,13 @@ class _EmbeddingBag(Operator):
         grad: torch.Tensor, wanted: Any, weight: torch.Tensor, factors: MaybeTensor, *args: Any
     ) -> Any:
         ids, offsets, op, padded, *options = args
+        is_sparse_sum = op == "sum" and options == [False, True] and factors is None
+        if (
+            is_sparse_sum
+            and not is_traced(grad)
+            and (found := small.row_sums(grad, ids, offsets, weight.shape[0]))
+        ):
+            return _sparse(*found, weight.shape[0]), None
         wide = torch.promote_types(grad.dtype, torch.float32) if options[0] else grad.dtype
 
         def summed(places: torch.Tensor, rows: int) -> torch.Tensor:

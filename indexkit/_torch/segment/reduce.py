@@ -16,8 +16,8 @@ from ..keys import value_tensor
 from ..operators import BatchAxes, MaybeTensor, Operator, Pair, has_batch, has_tangent
 from ..reads import check_fit, check_out, into
 from ..tracking import is_watched, needs_grad
-from ..write_gradients import stand_in
-from .edges import Edges, parse_edges
+from ..write_gradients import host_stand_in, stand_in
+from .edges import Edges, checked_edges, eager_copy, parse_edges
 from .rule import RULE_SCHEMA, Rule
 from .terms import Terms, has_smooth_form
 
@@ -26,16 +26,23 @@ def tracked_reduce(
     options: Options, arguments: Arguments, fill_value: ArrayLike, out: AnyArray
 ) -> Any:
     """`calls.reduce`, on torch's route. Each op, and each `q`, is a call of the operator."""
+    acc_dtype, row = None if options.acc is None else torch_dtype(options.acc), options.rows[0]
+    is_usual = out is None and type(fill_value) in calls.PLAIN_FILLS and options.q is None
+    if is_usual and not options.several and (own := eager_copy(arguments)):
+        result, values, weights = calls.reduce(options, own, fill_value), own.values, own.weights
+        rule = Rule(row.name, options.skipna, options.ddof, checked_edges(own), True)
+        held = values if _needs_values(rule, weights) else host_stand_in(values.dtype, values.shape)
+        return reduce.recorded(result, (held, weights, *rule.flat(), acc_dtype), values, weights)
     call, size, edges = parse_edges(options, arguments)
     values, weights = arguments.values, _tensor(arguments.weights)
     given = zip(one_for_each(fill_value, options, "fill_value"), call.recipe.dtypes, strict=True)
     fills, outs = [_fill(*pair) for pair in given], one_for_each(out, options, "out")
-    acc_dtype, results = None if options.acc is None else torch_dtype(options.acc), []
-    for row, fill, own in zip(options.rows, fills, outs, strict=True):
+    results = []
+    for row, fill, place in zip(options.rows, fills, outs, strict=True):
         if row.slope:
-            check_out(own, values, weights)
+            check_out(place, values, weights)
         first = values, weights, fill, size, acc_dtype, options.deterministic
-        each = [reduce(*first, *rule) for rule in _rules(options, row, edges)]
+        each = [reduce(*first, *last) for last in _rules(options, row, edges)]
         results.append(torch.stack(each) if options.leading(row) else each[0])
         if isinstance(own, torch.Tensor):  # before any of a tuple is written
             check_fit(own, results[-1])
@@ -61,6 +68,11 @@ def tracked_gradients(options: Options, arguments: Arguments, grad: ArrayLike) -
 def _rules(options: Options, row: Reduction, edges: Edges) -> list[tuple[Any, ...]]:
     each = options.quantiles(row) if row.takes_q else [None]
     return [Rule(row.name, options.skipna, options.ddof, edges, True, q).flat() for q in each]
+
+
+def _needs_values(rule: Rule, weights: MaybeTensor) -> bool:
+    """Whether the gradients do. If only their shape matters, they may be freed or changed."""
+    return not rule.is_linear or (weights is not None and weights.requires_grad)
 
 
 def _tensor(given: ArrayLike) -> Any:
@@ -122,10 +134,8 @@ class _Reduce(Operator):
     @staticmethod
     def keep(result: torch.Tensor, values: torch.Tensor, weights: MaybeTensor, *args: Any) -> Any:
         rule = Rule.of(args[4:])
-        if rule.is_linear and (weights is None or not weights.requires_grad):
-            # Only their shape matters then, so the values may be freed or changed.
-            values = stand_in(values, values.shape)
-        return values, weights, *rule.flat(), args[2]
+        held = values if _needs_values(rule, weights) else stand_in(values, values.shape)
+        return held, weights, *rule.flat(), args[2]
 
     backward = staticmethod(gradients)
 

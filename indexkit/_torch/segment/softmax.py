@@ -11,13 +11,17 @@ from ..._ops.segment.softmax import OPTIONS, softmax_dtype
 from ..operators import BatchAxes, Operator, has_batch
 from ..tracking import is_traced
 from ..write_gradients import stand_in
-from .edges import SEGMENTS_SCHEMA, Edges, parse_edges, renumbered
+from .edges import SEGMENTS_SCHEMA, Edges, checked_edges, eager_copy, parse_edges, renumbered
 from .reduce import gradients, reduce
 from .rule import Rule
 
 
 def tracked_softmax(arguments: Arguments) -> torch.Tensor:
     """`calls.softmax`, on torch's route."""
+    if own := eager_copy(arguments):
+        shares, size = calls.softmax(own), own.num_segments
+        kept = shares, size if size is None else int(size), *checked_edges(own)[:5]
+        return softmax.recorded(shares, kept, own.values)
     _, size, edges = parse_edges(OPTIONS, arguments)
     return softmax(arguments.values, size, *edges[:5])
 
