@@ -1,6 +1,6 @@
 """The two loops over entries: at a tile's offsets, or straight from an index array."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from ..._numerics.number import Number
 from .intrinsics import STREAM_LEAD, Intrinsic, emit_prefetch
@@ -9,9 +9,8 @@ from .rows import Row, emit_row
 from .scalars import Variable, Word, counting, emits_words, looping, when
 from .vectors import VECTOR_BYTES
 
-# What a loop prefetches: x's row for a later entry, or that and its dense row. With "stretch",
-# each entry prefetches an equal share of the next part of a strided stretch.
-Prefetched = Literal["nothing", "indexed", "both", "stretch"]
+# What a loop prefetches: x's row for a later entry, or that and its dense row.
+Prefetched = Literal["nothing", "indexed", "both"]
 
 # LLVM leaves a loop with an early exit rolled, and then its own overhead halves the speed.
 _UNROLL = 8
@@ -21,7 +20,7 @@ _WARY_ENTRIES = 512
 
 def tile_loop(row: Row, strided: bool, prefetched: Prefetched) -> Intrinsic:
     """For each entry, a row of `stretch` elements; or if `strided`, `stretch` rows of `width`."""
-    ahead = {"nothing": 0, "indexed": 1}.get(prefetched, 2)
+    ahead = get_args(Prefetched).index(prefetched)
 
     @emits_words
     def apply(
@@ -31,20 +30,12 @@ def tile_loop(row: Row, strided: bool, prefetched: Prefetched) -> Intrinsic:
         steps = indexed_step, dense_step
         with counting(count, plain=strided or not row.width) as k:
             x, v = indexed + offsets[k], dense + places[k]
-            if prefetched == "stretch":
-                leads = indexed_step // count, dense_step // count
-                later = [
-                    start + stretch * (step + k * lead)
-                    for start, step, lead in zip((indexed, dense), steps, leads, strict=True)
-                ]
-            else:
-                leads = steps
-                later = [indexed + offsets[k + distance], dense + places[k + distance]][:ahead]
+            later = [indexed + offsets[k + distance], dense + places[k + distance]][:ahead]
             if not strided:
                 emit_row(row, x, v, stretch, *later)
             else:
                 with counting(stretch, plain=not row.width) as j:
-                    moved = [start + j * lead for start, lead in zip(later, leads, strict=False)]
+                    moved = [start + j * step for start, step in zip(later, steps, strict=False)]
                     emit_row(row, x + j * indexed_step, v + j * dense_step, width, *moved)
 
     return apply

@@ -25,8 +25,6 @@ ELEMENTS_CACHED_BYTES = 2 << 20
 LONG_ROW_BYTES = 16 << 10
 # Dense rows up to this size are prefetched as one stream, and wider ones row by row.
 STREAMED_ROW_BYTES = 32
-# The hardware fetches most lines of a record this short, whichever of them are wanted.
-SHORT_RECORD_BYTES = 128
 # Up to this row size, listing the offsets first is a large share of the work.
 DIRECT_BYTES = 16
 # A write this large, to as large a part of x, leaves nothing useful in any cache.
@@ -121,16 +119,6 @@ def _distance(stretch: Stretch) -> int:
     return max(2 if stretch.loop else 1, rows_ahead(stretch.row_bytes) // stretch.rows)
 
 
-def _shares_short_records(nest: Nest) -> bool:
-    """Whether a few entries pick from each record along the stretch, and want most of its lines.
-
-    The first entry would wait for them all, and memory would stand idle during the others.
-    """
-    step = abs(nest.stretch.steps.indexed)
-    few = 1 < nest.length <= step // 4  # more would spend their time on prefetches
-    return few and max(nest.reach, LINE // 2) <= step <= SHORT_RECORD_BYTES
-
-
 def _revisits_lines(nest: Nest) -> bool:
     """Whether a mask crosses x's rows, so that each pass finds the lines of the last in cache."""
     if not nest.problem.masked or len(nest.entries) < 2:
@@ -161,8 +149,6 @@ def _lookahead(nest: Nest, shards: int) -> tuple[Prefetched, Stage]:
         lead = 0 if stretch.loop else min(stretch.row_bytes, FIRST_BYTES)
         stage = Stage(0, distance=_distance(stretch), lead_bytes=lead, streams=streams)
         return "both" if skips else "indexed", stage
-    if stretch.loop and reach * slabs > cached and _shares_short_records(nest):
-        return "stretch", Stage(0)
     if (
         nest.slab_loops
         and streamable
