@@ -28,16 +28,17 @@ _NOT_PLAIN = RuntimeError
 def take(x: Tensor, axis: int, index: IndexLike, bounds: tuple[str, bool]) -> Tensor | None:
     """On a card too, which would wait idle through the general path."""
     try:
-        shape, dtype, source, entries = x.shape, x.dtype, address(x), address(index)
-        if not (source and entries and dtype in MOVED and _is_index(index) and axis < len(shape)):
+        shape, dtype, source, entries = x.shape, x.dtype, _address(x), _address(index)
+        if not (source and entries and dtype in MOVED and axis < len(shape) and index.ndim):
             return None
+        if index.dtype not in INDICES or not index.is_contiguous() or index.device != x.device:
+            return None
+        place = _HOST
         if x.is_cuda:
             card = x.get_device()
             stream, bits = tensors.stream_finder()(card), (source & _LOW_BITS, entries & _LOW_BITS)
             place = Place(tensors, f"cuda:{card}", stream, *bits)
-        else:
-            place = _HOST
-        if index.device != x.device or not (x.is_cpu or x.is_cuda):
+        elif not x.is_cpu:
             return None
         own, count = numpy_dtype(dtype), index.numel()
         strides = None if x.is_contiguous() else tuple([n * own.itemsize for n in x.stride()])
@@ -64,29 +65,27 @@ def put(
 ) -> bool:
     """For a value of the selection's own shape and dtype."""
     try:
-        start, source, entries = address(x), address(value), address(index)
-        if not (start and source and entries and x.is_cpu and value.is_cpu and index.is_cpu):
+        shape, dtype, start = x.shape, x.dtype, _address(x)
+        if not (start and is_apart(index, start, x.nbytes) and is_apart(value, start, x.nbytes)):
             return False
-        shape, dtype, end = x.shape, x.dtype, start + x.nbytes
         extents = list(shape)
         extents[axis : axis + 1] = index.shape
         if not (
-            dtype is value.dtype
+            is_writable(x)
+            and dtype is value.dtype
             and (dtype in MOVED if op.moves else dtype in SUMMED and "f" in op.kinds)
-            and _is_index(index)
+            and index.dtype in INDICES
+            and index.ndim
             and axis < len(shape)
             and extents == list(value.shape)
-            and x.is_contiguous()
-            and value.is_contiguous()
-            and not (x.is_inference() and not torch.is_inference_mode_enabled())
-            and not (start - value.nbytes < source < end or start - index.nbytes < entries < end)
+            and not (index.is_neg() or value.is_neg())
         ):
             return False
     except _NOT_PLAIN:
         return False
     own, kind, count = numpy_dtype(dtype), numpy_dtype(index.dtype), index.numel()
     launch = launch_for(op, own, shape, None, axis, kind, count, bounds, _HOST)
-    if not (launch and launch(start, source, entries, count, shape[axis])):
+    if not (launch and launch(start, value.data_ptr(), index.data_ptr(), count, shape[axis])):
         return False
     torch.autograd.graph.increment_version(x)
     return True
@@ -102,16 +101,23 @@ def take_grad(
     return sums if put(sums, axis, index, grad, ADD, bounds) else None
 
 
-def address(tensor: Any) -> int:
-    """0 unless this is a plain tensor whose memory holds its values. A sparse one raises.
+def is_writable(x: Tensor) -> bool:
+    may_change = not x.is_inference() or torch.is_inference_mode_enabled()
+    return may_change and x.is_cpu and x.is_contiguous()
 
-    A tensor with no storage still has an address: its offset.
-    """
+
+def is_apart(operand: Any, start: int, length: int) -> bool:
+    """Whether it is a plain, contiguous CPU tensor, with memory outside these bytes."""
+    if not (type(operand) in PLAIN and operand.is_cpu and operand.is_contiguous()):
+        return False
+    own = operand.data_ptr()
+    overlaps = start - operand.nbytes < own < start + length
+    return not overlaps and own > operand.storage_offset() * WIDEST_ITEM
+
+
+def _address(tensor: Any) -> int:
+    """0 unless this is a plain tensor whose memory holds its values. A sparse one raises."""
     if type(tensor) not in PLAIN or tensor.is_neg() or not tensor.numel():
         return 0
     start = tensor.data_ptr()
     return start if start > tensor.storage_offset() * WIDEST_ITEM else 0
-
-
-def _is_index(index: Tensor) -> bool:
-    return index.dtype in INDICES and index.ndim > 0 and index.is_contiguous()

@@ -27,7 +27,7 @@ from .keys import along
 from .operators import has_tangent
 from .private import bare_apply
 from .reads import getitem
-from .replay import INDICES, MOVED, SUMMED, WIDEST_ITEM
+from .replay import INDICES, MOVED, SUMMED, WIDEST_ITEM, is_apart, is_writable
 from .tracking import needs_grad
 
 _INT64, _INDEX_BYTES = torch.int64, 8
@@ -171,12 +171,10 @@ def _put_by_torch(x: Tensor, axis: int, index: IndexLike, value: ArrayLike, op: 
         index = _steady(index, axis, x)
     if op is ADD:  # torch checks the rest of the value's shape
         return value.ndim == x.ndim and _apply(Tensor.index_add_, x, axis, index, value)
-    if op is not SCATTER or value.ndim != x.ndim:
+    # Torch would give a gradient to an entry that is overwritten.
+    has_losers = value.requires_grad and len(set(index.tolist())) < len(index)
+    if op is not SCATTER or value.ndim != x.ndim or has_losers:
         return False
-    if value.requires_grad:
-        if value.shape[axis] != len(index):
-            return False
-        value = _without_losers(value, axis, index)
     in_line = value.shape == index.shape  # then `scatter_` does the same, in half the time
     return _apply(Tensor.scatter_ if in_line else Tensor.index_copy_, x, axis, index, value)
 
@@ -314,7 +312,7 @@ def _may_write(
 ) -> bool:
     """Whether the index is in range and not negative, and nothing overlaps x or needs a cast.
 
-    With `whole`, an entry stands for a whole slice of x. The tests are inline, as each call shows.
+    With `whole`, an entry stands for a whole slice of x.
     """
     if (
         type(index) is not Tensor
@@ -332,40 +330,18 @@ def _may_write(
     if not (
         0 < selected <= (SURELY_SMALL if whole and op is ADD else most)
         and dtype in (MOVED if only_moves else SUMMED)
-        and x.is_contiguous()
-        and (not x.is_inference() or torch.is_inference_mode_enabled())
-        and index.is_cpu
-        and index.is_contiguous()
+        and is_writable(x)
+        and is_apart(index, start, length)
         and not address % _INDEX_BYTES
-        and address > index.storage_offset() * WIDEST_ITEM
-        and not start - entries * _INDEX_BYTES < address < start + length
     ):
         return False
     if type(value) in PLAIN:
-        source = value.data_ptr()
-        fits = (
-            value.dtype is dtype
-            and value.is_cpu
-            and value.is_contiguous()
-            and source > value.storage_offset() * WIDEST_ITEM
-            and not start - value.nbytes < source < start + length
-        )
+        fits = value.dtype is dtype and is_apart(value, start, length)
     else:
         is_number = type(value) is int or (type(value) is float and dtype.is_floating_point)
         fits = is_number and not abs(value) > _EXACT
     places = words(address, entries)
     return fits and places.item(places.argmax()) < size
-
-
-def _without_losers(value: Tensor, axis: int, index: Tensor) -> Tensor:
-    """The same numbers, but an entry that is overwritten gets no gradient."""
-    places = index.tolist()
-    last = dict(zip(places, range(len(places)), strict=True))
-    if len(last) == len(places):
-        return value
-    wins = np.zeros((len(places),) + (1,) * (value.ndim - 1 - axis % value.ndim), bool)
-    wins[list(last.values())] = True
-    return value.where(torch.from_numpy(wins), value.detach())
 
 
 def _as_tensor(index: Any) -> Tensor | None:

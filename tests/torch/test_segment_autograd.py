@@ -292,3 +292,16 @@ def test_several_outs_and_fills_are_checked_before_any_is_written(kind):
     with pytest.raises(ValueError, match="does not follow fill_value"):
         ik.segment_reduce(*plain, fill_value=kind([leaf[0], None]))
     assert counts.item() == leaf.item() == 0
+
+
+@pytest.mark.parametrize("op", ["sum", "mean"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("shape", [(50,), (700, 3, 5), (20_000, 2)])
+def test_a_plain_gradient_has_the_same_bits_on_both_routes(route, shape, dtype, op):
+    torch.manual_seed(0)
+    values, ids = torch.randn(shape, dtype=dtype, requires_grad=True), torch.randint(40, shape[:1])
+    incoming = torch.randn(41, *shape[1:], dtype=dtype)
+    incoming[:3] = torch.tensor([-0.0, torch.inf, 1e-42]).view(3, *[1] * (len(shape) - 1))
+    (got,) = torch.autograd.grad(ik.segment_reduce(values, ids, 41, op), values, incoming)
+    want = ik.segment_reduce_grad(incoming.numpy(), values.detach().numpy(), ids.numpy(), op)[0]
+    assert got.numpy().tobytes() == want.tobytes()

@@ -8,13 +8,10 @@ from ..emit.intrinsics import words
 from ..emit.loops import Prefetched, index_loop, tile_loop
 from ..emit.rows import Row
 from ..emit.transposes import transposing_loop
-from ..emit.vectors import VECTOR_BYTES
 from .program import read_axis, read_program
 
 # After this much of a row, the hardware has noticed the stream.
 FIRST_BYTES = 1024
-# Cache lines in flight that keep memory busy. A tile's slack must cover as many entries.
-LINES_AHEAD = 96
 
 
 @stage
@@ -64,10 +61,3 @@ def transposing_rows(itemsize: int, entries: int) -> Callable[..., int]:
         return loop(x, v + words(places)[0], tile, n, stretch, read_program(program_at).dense_step)
 
     return apply
-
-
-def rows_ahead(row_bytes: int) -> int:
-    """How many such rows to prefetch ahead."""
-    lines = (row_bytes + VECTOR_BYTES - 1) // VECTOR_BYTES
-    # Wide rows run faster with half as many lines in flight.
-    return LINES_AHEAD // (2 * lines - 1) or 1

@@ -11,8 +11,8 @@ from ..emit.vectors import VECTOR_BYTES as LINE
 from ..kernels.bypass import bypassing_rows
 from ..kernels.mask import sweeper
 from ..kernels.program import MAX_TILE
-from ..kernels.rows import FIRST_BYTES, direct_rows, rows, rows_ahead, transposing_rows
-from .nest import Nest
+from ..kernels.rows import FIRST_BYTES, direct_rows, rows, transposing_rows
+from .nest import Nest, ceil_div
 from .stretch import Stretch, size_of
 
 # Fewer rows than this take the general stages, so that small calls compile little.
@@ -25,6 +25,8 @@ ELEMENTS_CACHED_BYTES = 2 << 20
 LONG_ROW_BYTES = 16 << 10
 # Dense rows up to this size are prefetched as one stream, and wider ones row by row.
 STREAMED_ROW_BYTES = 32
+# Cache lines in flight that keep memory busy. A tile's slack must cover as many entries.
+LINES_AHEAD = 96
 # Up to this row size, listing the offsets first is a large share of the work.
 DIRECT_BYTES = 16
 # A write this large, to as large a part of x, leaves nothing useful in any cache.
@@ -116,7 +118,9 @@ def _reads_in_place(nest: Nest) -> bool:
 
 
 def _distance(stretch: Stretch) -> int:
-    return max(2 if stretch.loop else 1, rows_ahead(stretch.row_bytes) // stretch.rows)
+    # Wide rows run faster with half as many lines in flight.
+    rows_ahead = LINES_AHEAD // (2 * ceil_div(stretch.row_bytes, LINE) - 1)
+    return max(2 if stretch.loop else 1, rows_ahead // stretch.rows)
 
 
 def _revisits_lines(nest: Nest) -> bool:

@@ -12,14 +12,20 @@ from ..._numerics.rules import Reduction
 from ..._ops.segment import calls
 from ..._ops.segment.arguments import Arguments
 from ..._ops.segment.reduce import parse_fill
+from ..._settings import on_tensors
+from .. import small
 from ..keys import value_tensor
 from ..operators import BatchAxes, MaybeTensor, Operator, Pair, has_batch, has_tangent
 from ..reads import check_fit, check_out, into
-from ..tracking import is_watched, needs_grad
+from ..replay import INDICES, SUMMED
+from ..tracking import is_traced, is_watched, needs_grad
 from ..write_gradients import host_stand_in, stand_in
 from .edges import Edges, checked_edges, eager_copy, parse_edges
 from .rule import RULE_SCHEMA, Rule
 from .terms import Terms, has_smooth_form
+
+# Beyond this, a walk's time to start no longer shows. A float32 holds any count below it.
+_FEW_EDGES = 1 << 16
 
 
 def tracked_reduce(
@@ -137,7 +143,14 @@ class _Reduce(Operator):
         held = values if _needs_values(rule, weights) else stand_in(values, values.shape)
         return held, weights, *rule.flat(), args[2]
 
-    backward = staticmethod(gradients)
+    @staticmethod
+    def backward(
+        grad: torch.Tensor, wanted: Any, values: torch.Tensor, weights: MaybeTensor, *rule: Any
+    ) -> Any:
+        is_plain = weights is None and not (is_traced(grad) or torch.is_grad_enabled())
+        if is_plain and (found := _by_a_read(grad, values.dtype, Rule.of(rule))) is not None:
+            return (found,)
+        return gradients(grad, wanted, values, weights, *rule)
 
     @staticmethod
     def tangent(
@@ -154,6 +167,20 @@ class _Reduce(Operator):
             return None
         result = self(args[0].movedim(axes[0], -1), *args[1:])
         return result, result.ndim - 1
+
+
+def _by_a_read(grad: torch.Tensor, dtype: torch.dtype, rule: Rule) -> MaybeTensor:
+    """The gradient of a plain sum or mean by ids reads rows of `grad`, which starts sooner."""
+    axis, ids, _, mode, wrap, gather, *_ = rule.edges
+    if ids is None or gather is not None or axis or wrap or rule.skipna or grad.dtype is not dtype:
+        return None
+    if rule.op not in ("sum", "mean") or mode != "raise" or ids.ndim != 1 or not grad.is_cpu:
+        return None
+    if dtype not in SUMMED or ids.dtype not in INDICES or not 0 < ids.numel() < _FEW_EDGES:
+        return None
+    if rule.op == "mean":
+        grad = grad / ids.bincount(minlength=len(grad)).view(-1, *[1] * (grad.ndim - 1))
+    return on_tensors(small.take, (grad, 0, ids, range(1, 2), mode, wrap), {})
 
 
 def _linear(
