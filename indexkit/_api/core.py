@@ -68,7 +68,8 @@ def getitem(
             return result
         if small is read:
             bounds = mode, wrap_negative_indices
-            if (result := replay.take(x, *replay.one_array(index), bounds)) is not None:
+            replayed: Serve = replay.take
+            if (result := replayed(x, *replay.one_array(index), bounds)) is not None:
                 return result
             return calls.get(x, index, out, fill_value, mode, wrap_negative_indices)
     return _getitem(x, index, fill_value, mode, wrap_negative_indices, out=out)
@@ -194,7 +195,7 @@ def _getitem(
 def _write(
     x: AnyArray, index: IndexLike, value: ArrayLike, op: Op, ordered: bool, wide: Any, *bounds: Any
 ) -> Any:
-    options = op, ordered, wide, *bounds
+    options: Any = (op, ordered, wide, *bounds)
     plain = type(x) is ndarray and not hasattr(value, "requires_grad")
     if not plain and goes_to_torch(x, index, value):
         return torch_layer().writes.put(x, index, value, *options)

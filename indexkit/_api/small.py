@@ -48,9 +48,8 @@ class _Routes(dict[type, Route]):
         with importing():  # it registers operators
             from .._torch import replay, small
 
-        self[kind] = Route(
-            *[getattr(small, n) for n in Route._fields[:-2]], replay.take, replay.put
-        )
+        served = [getattr(small, name) for name in Route._fields[:-2]]
+        self[kind] = Route._make([*served, replay.take, replay.put])
         return self[kind]
 
 

@@ -105,8 +105,8 @@ def take(x: ndarray, axis: int, index: IndexLike, bounds: tuple[str, bool]) -> n
         return None
     shape = x.shape
     result = np.empty(shape[:axis] + index.shape + shape[axis + 1 :], x.dtype)
-    addresses = map(host.address_of, (x, result, index))
-    return result if launch(*addresses, index.size, shape[axis]) else None
+    source, dense, entries = map(host.address_of, (x, result, index))
+    return result if launch(source, dense, entries, index.size, shape[axis]) else None
 
 
 def put(
@@ -125,7 +125,8 @@ def put(
         and (launch := _launch_on(x, axis, index, op, bounds))
     ):
         return False
-    return launch(*map(host.address_of, (x, value, index)), index.size, shape[axis])
+    start, dense, entries = map(host.address_of, (x, value, index))
+    return launch(start, dense, entries, index.size, shape[axis])
 
 
 def _launch_on(
