@@ -47,7 +47,8 @@ def test_one_plan_serves_many_extents(lend, threads, row, mode):
 def test_batches_of_many_sizes_need_few_plans(lend):
     replay._planned.cache_clear()
     for entries in range(600, 1000, 7):
-        ik.getitem(lend(np.ones((entries, 16), "f4")), lend(np.arange(entries)))
+        with taking("kernels"):
+            ik.getitem(lend(np.ones((entries, 16), "f4")), lend(np.arange(entries)))
     assert replay._planned.cache_info().misses == 1
 
 

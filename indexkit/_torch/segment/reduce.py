@@ -34,9 +34,9 @@ def tracked_reduce(
     """`calls.reduce`, on torch's route. Each op, and each `q`, is a call of the operator."""
     acc_dtype, row = None if options.acc is None else torch_dtype(options.acc), options.rows[0]
     is_usual = out is None and type(fill_value) in calls.PLAIN_FILLS and options.q is None
-    if is_usual and not options.several and (own := eager_copy(arguments)):
-        result, values, weights = calls.reduce(options, own, fill_value), own.values, own.weights
-        rule = Rule(row.name, options.skipna, options.ddof, checked_edges(own), True)
+    if is_usual and not options.several and (copy := eager_copy(arguments)):
+        result, values, weights = calls.reduce(options, copy, fill_value), copy.values, copy.weights
+        rule = Rule(row.name, options.skipna, options.ddof, checked_edges(copy), True)
         held = values if _needs_values(rule, weights) else host_stand_in(values.dtype, values.shape)
         return reduce.recorded(result, (held, weights, *rule.flat(), acc_dtype), values, weights)
     call, size, edges = parse_edges(options, arguments)
@@ -44,9 +44,9 @@ def tracked_reduce(
     given = zip(one_for_each(fill_value, options, "fill_value"), call.recipe.dtypes, strict=True)
     fills, outs = [_fill(*pair) for pair in given], one_for_each(out, options, "out")
     results = []
-    for row, fill, place in zip(options.rows, fills, outs, strict=True):
+    for row, fill, own in zip(options.rows, fills, outs, strict=True):
         if row.slope:
-            check_out(place, values, weights)
+            check_out(own, values, weights)
         first = values, weights, fill, size, acc_dtype, options.deterministic
         each = [reduce(*first, *last) for last in _rules(options, row, edges)]
         results.append(torch.stack(each) if options.leading(row) else each[0])
