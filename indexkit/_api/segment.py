@@ -119,7 +119,7 @@ def segment_reduce(
            [ 3., 30.]])
     """
     options = parse_options(op, acc_dtype, skipna, ddof, deterministic, q)
-    warn_if_dask("segment_reduce", values, segment_ids, offsets, gather, weights, stacklevel=4)
+    warn_if_dask("segment_reduce", values, segment_ids, offsets, gather, weights)
     run: Callable[..., Any] = calls.reduce
     arrays: tuple[Any, ...] = values, weights, fill_value, segment_ids, offsets, gather, out
     if options.several:
@@ -225,7 +225,7 @@ def segment_softmax(
     >>> ik.segment_softmax([1000.0, 3.0, 1000.0], [0, 1, 0])
     array([0.5, 1. , 0.5])
     """
-    warn_if_dask("segment_softmax", values, segment_ids, offsets, stacklevel=4)
+    warn_if_dask("segment_softmax", values, segment_ids, offsets)
     run: Callable[..., Any] = calls.softmax
     if goes_to_torch(values, segment_ids, offsets):
         from .._torch.segment.softmax import tracked_softmax
@@ -262,7 +262,7 @@ def bincount(
     >>> ik.bincount([2, 0, 2], minlength=4)
     array([1, 0, 2, 0])
     """
-    warn_if_dask("bincount", x, weights, stacklevel=4)
+    warn_if_dask("bincount", x, weights)
     if goes_to_torch(x, weights):
         from .._torch.segment.bincount import tracked_bincount
 

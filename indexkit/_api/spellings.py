@@ -99,7 +99,7 @@ def take(
         and (result := routes[type(x)].take(x, axis, indices, ANY_RANK, mode, wrap)) is not None
     ):
         return result
-    warn_if_dask("take", x, indices, stacklevel=4)
+    warn_if_dask("take", x, indices)
     table: AnyArray = x if describe(x) else np.asarray(as_plain(x, "x"))
     source = describe_array(table, "x")
     if axis is None or not source.shape:

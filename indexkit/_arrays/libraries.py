@@ -3,6 +3,7 @@
 import sys
 import warnings
 from importlib import import_module
+from traceback import walk_stack
 from typing import cast
 
 import numpy as np
@@ -95,11 +96,16 @@ def describe_out(out: AnyArray) -> Buffer:
     return buffer
 
 
-def warn_if_dask(call: str, *arguments: object, stacklevel: int = 3) -> None:
+def warn_if_dask(call: str, *arguments: object) -> None:
     """For a call that converts whatever it is given with `np.asarray`."""
     if "dask.array" in sys.modules and any(map(is_lazy, arguments)):
         message = f"`indexkit.{call}` loads a Dask array whole; `indexkit.dask.{call}` is lazy"
-        warnings.warn(message, stacklevel=stacklevel)
+        # How many wrappers lie between here and the user depends on what torch has loaded.
+        packages = [
+            frame.f_globals.get("__package__") or "" for frame, _ in walk_stack(sys._getframe())
+        ]
+        inner = [name.split(".")[0] in (__name__.split(".")[0], "torch") for name in packages]
+        warnings.warn(message, stacklevel=1 + [*inner, False].index(False))
 
 
 def _borrow(array: AnyArray) -> Buffer:

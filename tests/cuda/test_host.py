@@ -340,7 +340,7 @@ def test_segments_keep_a_grouping_for_each_live_partner_and_stream(card):
         card.calls.clear()
         ik.segment_reduce(values, ids, gather=gather)
         (walk,) = [launch for launch in card.launches if launch.name == "walk_groups"]
-        return walk.words[4], sum(walk.words[4] in run.words for run in card.launches) > 1
+        return walk.words[3], sum(walk.words[3] in run.words for run in card.launches) > 1
 
     address, is_new = sources(first)
     assert is_new and sources(second)[1] and sources(first, 0x80)[1]
