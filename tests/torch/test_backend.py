@@ -322,6 +322,15 @@ def test_by_name_with_inductors_options_and_a_checkpoint(log):
         torch.compile(model, backend="indexkit", options={"no_such_option": 1})(*arguments())
 
 
+@pytest.fixture(scope="module")
+def stock():
+    """Importing the layers rebinds two of torch's functions, which other tests compare with."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in "index_select", "select":
+            patch.setattr(torch, name, getattr(torch, name))
+        yield pytest.importorskip("torch_geometric.nn")
+
+
 @slow
 @pytest.mark.parametrize(
     ("name", "kinds"),
@@ -332,8 +341,8 @@ def test_by_name_with_inductors_options_and_a_checkpoint(log):
         ("TransformerConv", {"reduction", "softmax", "dot product"}),
     ],
 )
-def test_stock_layers(log, name, kinds):
-    layer = getattr(pytest.importorskip("torch_geometric.nn"), name)(WIDTH, 4).double()
+def test_stock_layers(log, stock, name, kinds):
+    layer = getattr(stock, name)(WIDTH, 4).double()
     x, _, *ends = arguments()
     weight = max(layer.parameters(), key=torch.numel)
 

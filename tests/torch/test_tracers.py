@@ -147,7 +147,8 @@ def test_compiled_aten_refuses_an_ignore_label(backend):
 
 
 @pytest.mark.slow
-def test_a_compiled_call_shares_what_a_selection_keeps():
+def test_a_compiled_call_shares_what_a_selection_keeps(monkeypatch):
+    monkeypatch.setattr("indexkit._ops.segment.replay.ONE_BLOCK", 0)  # as for a large call
     segments = ik.prepare((3,), [2, 0, 2])
     reduce = torch.compile(ik.segment_reduce, fullgraph=True, backend="aot_eager")
     values = torch.ones(3, 64, requires_grad=True)
