@@ -17,6 +17,7 @@ from indexkit import nn  # noqa: E402
 from .calls import CALLS, arguments, flat  # noqa: E402
 
 STORED = Path(__file__).with_name("stored")
+readable = pytest.mark.skipif(torch.__version__ < "2.13", reason="torch 2.13 wrote the archives")
 
 
 class Recorder(TorchDispatchMode):
@@ -77,6 +78,7 @@ def test_the_schemas_are_those_that_programs_were_stored_with():
 
 
 @pytest.mark.slow
+@readable
 def test_a_stored_program_runs_in_a_new_process():
     """Never export this file again: it stands for those that users have."""
     output = run(f"""
@@ -94,6 +96,7 @@ def test_a_stored_program_runs_in_a_new_process():
     assert int(output) == 10  # all but `write_` and `sparse_rows`, which no export holds
 
 
+@readable
 def test_stored_segment_calls_keep_the_meanings_of_version_0_1():
     """Sums that wrap, ids from the end, 0 for an empty segment, and a "mean" with weights."""
     program, want = torch.export.load(STORED / "segments.pt2"), torch.load(STORED / "segments.pt")
