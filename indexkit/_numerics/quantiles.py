@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .combine import same
 from .convert import converter
 from .folds import At, Backward, Fold, Use
 from .number import FLOAT64, INT64, Number
 from .primitives import Scalar, cast, select
-from .reductions import same_term
 from .rules import Rule, State
 
 _FRACTION_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
@@ -77,7 +77,7 @@ class QuantileBackward(Backward):
 
         def ties(inputs: State) -> State:
             term, *ends = map(widen, inputs)
-            return tuple([cast(same_term(term, end), np.float64) for end in ends])
+            return tuple([cast(same(term, end), np.float64) for end in ends])
 
         def scales(state: State, edges: Scalar, extras: State) -> State:
             low, high, count, q, grad = extras

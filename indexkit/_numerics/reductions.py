@@ -385,15 +385,11 @@ def _interpolated(low: Scalar, high: Scalar, fraction: Scalar) -> Scalar:
     return select(fraction < 0.5, low + gap * fraction, high + gap * (fraction - 1))
 
 
-def same_term(one: Scalar, other: Scalar) -> Scalar:
-    return (one == other) | ((one != one) & (other != other))
-
-
 def _quantile_slope(terms: Terms) -> Slope:
     """The terms that tie with an end share its part. The scales are each end and that share."""
 
     def of_term(scales: State, term: Scalar, weight: Scalar, edge: Scalar) -> Scalar:
-        lower, upper = [select(same_term(term, scales[k]), scales[k + 1], 0) for k in (0, 2)]
+        lower, upper = [select(combine.same(term, scales[k]), scales[k + 1], 0) for k in (0, 2)]
         return lower + upper
 
     return Slope(of_term, combining(np.add, (np.float64(0),) * 2, Split.ANYWHERE))

@@ -37,7 +37,7 @@ def segment_gradients(
     if use.row.between:
         return quantile_gradient(parsed, on_device_of(values, grad, "grad"), dtype).owner, None
     folds = backward(source, use, Number.of(grad.dtype), Number.of(dtype))
-    # Several walks follow, so they share one look at whether the ids are sorted, and any grouping.
+    # Several walks follow, so they share one look at whether the ids are sorted.
     if folds.summary or gather:
         segments = as_runs(segments, call.features, values)
     edges = Edges(segments, gather)

@@ -230,6 +230,11 @@ def positions(array: ndarray, size: int, bounds: Bounds) -> ndarray:
     return array
 
 
+def in_range(places: ndarray, size: int) -> ndarray:
+    """Which of the `positions` are neither bad nor dropped."""
+    return (places >= -size) & (places < size)
+
+
 def _axes_after_ellipsis(items: tuple[Any, ...]) -> int:
     axes = 0
     for item in reversed(items):

@@ -19,7 +19,7 @@ from ..._lowering.problem import Bounds
 from ..._lowering.region import Region
 from ..index import Index
 from . import limits
-from .index import positions
+from .index import in_range, positions
 from .limits import PLAIN_LAUNCH, SURELY_SMALL
 from .memory import items_of, window, window_on
 from .reads import read
@@ -98,15 +98,11 @@ def _without_dropped(index: Index, region: Region, block: Ints) -> tuple[IndexLi
     """An index of the entries that stay, and where in the broadcast index those are."""
     inside = np.ones(block, bool)
     for array, axis in zip(index.arrays, region.axes, strict=True):
-        inside &= _inside(positions(window_on(array), axis.size, index.bounds), axis.size)
+        inside &= in_range(positions(window_on(array), axis.size, index.bounds), axis.size)
     items = items_of(index)
     items = items if type(items) is tuple else (items,)
     staying = [np.broadcast_to(i, block)[inside] if type(i) is ndarray else i for i in items]
     return tuple(staying), inside
-
-
-def _inside(places: ndarray, size: int) -> ndarray:
-    return (places >= -size) & (places < size)
 
 
 def _locate(ruler: Buffer, items: IndexLike, bounds: Bounds, offsets: ndarray) -> bool:
@@ -115,7 +111,7 @@ def _locate(ruler: Buffer, items: IndexLike, bounds: Bounds, offsets: ndarray) -
         return False
     (size,), (step,) = ruler.shape, ruler.strides
     places = positions(items, size, bounds)
-    inside = _inside(places, size)
+    inside = in_range(places, size)
     if bounds.mode != "drop" and not inside.all():
         return False
     np.copyto(offsets, places % size * step, where=inside)

@@ -12,7 +12,7 @@ from ..._lowering.problem import Bounds, Folding, Picks, Selecting
 from ..._numerics.folds import Fold
 from ..._numerics.quantiles import is_nan, key_of, sorted_places
 from . import limits
-from .index import positions
+from .index import INTP, in_range, positions
 from .limits import BUDGET, PLAIN_LAUNCH, REFUSALS, SURELY_SMALL, UPDATE
 from .memory import window_on
 from .writes import quietly, way_of
@@ -20,7 +20,7 @@ from .writes import quietly, way_of
 OPS = {op.ufunc: op for op in UPDATES.values()}
 # A term is gathered, converted and taken in, each in a pass of its own.
 MOST_ELEMENTS = BUDGET // (2 * UPDATE)
-_DOUBLE, _INTP, _UINTP = map(np.dtype, (np.float64, np.intp, np.uintp))
+_DOUBLE, _UINTP = np.dtype(np.float64), np.dtype(np.uintp)
 
 
 def fits(elements: int, result: Ints) -> bool:
@@ -146,12 +146,12 @@ def listed(offsets: ndarray, edges: int) -> tuple[ndarray, ndarray | None]:
 
 
 def picked(array: ndarray, bounds: Bounds, size: int) -> tuple[ndarray, ndarray | None]:
-    rows = array.astype(_INTP)  # a copy, since `np.bincount` checks its range and then trusts it
+    rows = array.astype(INTP)  # a copy, since `np.bincount` checks its range and then trusts it
     unsigned = rows.view(_UINTP)
     if unsigned.item(unsigned.argmax()) < size:
         return rows, None
     rows = positions(array, size, bounds)
-    stays = (rows >= -size) & (rows < size)
+    stays = in_range(rows, size)
     if bounds.mode == "raise" and not stays.all():
         raise IndexError
     return rows % size, stays

@@ -101,13 +101,10 @@ class Terms:
         form = _SMOOTH_FORMS.get(self._rule.op)
         if self._rule.row.weights is Weights.SCALE or not form:
             terms = self.rows * self.factors
-            marked = terms.where(self._live, torch.nan) if self._rule.skipna else terms
-            slopes = (
-                form(self, terms, marked) if form else self._by_kernel(marked.detach(), None)[0]
-            )
+            slopes = form(self, terms) if form else self._by_kernel(self._marked(terms), None)[0]
             smooth = slopes * self.factors.conj(), slopes * self.rows.conj()
         else:
-            smooth = form(self, self.rows, self.rows.where(self._live, torch.nan))
+            smooth = form(self, self.rows)
         has_weights = self._weights is not None
         return _following(plain[0], smooth[0]), has_weights and _following(plain[1], smooth[1])
 
@@ -115,24 +112,28 @@ class Terms:
         ones = rows.new_ones(self._size, *rows.shape[1:])
         return self._reduce_grad(ones, rows, factors, True, factors is not None, *self._rule.flat())
 
-    def _product(self, terms: torch.Tensor, marked: torch.Tensor) -> torch.Tensor:
+    def _marked(self, terms: torch.Tensor) -> torch.Tensor:
+        """Detached, and NaN where a kernel is to skip them."""
+        return terms.detach().where(self._live, torch.nan) if self._rule.skipna else terms.detach()
+
+    def _product(self, terms: torch.Tensor) -> torch.Tensor:
         ones = terms.new_ones(self._size, *terms.shape[1:])
         return products_of(ones, _dropping(self._ids), terms.where(self._live, 1).conj())[0]
 
-    def _softmax(self, terms: torch.Tensor, marked: torch.Tensor) -> torch.Tensor:
+    def _softmax(self, terms: torch.Tensor) -> torch.Tensor:
         # Beside a large term, the logarithm of the sum would be lost to rounding.
-        pivots = self._at_edges(self._reduced("max", marked.detach()))
+        pivots = self._at_edges(self._reduced("max", self._marked(terms)))
         smooth = pivots.isfinite() & self._live
         shares = (terms - pivots).where(smooth, -torch.inf).exp()
         return shares / self._totals(shares).where(smooth, 1)
 
-    def _average(self, terms: torch.Tensor, marked: torch.Tensor) -> Pair:
+    def _average(self, terms: torch.Tensor) -> Pair:
         masses = self._totals(self.factors.expand(terms.shape))
         masses = masses.where(masses != 0, torch.inf)
         distances = terms - self._totals(self.factors * terms) / masses
         return (self.factors / masses).conj(), (distances / masses).conj()
 
-    def _variance(self, terms: torch.Tensor, marked: torch.Tensor, root: bool = False) -> Pair:
+    def _variance(self, terms: torch.Tensor, root: bool = False) -> Pair:
         terms, factors = terms.double(), self.factors.double().expand(terms.shape)
         masses = self._totals(factors)
         distances = terms - self._totals(factors * terms) / masses.where(masses > 0, 1)
@@ -178,7 +179,7 @@ class Terms:
         return getitem(numbers, None, *along(0, index.flatten(), mode, wrap)) - 1
 
 
-# Each takes the terms, with 0 and with NaN for those that take no part. It gives their gradient;
+# Each takes the terms, with 0 for those that take no part. It gives their gradient;
 # and that for the weights as well, unless those scale the terms.
 _SMOOTH_FORMS: dict[str, Callable[..., Any]] = {
     "prod": Terms._product,
