@@ -3,7 +3,6 @@
 A case gives indexkit's step, and its peers' by name. Each step returns the gradients.
 """
 
-import argparse
 import re
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ import torch
 from indexkit import nn
 
 from .benchmarks import datasets
-from .timing import print_header, print_row, race
+from .timing import chosen_cases, print_header, print_row, race
 
 BAG = 32
 
@@ -79,20 +78,15 @@ def dense(gradient):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"by default all of: {', '.join(CASES)}")
-    parser.add_argument("--rounds", type=int, default=11)
-    args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in CASES]:
-        parser.error(f"unknown case {unknown[0]}")
+    names, rounds = chosen_cases(__doc__, CASES, rounds=11)
     print_header("case", "indexkit, ms", "peer", "its ms", "ratio")
-    for name in args.names or CASES:
+    for name in names:
         ours, peers = CASES[name]()
         for got, want in zip(ours(), next(iter(peers.values()))(), strict=True):
             # The peers sum in other orders.
             got, want = dense(got), dense(want)
             np.testing.assert_allclose(got, want, atol=1e-4 * abs(want).max(), err_msg=name)
-        times = race({"ours": ours} | peers, {}, args.rounds)
+        times = race({"ours": ours} | peers, {}, rounds)
         for peer in peers:
             cells = [f"{times[who] * 1e3:.1f}" for who in ("ours", peer)]
             print_row(name, cells[0], peer, cells[1], f"{times[peer] / times['ours']:.2f}×")

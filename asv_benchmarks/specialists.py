@@ -4,7 +4,6 @@ A case gives indexkit's call, and its peers' by name. The first peer's result is
 Where our call sets `acc_dtype` to match the peers' precision, its default is timed beside it.
 """
 
-import argparse
 from functools import partial
 
 import duckdb
@@ -19,7 +18,7 @@ from numpy_groupies import aggregate_nb
 
 import indexkit as ik
 
-from .timing import fastest, print_header, print_row, print_summary, race
+from .timing import chosen_cases, fastest, print_header, print_row, print_summary, race
 
 UFUNCS = {"sum": np.add, "max": np.maximum}
 TORCH_NAMES = {"sum": "sum", "mean": "mean", "max": "amax"}
@@ -227,15 +226,10 @@ CASES = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"by default all of: {', '.join(CASES)}")
-    parser.add_argument("--rounds", type=int, default=15)
-    args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in CASES]:
-        parser.error(f"unknown case {unknown[0]}")
+    names, rounds = chosen_cases(__doc__, CASES, rounds=15)
     print_header("case", "indexkit, ms", "fastest peer", "its ms", "ratio", "in double")
     ratios = {}
-    for name in args.names or CASES:
+    for name in names:
         ours, peers = CASES[name]()
         # The peers sum in other orders and precisions.
         expected = np.asarray(next(iter(peers.values()))())
@@ -243,7 +237,7 @@ def main():
         own = {"ours": ours}
         if "acc_dtype" in ours.keywords:
             own["default"] = partial(ours, acc_dtype=None)
-        times = race(own, peers, args.rounds)
+        times = race(own, peers, rounds)
         peer, best = fastest(times, peers)
         ratios[name] = best / times["ours"]
         cells = f"{times['ours'] * 1e3:.2f}", peer, f"{best * 1e3:.2f}", f"{ratios[name]:.2f}×"

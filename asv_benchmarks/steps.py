@@ -4,7 +4,6 @@ A step is the forward pass, the backward pass and the optimizer's. Each takes th
 batches, and the batches of graphs differ in size.
 """
 
-import argparse
 import itertools
 import sys
 from functools import partial
@@ -15,7 +14,7 @@ import indexkit as ik
 import indexkit.nn
 
 from .in_a_model import after_products, our_messages, torch_messages, torch_reduce
-from .timing import print_header, print_row
+from .timing import chosen_cases, print_header, print_row
 
 TABLES, TABLE_ROWS, WIDTH = 26, 50_000, 64
 GRAPHS, NODES, DEGREE = 128, 26, 4
@@ -86,23 +85,18 @@ CASES = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"by default all of: {', '.join(CASES)}")
-    parser.add_argument("--rounds", type=int, default=11)
-    args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in CASES]:
-        parser.error(f"unknown case {unknown[0]}")
+    names, rounds = chosen_cases(__doc__, CASES, rounds=11)
     torch.sparse.check_sparse_tensor_invariants.disable()  # the default, which Adagrad warns of
     print_header("step", "torch, ms", "indexkit, ms", "ratio")
     ratios = []
-    for name in args.names or CASES:
+    for name in names:
         steps = []
         for ours in False, True:
             torch.manual_seed(0)
             steps.append(CASES[name](ours))
         want, got = ([step() for _ in range(2)] for step in steps)
         torch.testing.assert_close(got, want, rtol=1e-2, atol=0, msg=name)
-        theirs, ours = after_products(steps, args.rounds)
+        theirs, ours = after_products(steps, rounds)
         ratios.append(theirs / ours)
         print_row(name, f"{theirs / 1e3:.1f}", f"{ours / 1e3:.1f}", f"{theirs / ours:.2f}×")
     return min(ratios) < LEAST_RATIO

@@ -1,5 +1,6 @@
 """Race calls against each other, and print the outcome."""
 
+import argparse
 import statistics
 import time
 import timeit
@@ -8,6 +9,17 @@ import timeit
 PAUSE = 0.01
 # A peer this many times slower than the best peer in the trial round cannot win.
 HOPELESS = 2.5
+
+
+def chosen_cases(description, cases, rounds):
+    """The names of the cases that the command line asks for, and the number of rounds."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", help=f"by default all of: {', '.join(cases)}")
+    parser.add_argument("--rounds", type=int, default=rounds)
+    args = parser.parse_args()
+    if unknown := [name for name in args.names if name not in cases]:
+        parser.error(f"unknown case {unknown[0]}")
+    return args.names or list(cases), args.rounds
 
 
 def seconds(call, wait=None):
