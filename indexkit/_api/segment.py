@@ -14,6 +14,7 @@ from .._ops.segment import calls
 from .._ops.segment.bincount import count_bins
 from .._ops.segment.coalesce import parse_sparse, sum_duplicates
 from .._torch.tracking import goes_to_torch, is_watched, needs_grad, traceable, untraced, unwrapped
+from .small import routes
 from .typing import Array, takes_lists
 
 
@@ -118,19 +119,23 @@ def segment_reduce(
     array([[ 2., 20.],
            [ 3., 30.]])
     """
-    options = parse_options(op, acc_dtype, skipna, ddof, deterministic, q)
+    how, wrap = (op, acc_dtype, skipna, ddof, deterministic, q), wrap_negative_indices
+    given = values, segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap
+    replay = routes[type(values)].segments
+    if out is None and (found := replay.reduce(how, given, fill_value)) is not None:
+        return found
+    options, arguments = parse_options(*how), calls.Arguments(*given)
     warn_if_dask("segment_reduce", values, segment_ids, offsets, gather, weights)
     run: Callable[..., Any] = calls.reduce
     arrays: tuple[Any, ...] = values, weights, fill_value, segment_ids, offsets, gather, out
     if options.several:
-        given = [some for some in (fill_value, out) if isinstance(some, (tuple, list))]
-        arrays += tuple([a for some in given for a in some])
+        tuples = [some for some in (fill_value, out) if isinstance(some, (tuple, list))]
+        arrays += tuple([a for some in tuples for a in some])
     if goes_to_torch(*arrays) and (any(row.slope for row in options.rows) or is_watched(*arrays)):
         from .._torch.segment.reduce import tracked_reduce
 
         run = tracked_reduce
-    edges = segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap_negative_indices
-    return run(options, calls.Arguments(values, *edges), fill_value, out)
+    return run(options, arguments, fill_value, out)
 
 
 @traceable
@@ -182,13 +187,16 @@ def segment_reduce_grad(
     """
     options = parse_options(op, None, skipna, ddof, q=q)
     check_differentiable(options)
+    edges = segment_ids, None, offsets, axis, gather, weights, mode, wrap_negative_indices
+    arguments, replay = calls.Arguments(values, *edges), routes[type(values)].segments
+    if found := replay.gradients(options, arguments, grad, (True, True)):
+        return found
     run: Callable[..., Any] = calls.gradients
     if goes_to_torch(values, grad, weights, segment_ids, offsets, gather):
         from .._torch.segment.reduce import tracked_gradients
 
         run = tracked_gradients
-    edges = segment_ids, None, offsets, axis, gather, weights, mode, wrap_negative_indices
-    return run(options, calls.Arguments(values, *edges), grad)
+    return run(options, arguments, grad)
 
 
 @takes_lists
@@ -225,14 +233,17 @@ def segment_softmax(
     >>> ik.segment_softmax([1000.0, 3.0, 1000.0], [0, 1, 0])
     array([0.5, 1. , 0.5])
     """
+    edges = segment_ids, num_segments, offsets, axis, None, None, mode, wrap_negative_indices
+    arguments = calls.Arguments(values, *edges)
+    if (found := routes[type(values)].segments.softmax(arguments)) is not None:
+        return found
     warn_if_dask("segment_softmax", values, segment_ids, offsets)
     run: Callable[..., Any] = calls.softmax
     if goes_to_torch(values, segment_ids, offsets):
         from .._torch.segment.softmax import tracked_softmax
 
         run = tracked_softmax
-    edges = segment_ids, num_segments, offsets, axis, None, None, mode, wrap_negative_indices
-    return run(calls.Arguments(values, *edges))
+    return run(arguments)
 
 
 @takes_lists

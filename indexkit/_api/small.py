@@ -8,6 +8,7 @@ from numpy import ndarray
 
 from .._loading import importing
 from .._ops import replay
+from .._ops.segment import replay as segment_replay
 from .._ops.small import reads, spellings, writes
 
 # The ranks of an index that a spelling takes.
@@ -31,13 +32,15 @@ class Route(NamedTuple):
     # For a call that is known to be neither small nor watched.
     replayed_read: Serve
     replayed_write: Serve
+    # A module with `reduce`, `gradients` and `softmax`.
+    segments: Any = segment_replay
 
 
 def _decline(*arguments: Any) -> Any:
     return None
 
 
-_NO_ROUTE = Route(*[_decline] * len(Route._fields))
+_NO_ROUTE = Route(*[_decline] * (len(Route._fields) - 1))
 
 
 class _Routes(dict[type, Route]):
@@ -47,9 +50,10 @@ class _Routes(dict[type, Route]):
             return _NO_ROUTE
         with importing():  # it registers operators
             from .._torch import replay, small
+            from .._torch.segment import eager
 
-        served = [getattr(small, name) for name in Route._fields[:-2]]
-        self[kind] = Route._make([*served, replay.take, replay.put])
+        served = [getattr(small, name) for name in Route._fields[:-3]]
+        self[kind] = Route._make([*served, replay.take, replay.put, eager])
         return self[kind]
 
 

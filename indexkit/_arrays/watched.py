@@ -11,9 +11,11 @@ PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 with private_api("torch", "tell whether a tensor is being traced"):
     # True under a dispatch mode, and for meta, sparse, batched and wrapper tensors.
-    _is_special = torch._C._dispatch_isTensorSubclassLike
+    is_special = torch._C._dispatch_isTensorSubclassLike
     is_jit_tracing = torch._C._is_tracing
     is_transforming = torch._C._are_functorch_transforms_active
+    # What `torch.compile` has set to see each Python frame, if it is running.
+    frame_watcher = torch._C._dynamo.eval_frame.get_eval_frame_callback
     torch.autograd.forward_ad._current_level  # noqa: B018
     _is_included, _PRE_DISPATCH = (
         torch._C._dispatch_tls_is_dispatch_key_included,
@@ -28,7 +30,7 @@ def is_watched(tensor: torch.Tensor) -> bool:
 def any_watched(tensors: list[torch.Tensor]) -> bool:
     """`is_watched` of each, asking just once what concerns them all."""
     for tensor in tensors:
-        if type(tensor) not in PLAIN or (_is_special(tensor) and tensor.layout is torch.strided):
+        if type(tensor) not in PLAIN or (is_special(tensor) and tensor.layout is torch.strided):
             return True
     return bool(tensors) and (is_transforming() or _is_included(_PRE_DISPATCH))
 
@@ -36,9 +38,19 @@ def any_watched(tensors: list[torch.Tensor]) -> bool:
 def is_intercepted(tensor: torch.Tensor) -> bool:
     """Whether something inside the dispatcher watches it, and not just `__torch_function__`."""
     return (
-        (_is_special(tensor) and tensor.layout is torch.strided)
+        (is_special(tensor) and tensor.layout is torch.strided)
         or is_transforming()
         or _is_included(_PRE_DISPATCH)
+    )
+
+
+def is_eager() -> bool:
+    """Whether nothing but a dispatch mode, or autograd going backwards, can be following a call."""
+    return not (
+        is_transforming()
+        or _is_included(_PRE_DISPATCH)
+        or is_jit_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
     )
 
 

@@ -13,14 +13,12 @@ from .plan.group import group
 from .plan.replicas import run_on_replicas
 from .plan.schedule import Walk, schedule
 from .plan.snapshot import snapshot
-from .segment.launch import Launcher, fold
+from .segment.launch import bind_fold, fold
 from .segment.quantiles import select
-from .segment.sorted_ids import offsets_of_sorted
+from .segment.sorted_ids import covers, offsets_of_sorted
 from .threads import share, thread_worth
 
-__all__ = ["bind", "bind_fold", "count", "fold", "group", "offsets_of_sorted", "run", "select"]
-
-bind_fold = Launcher
+__all__ = ["bind_fold", "covers", "fold", "group", "offsets_of_sorted", "select"]
 
 # The words of a program, and of its first axis, that a bound launch sets.
 _ENTRIES, _CHUNK = map(Program._fields.index, ["entries", "entry_chunk"])

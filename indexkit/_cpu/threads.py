@@ -207,7 +207,7 @@ class _Pool:
 
     def forget_helpers(self) -> None:
         self._invitations: SimpleQueue[_Invitation] = SimpleQueue()
-        self._helpers = 0
+        self._helpers, self.main_thread = 0, threading.main_thread().ident
 
     def invite(self, invitation: _Invitation, wanted: int) -> None:
         # Late in a shutdown, Python 3.11 waits for ever for a new thread.
@@ -237,7 +237,7 @@ def share(kernel: Kernel, a: int, b: int, threads: int) -> int:
 
     The caller takes whatever tasks are left, and never waits for one of the pool to start.
     """
-    listens = threading.get_ident() == threading.main_thread().ident
+    listens = threading.get_ident() == _pool.main_thread
     if threads == 1:
         return _soloist().call(kernel.address, a, b, listens)
     if threads <= team_size():

@@ -126,9 +126,6 @@ def parse_options(
     deterministic: object = True,
     q: Any = None,
 ) -> Options:
-    is_usual = type(op) is str and type(ddof) is int and acc_dtype is q is None
-    if is_usual and (row := REDUCTIONS.get(op)) and not row.takes_q:
-        return Options((row,), False, None, bool(skipna), float(ddof), bool(deterministic))
     if not isinstance(ddof, int | numbers.Real) and not hasattr(ddof, "__sym_float__"):
         raise TypeError(f"ddof must be a real number, got {ddof!r}")
     names = op if isinstance(op, tuple | list) else (op,)

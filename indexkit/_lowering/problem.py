@@ -240,8 +240,12 @@ class HostEngine(Engine, Protocol):
     def bind_fold(self, folding: Folding) -> Callable[..., bool]:
         """`fold`, for any arrays of these layouts and ends of these kinds, which it does not hold.
 
-        That takes the edges and the block; the address and size of each end; and the addresses.
+        That takes the number of edges; the address and size of each end; and the arrays' addresses.
+        If the edges are one block, it serves other extents too, and is fastest near these.
         """
+
+    def covers(self, offsets: int, runs: int, edges: int) -> bool:
+        """Whether the int64 offsets at that address go from 0 to `edges`, and never decrease."""
 
     def offsets_of_sorted(self, ids: Buffer, size: int) -> Buffer | None:
         """Where each id from 0 to `size` starts, as int64; or `None` if the ids ever decrease."""

@@ -57,7 +57,6 @@ class Operator:
         name = _LIBRARY.define(self.schema, tags=_TAGS)
         self.overload = getattr(torch.ops.indexkit, name).default
         self.function = _function_for(self, name)
-        self._attach = private.bare_apply(_attachment_for(self))
         self._lists = private.list_arguments(self.overload)
         _LIBRARY.impl(name, untraced(self._dispatched), "CompositeExplicitAutograd")
         _LIBRARY.impl(name, untraced(self._autograd), "Autograd")
@@ -70,13 +69,6 @@ class Operator:
         if needs_grad(*tensors):
             return self._differentiated(args)
         return on_tensors(self.kernel, args, {})  # a backward pass is outside any public call
-
-    def recorded(self, result: torch.Tensor, kept: Sequence[Any], *followed: MaybeTensor) -> Any:
-        """Let autograd follow a result that a caller has already made, in a third of the time.
-
-        `kept` is what `keep` would give. Nothing may be watched, and forward mode must be off.
-        """
-        return self._attach(*followed, (result, kept))
 
     def differentiated(self, *args: Any) -> Any:
         """The result, such that autograd can follow it backwards and forwards."""
@@ -204,14 +196,28 @@ def _function_for(operator: Operator, name: str) -> type[torch.autograd.Function
     return type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
 
 
-def _attachment_for(operator: Operator) -> type[torch.autograd.Function]:
-    def forward(ctx: FunctionCtx, *args: Any) -> torch.Tensor:
-        result, kept = args[-1]
-        save(ctx, kept)
+def attaching(name: str, backward: Callable[..., Any]) -> Callable[..., torch.Tensor]:
+    """Let autograd follow a result that is already made, in a fraction of an operator's time.
+
+    The function that this gives takes two tensors to follow, of which the second may be `None`, and
+    `(result, tensors, constants)`. `backward` takes the gradient, which of the two are wanted, and
+    the tensors and the constants. Nothing may be watched, and forward mode must be off.
+    """
+
+    def forward(ctx: FunctionCtx, first: torch.Tensor, second: MaybeTensor, made: Any) -> Any:
+        result, tensors, ctx.constants = made
+        if tensors:
+            ctx.save_for_backward(
+                *[t if t is None or not t.is_inference() else t.clone() for t in tensors]
+            )
         return result
 
-    methods = {"forward": staticmethod(forward), "backward": vars(operator.function)["backward"]}
-    return type(operator.function.__name__, (torch.autograd.Function,), methods)
+    def run(ctx: FunctionCtx, grad: torch.Tensor) -> Any:
+        dense = grad if grad.layout == torch.strided else grad.to_dense()
+        return *backward(dense, ctx.needs_input_grad[:2], *ctx.saved_tensors, *ctx.constants), None
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(run)}
+    return private.bare_apply(type(name, (torch.autograd.Function,), methods))
 
 
 class _Saved:

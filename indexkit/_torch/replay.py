@@ -1,17 +1,20 @@
-"""The replayed calls of `_ops/replay.py`, on tensors that torch neither watches nor follows."""
+"""The replayed calls of `_ops`, on tensors that torch neither watches nor follows."""
 
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .._arrays import torch as tensors
-from .._arrays.buffer import ArrayLike, IndexLike
+from .._arrays.buffer import ArrayLike, IndexLike, Ints
 from .._arrays.torch import numpy_dtype
-from .._arrays.watched import PLAIN
+from .._arrays.watched import PLAIN, is_special
 from .._lowering.ops import ADD, GATHER, Op
 from .._ops.replay import Place, launch_for
+from .._ops.segment.replay import NUMPY, Glance, Kind
+from .._ops.small.memory import window
 
 # Torch sums the gradients of the other numbers in their own precision, and we do not.
 SUMMED = frozenset([torch.float32, torch.float64, torch.int32, torch.int64])
@@ -99,6 +102,32 @@ def take_grad(
         return None
     sums = grad.new_zeros(shape)
     return sums if put(sums, axis, index, grad, ADD, bounds) else None
+
+
+def _glance(given: Any) -> Glance:
+    if type(given) not in PLAIN:
+        return NUMPY.glance(given)
+    dtype, start, (length, *rest) = given.dtype, given.data_ptr(), given.shape
+    is_plain = given.is_cpu and dtype in MOVED and not (is_special(given) or given.is_neg())
+    if not (is_plain and start > given.storage_offset() * WIDEST_ITEM):
+        raise TypeError(type(given))
+    return (dtype, given.stride(), *rest), length, start
+
+
+def _empty(values: Tensor, shape: Ints, dtype: np.dtype) -> tuple[Tensor, int]:
+    result = values.new_empty(*shape, dtype=tensors.torch_dtype(dtype))
+    tensors.ask_for_huge_pages(start := result.data_ptr(), result.nbytes)
+    return result, start
+
+
+def window_of(tensor: Tensor) -> np.ndarray:
+    """NumPy's look at a tensor's memory. Unlike `Tensor.numpy`, it leaves that resizable."""
+    dtype = numpy_dtype(tensor.dtype)
+    steps = None if tensor.is_contiguous() else tuple([n * dtype.itemsize for n in tensor.stride()])
+    return window(tensor.data_ptr(), tensor.shape, steps, dtype)
+
+
+TENSORS = Kind(_glance, _empty, lambda a: window_of(a) if type(a) in PLAIN else NUMPY.view(a))
 
 
 def is_writable(x: Tensor) -> bool:

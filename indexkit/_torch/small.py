@@ -12,20 +12,17 @@ import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor
-from torch.autograd.function import FunctionCtx
 
 from .._arrays.buffer import ArrayLike, IndexLike
 from .._arrays.plain import as_plain
-from .._arrays.torch import HUGE_PAGES_FROM, is_lazy, numpy_dtype
-from .._arrays.watched import PLAIN, is_intercepted, is_jit_tracing
+from .._arrays.torch import HUGE_PAGES_FROM, is_lazy
+from .._arrays.watched import PLAIN, is_eager, is_intercepted, is_jit_tracing, is_special
 from .._lowering.ops import ADD, SCATTER, Op
 from .._ops.small import limits, writes
 from .._ops.small.limits import PLAIN_LAUNCH, REFUSALS, SURELY_SMALL, TORCH_SERIAL
-from .._ops.small.memory import window, words
+from .._ops.small.memory import words
 from . import replay
 from .keys import along
-from .operators import has_tangent
-from .private import bare_apply
 from .reads import getitem
 from .replay import INDICES, MOVED, SUMMED, WIDEST_ITEM, is_apart, is_writable
 from .tracking import needs_grad
@@ -150,8 +147,10 @@ def put(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op) -> boo
         if type(axis) is not int or type(index) is not Tensor or index.ndim != 1:
             return False
         small = type(value) not in PLAIN or value.numel() <= SURELY_SMALL or index.numel() == 1
-        if not small and (not (is_plain(x) and -x.ndim <= axis < x.ndim) or needs_grad(x, value)):
-            return False
+        if not small:
+            followed = (x.requires_grad or value.requires_grad) and torch.is_grad_enabled()
+            if followed or is_special(x) or not (is_eager() and -x.ndim <= axis < x.ndim):
+                return False
     except TORCH_REFUSALS:
         return False
     if small:
@@ -250,23 +249,14 @@ def _steady(index: Tensor, axis: int, x: Tensor) -> Tensor:
 def _finished(result: Tensor) -> Tensor:
     """C-contiguous, and ready for a sparse gradient, which torch's own operators refuse."""
     result = result.contiguous()
-    if result.requires_grad and torch.is_grad_enabled() and not has_tangent(result):
-        return _with_dense_gradient(result)
+    if node := result.grad_fn:
+        node.register_prehook(_made_dense)
     return result
 
 
-class _DenseGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: FunctionCtx, result: Tensor) -> Tensor:
-        ctx.mark_dirty(result)  # or it would come back as a view that may not be written
-        return result
-
-    @staticmethod
-    def backward(ctx: FunctionCtx, grad: Tensor) -> Tensor:
-        return grad.to_dense()
-
-
-_with_dense_gradient = bare_apply(_DenseGradient)
+def _made_dense(grads: tuple[Tensor | None]) -> tuple[Tensor] | None:
+    (grad,) = grads
+    return None if grad is None or grad.layout == torch.strided else (grad.to_dense(),)
 
 
 def has_memory(tensor: Any) -> bool:
@@ -356,6 +346,4 @@ def _window(item: Any) -> Any:
         return item
     if not has_memory(item) or is_lazy(item):
         raise TypeError(type(item))
-    dtype = numpy_dtype(item.dtype)
-    steps = None if item.is_contiguous() else tuple([n * dtype.itemsize for n in item.stride()])
-    return window(item.data_ptr(), item.shape, steps, dtype)
+    return replay.window_of(item)

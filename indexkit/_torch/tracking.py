@@ -9,9 +9,11 @@ from inspect import ismethod
 from sys import modules
 from typing import Any, ParamSpec, TypeVar
 
+from numpy import ndarray
+
 from .._arrays.buffer import HOST
 from .._ops.index import Selection
-from .._settings import on_tensors
+from .._settings import this_call
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -94,6 +96,11 @@ def _tensors() -> Any:
     return watched
 
 
+@cache
+def _parts_of_torch() -> tuple[type, Any]:
+    return modules["torch"].Tensor, modules[_PROFILER]
+
+
 def unwrapped(index: Any) -> Any:
     """The index with plain tensors for those that wrap one, such as PyG's `EdgeIndex`."""
     return _tensors().unwrapped(index) if is_watched(index) else index
@@ -141,8 +148,9 @@ def _guarded(
         nonlocal disabled
         if _PROFILER not in modules:
             return function(*args, **kwargs)
+        run = function
         if TRACER not in modules:
-            run = function
+            pass
         elif modules["torch"].compiler.is_dynamo_compiling():
             # After a graph break inside a `try`, the compiler leaves this frame alone for good.
             # Otherwise it would compile it anew for each shape, until it warned of that.
@@ -153,17 +161,26 @@ def _guarded(
                 return graph.add_call(function, name, array, args, kwargs)
             finally:
                 pass
-        else:
+        elif _tensors().frame_watcher():
             run = disabled = disabled or modules["torch"].compiler.disable(function)
-        if label and getattr(modules[_PROFILER], "_is_profiler_enabled", False):
+        tensor, profiler = _parts_of_torch()
+        if profiler._is_profiler_enabled and label:
             from .private import profiled
 
             run = profiled(label, run)
         # A call is on tensors if it starts with one, or with a shape and one.
         for argument in args[:2] or kwargs.values():
-            if isinstance(argument, modules["torch"].Tensor):
-                return on_tensors(run, args, kwargs)
-        return run(*args, **kwargs)
+            if type(argument) is not ndarray and isinstance(argument, tensor):
+                break
+        else:
+            return run(*args, **kwargs)
+        # As `on_tensors`, whose frame would show.
+        before = this_call.is_on_tensors
+        try:
+            this_call.is_on_tensors = True
+            return run(*args, **kwargs)
+        finally:
+            this_call.is_on_tensors = before
 
     # What the compiler decides, it decides for a code object.
     call.__code__ = call.__code__.replace(co_name=function.__name__)

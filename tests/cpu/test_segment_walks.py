@@ -20,7 +20,7 @@ def by_table(monkeypatch, *arguments, **options):
     """On one thread, and whether or not the ids are sorted."""
     with monkeypatch.context() as patch:
         patch.setattr("indexkit._ops.segment.walk._offsets", lambda ids: None)
-        patch.setattr("indexkit._cpu.segment.launch.get_num_threads", lambda: 1)
+        patch.setattr("indexkit._cpu.segment.schedule.get_num_threads", lambda: 1)
         return ik.segment_reduce(*arguments, **options)
 
 

@@ -60,9 +60,10 @@ class Variant(NamedTuple):
 
 
 class Job(NamedTuple):
-    """Its words are followed by the two `End`s, and then by each array's `Place`.
+    """Its words are followed by the two `End`s, each array's `Place`, and the plan's loops.
 
-    Each thread has a copy, in which it sets the columns and the addresses of the unit at hand.
+    Each thread has a copy, in which it sets the extents, and the columns and the addresses of
+    the unit at hand.
     """
 
     column: int
@@ -84,7 +85,7 @@ class End(NamedTuple):
     size: int
     mode: int
     wraps: int
-    # Where any runs start. A walk that is not by runs has picks listed from these.
+    # Where any runs start, at that stride. A walk that is not by runs has picks listed from these.
     offsets: int
 
 

@@ -1,7 +1,7 @@
 """Give a fold's plan the sizes and addresses of its arrays, and share it between threads."""
 
-import ctypes
 from array import array
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,77 +9,51 @@ import numpy as np
 from ..._arrays import numpy as host
 from ..._arrays.buffer import Buffer
 from ..._lowering.problem import Folding, Groups, Picks
-from ..._settings import get_num_threads
-from ..emit.intrinsics import WORD
-from ..emit.vectors import VECTOR_BYTES
-from ..threads import share, thread_worth
-from .drivers import MOST_ARRAYS, Tasks
-from .job import DROP, MODES, OTHER_END, OWN_END, PLACES, End, Job, Place
+from ..threads import share
+from .drivers import MOST_ARRAYS, PAGE
+from .job import DROP, MODES, End, Job
 from .plan import plan_for
-from .schedule import Schedule, Scheduler
+from .schedule import Scheduler
 
 _BYTE, _OFFSETS = np.dtype(np.uint8), np.dtype(np.int64)
-_POINTERS: dict[int, Any] = {4: ctypes.POINTER(ctypes.c_int32), 8: ctypes.POINTER(ctypes.c_int64)}
-_LAST, _EDGES, _BLOCK = map(Job._fields.index, ("last", "edges", "block"))
-_ADDRESS, _SIZE, _LISTED = map(End._fields.index, ("address", "size", "offsets"))
-_OWN, _OTHER, _TABLES = OWN_END // WORD, OTHER_END // WORD, Tasks._fields.index("tables")
-_ADDRESSES = slice(PLACES // WORD, None, len(Place._fields))
+# A block that no walk comes to the end of.
+_ENDLESS = 1 << 62
 
 
 def fold(folding: Folding) -> bool:
-    _, edges, _, block, own, other, inputs, extras, results = folding
-    launcher, addresses = Launcher(folding), [a.address for a in inputs + extras + results]
+    own, arrays = folding.own, folding.inputs + folding.extras + folding.results
     if type(own) is Groups:
-        edges = _elements(own.starts.address, own.starts.dtype)[own.length]
-    return launcher(edges, block, *_where(own), *_where(other), addresses)
+        folding = folding._replace(edges=int(host.download(own.starts)[own.length]))
+    ends = *_where(own), *_where(folding.other)
+    return bind_fold(folding)(folding.edges, *ends, *[array.address for array in arrays])
 
 
-class Launcher:
-    """The engine's `bind_fold`. It keeps the last extents' schedule, as they often come again."""
+def bind_fold(folding: Folding) -> Callable[..., bool]:
+    own, other, layouts = folding.own, folding.other, folding.layouts
+    assert len(layouts) <= MOST_ARRAYS
+    kinds = _dtype(own), other and _dtype(other), type(own) is Groups
+    plan = plan_for(folding.fold, folding.features, layouts, folding.places, *kinds)
+    block = folding.block if folding.block < folding.edges else _ENDLESS
+    scheduler = Scheduler(plan, folding.edges, block, _where(own)[1], _where(other)[1])
+    kernel, each_tasks, threads = scheduler.schedule(type(own) is not Picks)
 
-    def __init__(self, folding: Folding) -> None:
-        own, other, layouts = folding.own, folding.other, folding.layouts
-        assert len(layouts) <= MOST_ARRAYS
-        self._dtype, self._has_runs = _dtype(own), type(own) is not Picks
-        ends = self._dtype, other and _dtype(other), type(own) is Groups
-        self._plan = plan = plan_for(folding.fold, folding.features, layouts, folding.places, *ends)
-        job = Job(0, 0, plan.width, 0, 0, 0, own.order.address if type(own) is Groups else 0)
-        self._job = array("q", (*job, *end_words(own), *end_words(other), *plan.places))
-        self._own_at = _OWN + (_LISTED if self._has_runs else _ADDRESS)
-        self._other_at = _OTHER + (_LISTED if type(other) is Buffer else _ADDRESS)
-        self._last: tuple[Any, Schedule] = None, Schedule([], 1)
+    job = Job(0, 0, plan.width, 0, 0, block, own.order.address if type(own) is Groups else 0)
+    rest = *job, *end_words(own), *end_words(other), *plan.places, *plan.loops
+    programs = [array("q", (*tasks, *rest)) for tasks in each_tasks]
+    tables, record = each_tasks[0].tables, each_tasks[0].record
 
-    def __call__(
-        self,
-        edges: int,
-        block: int,
-        own: int,
-        size: int,
-        other: int,
-        rows: int,
-        addresses: list[int],
-    ) -> bool:
-        job = self._job[:]
-        job[_LAST], job[_EDGES], job[_BLOCK] = edges - 1, edges, block
-        job[self._own_at], job[_OWN + _SIZE] = own, size
-        job[self._other_at], job[_OTHER + _SIZE] = other, rows
-        job[_ADDRESSES] = array("q", addresses)
-        threads, (known, schedule) = get_num_threads(), self._last
-        extents = edges, block, size, rows, threads, thread_worth(threads)
-        if extents != known:
-            starts = _elements(own, self._dtype) if self._has_runs else None
-            schedule = Scheduler(self._plan, *extents).schedule(starts)
-            self._last = extents, schedule
-        tables = addresses[-1]
-        if schedule.table_bytes:
-            memory = host.allocate((schedule.table_bytes + VECTOR_BYTES,), _BYTE)
-            tables = -(-host.address_of(memory) // VECTOR_BYTES) * VECTOR_BYTES
-        for kernel, words, _ in schedule.launches:
-            tasks = words[:]
-            tasks[_TABLES] = tables
-            if share(kernel, tasks.buffer_info()[0], job.buffer_info()[0], schedule.threads):
+    def launch(edges: int, own: int, size: int, *others: int) -> bool:
+        room = 0
+        if tables:
+            memory = host.allocate((tables * (size * record + PAGE) + PAGE,), _BYTE)
+            room = host.address_of(memory)
+        for program in programs:
+            frame = array("q", (0, 0, room, edges, own, size, *others))
+            if share(kernel, program.buffer_info()[0], frame.buffer_info()[0], threads):
                 return False
         return True
+
+    return launch
 
 
 def end_words(end: Picks | Buffer | Groups | None) -> End:
@@ -88,7 +62,7 @@ def end_words(end: Picks | Buffer | Groups | None) -> End:
         return End(picks.address, picks.strides[0], end.size, MODES.index(mode), wraps, 0)
     keys = end.keys.address if isinstance(end, Groups) else 0
     address, size = _where(end)
-    return End(keys, _OFFSETS.itemsize, size, DROP, 0, address)
+    return End(keys, _dtype(end).itemsize, size, DROP, 0, address)
 
 
 def _where(end: Picks | Buffer | Groups | None) -> tuple[int, int]:
@@ -101,14 +75,6 @@ def _where(end: Picks | Buffer | Groups | None) -> tuple[int, int]:
 
 
 def _dtype(end: Any) -> np.dtype:
-    return (
-        end.array.dtype
-        if type(end) is Picks
-        else end.keys.dtype
-        if type(end) is Groups
-        else _OFFSETS
-    )
-
-
-def _elements(address: int, dtype: np.dtype) -> Any:
-    return ctypes.cast(address, _POINTERS[dtype.itemsize])
+    if type(end) is Picks:
+        return end.array.dtype
+    return end.keys.dtype if type(end) is Groups else _OFFSETS

@@ -1,7 +1,6 @@
 """Choose the columns and the block of a fold, from its layout alone. No count of rows matters."""
 
 import math
-from array import array
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -29,8 +28,9 @@ class Plan(NamedTuple):
     width: int
     # Each array's `Place`, with no address.
     places: list[int]
-    # The loops over *batches*: the positions of the features' axes other than the columns'.
-    loops: array
+    # For each loop over *batches*, which are the positions of the features' axes other than the
+    # columns': its extent, and each array's stride.
+    loops: list[int]
     rank: int
     batches: int
     # Whether the batches lie within a row, so that one task should take them all.
@@ -76,7 +76,7 @@ def plan_for(
         variant,
         columns.extent,
         places,
-        array("q", [word for axis in batches for word in (axis.extent, *axis.strides)]),
+        [word for axis in batches for word in (axis.extent, *axis.strides)],
         len(batches),
         count,
         fold.adds or any(abs(axis.strides[main]) < abs(row_strides[main]) for axis in batches),

@@ -1,4 +1,4 @@
-"""Find the offsets of sorted ids, in one look at them."""
+"""Find the offsets of sorted ids, in one look at them; and check offsets."""
 
 from array import array
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from ..._arrays import numpy as host
 from ..._arrays.buffer import Buffer
 from ..._numerics.number import Number
 from ..._settings import get_num_threads
-from ..compiler import helper, stage
+from ..compiler import brief_entry, helper, stage
 from ..emit.intrinsics import STREAM_LEAD, WORD, fetch_add, prefetch_line, reader, smaller, words
 from ..emit.offsets import index_reader
 from ..threads import claim, share, threads_for
@@ -46,6 +46,21 @@ def offsets_of_sorted(ids: Buffer, size: int) -> Buffer | None:
     if share(_scanner(Number.of(ids.dtype)), scan.buffer_info()[0], 0, threads):
         return None
     return offsets.restride((size + 1,), offsets.strides)
+
+
+def covers(offsets: int, runs: int, edges: int) -> bool:
+    return bool(_offsets_checker().call(offsets, runs, edges))
+
+
+@brief_entry
+def _offsets_checker() -> Callable[..., int]:
+    def check(offsets_at: int, runs: int, edges: int) -> int:
+        offsets, falls = words(offsets_at), 0
+        for run in range(runs):
+            falls |= offsets[run + 1] < offsets[run]
+        return not falls and offsets[0] == 0 and offsets[runs] == edges
+
+    return check
 
 
 @stage

@@ -5,32 +5,20 @@ from typing import Any
 from ..._arrays.buffer import AnyArray, ArrayLike, Ints
 from ..._arrays.libraries import describe_operand
 from ..._frontend.segments import Options, checked_axis
-from .arguments import Arguments, Parsed, parse_call
+from .arguments import Arguments, parse_call
 from .grad import segment_gradients
 from .reduce import reduce_segments
-from .replay import replayed
 from .softmax import OPTIONS, segment_softmax
-
-PLAIN_FILLS = frozenset([type(None), int, float])
 
 
 def reduce(
     options: Options, arguments: Arguments, fill_value: ArrayLike = None, out: AnyArray = None
 ) -> Any:
     try:
-        if out is None and type(fill_value) in PLAIN_FILLS:
-            # Zeros of two signs would be one key, and no NaN would ever be found again.
-            fill = repr(fill_value) if type(fill_value) is float else fill_value
-            if (found := replayed(_reduce, options, arguments, None, fill)) is not None:
-                return found
         return reduce_segments(parse_call(options, arguments), fill_value, out)
     except IndexError as error:
         explain(error, arguments)
         raise
-
-
-def _reduce(parsed: Parsed, fill: float | str | None) -> Any:
-    return reduce_segments(parsed, float(fill) if isinstance(fill, str) else fill)
 
 
 def gradients(
@@ -46,8 +34,7 @@ def gradients(
         values = describe_operand(values, "values").owner
     arguments = sized_by(grad.shape, options, arguments, len(values.shape))
     try:
-        found = replayed(segment_gradients, options, arguments, grad, for_values, for_weights)
-        return found or segment_gradients(
+        return segment_gradients(
             parse_call(options, arguments), describe_operand(grad, "grad"), for_values, for_weights
         )
     except IndexError as error:
@@ -64,8 +51,7 @@ def sized_by(grad: Ints, options: Options, arguments: Arguments, rank: int) -> A
 
 def softmax(arguments: Arguments) -> AnyArray:
     try:
-        found = replayed(segment_softmax, OPTIONS, arguments, None)
-        return segment_softmax(parse_call(OPTIONS, arguments)) if found is None else found
+        return segment_softmax(parse_call(OPTIONS, arguments))
     except IndexError as error:
         explain(error, arguments)
         raise

@@ -1,14 +1,15 @@
 """Segment calls of modest size on the host, planned once for each *signature* and then replayed.
 
-A signature is all of a call but its addresses and its numbers of rows, edges and segments. The
-general path runs once with a walk that only takes notes. A replay allocates what that did, and
-walks by NumPy or by a bound kernel. Whatever it declines, a bad index too, goes the general way.
+A signature is all of a call but its addresses, with its numbers of rows, edges and segments only as
+powers of two. The general path runs once with a walk that just takes notes. A replay allocates what
+that did, and walks by NumPy or by bound kernels. Whatever it declines, a bad index too, goes the
+general way, which so raises every error.
 """
 
 import ctypes
 import math
+import operator
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -16,273 +17,294 @@ from numpy import ndarray
 
 from ..._arrays import numpy as host
 from ..._arrays.buffer import HOST, Buffer, Ints
-from ..._arrays.libraries import describe_operand, known_library
+from ..._arrays.libraries import describe_operand
 from ..._arrays.numpy import address_of
-from ..._frontend.segments import INT64, ONE_BLOCK, Options
-from ..._lowering.problem import CACHE_SIZE, Folding, HostEngine
+from ..._frontend.segments import INT64, ONE_BLOCK, Options, parse_options
+from ..._lowering.problem import CACHE_SIZE, Folding, HostEngine, Picks
 from ..._numerics.folds import Fold
 from ..._numerics.rules import Weights
+from ..._settings import get_num_threads
 from ..engines import engine_for
 from ..index import Selection
+from ..small import limits
 from ..small import segments as small
-from ..small.limits import REFUSALS, SURELY_SMALL
 from ..small.memory import window_on
 from ..small.writes import quietly
 from .arguments import Arguments, Parsed, index_array, parse_call
-from .edges import Edges, Rows, Runs
+from .edges import Edges, Rows, Runs, Segments
+from .grad import segment_gradients
+from .reduce import reduce_segments
+from .softmax import OPTIONS, segment_softmax
 from .walk import Buffers, end_of, fits_table
 
-# A replay's arrays stand in *slots*: these arguments, then the constants, and what it allocates.
-_ROLES = "values", "weights", "grad", "segment_ids", "offsets", "gather"
-_VALUES, _WEIGHTS, _GRAD, _IDS, _OFFSETS, _GATHER = range(len(_ROLES))
-# What the first axis of a new array counts.
-_SEGMENTS, _ROWS, _EDGES = range(3)
+# A replay's numbers stand in *slots*: three extents, the addresses of the arguments, and those of
+# what the general path made. The keys are the ids or the offsets.
+_SEGMENTS, _ROWS, _EDGES, _VALUES, _WEIGHTS, _GRAD, _KEYS, _GATHER, _FIRST_MADE = range(9)
+_PLAIN_FILLS = frozenset([type(None), int, float])
+# Torch raises the last for a tensor that is not dense, and for want of memory.
+_DECLINED = *limits.REFUSALS, RuntimeError
 
 Perform = Callable[..., Any]
-Held = Any  # an `ndarray`, or the `Buffer` of another library's array
+# The `Options`, or the arguments of `parse_options`.
+How = tuple[Any, ...]
+Maker = Callable[[Any, Ints, np.dtype], tuple[Any, int]]
+# All that a signature holds of an array; the length of its first axis; and its address.
+Glance = tuple[Any, int, int]
+
 _known: dict[tuple[Any, ...], "Replay | None"] = {}
 
 
-def replayed(
-    perform: Perform, options: Options, arguments: Arguments, grad: Any, *more: Any
-) -> Any:
-    """`perform(parsed, *more)`, with `grad` before those if there is one; or else `None`."""
-    values, ids, size, offsets, axis, gather, weights, mode, wrap = arguments
-    signature = [perform, options, more, axis, type(axis), mode, wrap, size is None, type(values)]
-    slots: list[Held] = []
-    for given in values, weights, grad, ids, offsets, gather:
-        if given is None:
-            signature.append(None)
-        else:
-            if type(given) is Selection:
-                signature += given._shape, given._bounds, given._wraps, size, np.shape(slots[0])
-                signature += given._index.subscripts, given._index.bounds
-            if type(given) is not ndarray and (given := _held(given, _ROLES[len(slots)])) is None:
-                return None
-            signature += given.dtype, given.shape[1:], given.strides
-        slots.append(given)
-    listed = slots[_GATHER if gather is not None else _VALUES]
-    if listed is None or listed.shape[:1] >= (ONE_BLOCK,):
+class Kind(NamedTuple):
+    """How to handle the arrays of one library, in as few steps as can be."""
+
+    # It raises for an array that only the general path can take.
+    glance: Callable[[Any], Glance]
+    # Takes the values, a shape and a dtype. Gives a new array and its address.
+    empty: Maker
+    # NumPy's look at an array that is not its own.
+    view: Callable[[Any], ndarray]
+
+
+def glance_at(given: Any) -> Glance:
+    if type(given) is ndarray:
+        shape = given.shape
+        return (given.dtype, shape[1:], given.strides), shape[0], address_of(given)
+    if type(given) is not Selection:
+        raise TypeError(type(given))
+    array, index = index_array(given, "a Selection"), given._index
+    if type(array) is not Buffer or array.device != HOST:
+        raise TypeError(type(array.owner))
+    meaning = given._shape[1:], given._bounds, given._wraps, index.subscripts, index.bounds
+    return (array.dtype, array.shape[1:], array.strides, meaning), array.shape[0], array.address
+
+
+def _empty(values: Any, shape: Ints, dtype: np.dtype) -> tuple[ndarray, int]:
+    array = host.allocate(shape, dtype)
+    return array, address_of(array)
+
+
+NUMPY = Kind(glance_at, _empty, lambda given: window_on(index_array(given, "a Selection")))
+
+
+def reduce(how: How, arguments: Any, fill: Any, kind: Kind = NUMPY) -> Any:
+    if type(fill) not in _PLAIN_FILLS:
         return None
+    # Zeros of two signs would be one key, and no NaN would ever be found again.
+    more = (repr(fill) if type(fill) is float else fill,)
+    return replayed(_reduce, how, arguments, None, more, kind)
+
+
+def _reduce(parsed: Parsed, fill: float | str | None) -> Any:
+    return reduce_segments(parsed, float(fill) if isinstance(fill, str) else fill)
+
+
+def gradients(how: How, arguments: Any, grad: Any, wanted: Any, kind: Kind = NUMPY) -> Any:
+    return None if grad is None else replayed(segment_gradients, how, arguments, grad, wanted, kind)
+
+
+def softmax(arguments: Any, kind: Kind = NUMPY) -> Any:
+    return replayed(segment_softmax, OPTIONS, arguments, None, (), kind)
+
+
+def replayed(perform: Perform, how: How, arguments: Any, grad: Any, more: Any, kind: Kind) -> Any:
+    """`perform(parsed, *more)`, with `grad` before those if there is one; or else `None`.
+
+    `arguments` are the fields of `Arguments`. Each line here shows in a call, and a loop would.
+    """
+    values, ids, stated, offsets, axis, gather, weights, mode, wrap = arguments
+    glance, keys = kind.glance, ids if offsets is None else offsets
+    of_gather = of_weights = of_grad = None
+    gather_at = weights_at = grad_at = 0
     try:
-        replay = _known[key := tuple(signature)]
-    except TypeError:
-        return None
-    except KeyError:
-        parsed = parse_call(options, arguments)
-        # NumPy gives an empty array strides that no other has.
-        if not 0 < parsed.edges.own.size < ONE_BLOCK or 0 in parsed.call.edges + slots[0].shape:
+        of_values, rows, values_at = glance(values)
+        of_keys, length, keys_at = glance(keys)
+        edges = weighed = rows
+        if gather is not None:
+            of_gather, edges, gather_at = glance(gather)
+            if type(gather) is Selection and gather._shape[0] != rows:
+                return None
+        if weights is not None:
+            of_weights, weighed, weights_at = glance(weights)
+        if not (type(axis) is int and rows and 0 < edges < ONE_BLOCK):
             return None
-        if len(_known) >= CACHE_SIZE:
-            _known.clear()
-        leading = () if grad is None else (describe_operand(grad, "grad"),)
-        replay = _known[key] = _recorded(perform, parsed, slots, leading, more)
-    if replay and type(ids) is Selection:
-        size = replay.size
-    return replay and replay(slots, int(size) if isinstance(size, np.integer) else size)
+        if stated is not None:
+            stated = operator.index(stated)
+        if grad is not None:
+            of_grad, stated, grad_at = glance(grad)
+        if offsets is not None:
+            size = length - 1 if ids is None else 0
+        elif length != edges:
+            return None
+        elif type(ids) is Selection:
+            size = ids._shape[0]
+        else:
+            size = ids.max().item() + 1 if stated is None else stated
+        if not (type(size) is int and 0 < size < ONE_BLOCK and stated in (size, None)):
+            return None
+        if weights is not None and weighed != edges:
+            return None
+
+        signature = (
+            (perform, how, more, axis, mode, wrap, stated is None, ids is None),
+            (of_values, of_weights, of_grad, of_keys, of_gather),
+            (size.bit_length(), rows.bit_length(), edges.bit_length()),
+            get_num_threads(),
+            limits.enabled,
+        )
+        if (replay := _known.get(signature, ...)) is ...:
+            options = how if type(how) is Options else parse_options(*how)
+            parsed = parse_call(options, Arguments(values, ids, stated, *arguments[3:]))
+            if len(_known) >= CACHE_SIZE:
+                _known.clear()
+            replay = _known[signature] = _recorded(perform, parsed, keys, grad, more, kind)
+        if replay is None:
+            return None
+
+        at = [size, rows, edges, values_at, weights_at, grad_at, keys_at, gather_at]
+        held = [None, None, None, values, weights, grad, keys, gather]
+        for counted, shape, dtype, make, needs_zeros in replay.made:
+            array, address = make(values, (at[counted], *shape), dtype)
+            if needs_zeros:
+                ctypes.memset(address, 0, array.nbytes)
+            held.append(array)
+            at.append(address)
+    except _DECLINED:
+        return None
+    return replay.results(held) if replay.run(held, at) else None
 
 
-def _held(given: Any, role: str) -> Held:
-    buffer = None
-    if type(given) is list and len(given) <= SURELY_SMALL and role in ("values", "weights", "grad"):
-        return describe_operand(given, role).owner
-    if type(given) is Selection or (type(given) is list and len(given) <= SURELY_SMALL):
-        buffer = index_array(given, role) if role in ("segment_ids", "gather") else None
-    elif library := known_library(given):
-        buffer = library.describe(given)
-    return buffer if type(buffer) is Buffer and buffer.device == HOST else None
+class Made(NamedTuple):
+    """The result of a walk, or a constant that one reads."""
+
+    counted: int
+    shape: Ints
+    dtype: Any
+    make: Maker
+    # A map may add to it, or pass over the rows of dropped edges.
+    needs_zeros: bool = False
 
 
 class Step(NamedTuple):
-    """One walk. Its inputs, extras and results are slots, and its `Folding` holds no array."""
-
     folding: Folding
-    arrays: tuple[Ints, Ints, Ints]
-    # Whether its own end is the rows of the values.
-    backwards: bool
+    # The slots of its ends' addresses and sizes, and then those of its arrays.
+    slots: list[int]
+
+
+class Replay(NamedTuple):
+    """It holds no array of the call that was recorded."""
+
+    made: list[Made]
+    # These take the slots' arrays. The first takes their numbers too, and is false at a bad index.
+    run: Callable[[list[Any], list[int]], bool]
+    results: Callable[[list[Any]], Any]
 
 
 def _recorded(
-    perform: Perform, parsed: Parsed, slots: list[Held], grad: Buffers, more: tuple[Any, ...]
-) -> "Replay | None":
+    perform: Perform, parsed: Parsed, keys: Any, grad: Any, more: Any, kind: Kind
+) -> Replay | None:
     call, (segments, gather), _, given, _ = parsed
-    rows, offsets = call.options.rows, slots[_OFFSETS]
-    if call.axis or len(call.edges) > 1 or call.recipe.source.dated:
+    if not _is_replayable(parsed, index_array(keys, "segment_ids")):
         return None
-    if any(row.between or (row.weights is Weights.COUNT and len(given) > 1) for row in rows):
-        return None
-    if (
-        slots[_IDS].dtype.kind == "b"
-        if offsets is None
-        else (offsets.dtype, offsets.strides) != (INT64, (8,))
-    ):
-        return None
-    replay = Replay(parsed)
-    numbers = {id(array): k for k, array in [*enumerate(given), *[(_GRAD, g) for g in grad]]}
-    held: list[Buffer] = []  # so that no `id` comes twice
+    (edges,), grads = call.edges, [] if grad is None else [describe_operand(grad, "grad")]
+    # An argument is known by its buffer, and any other array by its owner.
+    slots = {id(a): k for k, a in enumerate(given, _VALUES)} | {id(g): _GRAD for g in grads}
+    made: list[Made] = []
+    steps: list[Step] = []
 
-    def slot_of(array: Buffer, counted: int) -> int:
-        if id(array) in numbers:
-            return numbers[id(array)]
-        if id(array.owner) not in numbers:
-            numbers[id(array.owner)] = len(_ROLES) + len(held)
-            held.append(array)
-            new = New(counted, array.shape[1:], array.dtype, None if array.shape else array.owner)
-            replay.news.append(new)
-        return numbers[id(array.owner)]
-
-    def note(fold: Fold, edges: Edges, features: Ints, *groups: Any) -> None:
-        backwards = edges.own is gather
-        counted = _EDGES if fold.adds else _SEGMENTS if fold.finish and not backwards else _ROWS
-        ends = [end_of(segments), end_of(gather)][:: -1 if backwards else 1]
-        folding = Folding(
-            fold, 0, features, 0, *map(_bare, ends), *[tuple(map(_bare, g)) for g in groups[:3]]
-        )
-        arrays: Any = [tuple([slot_of(array, counted) for array in group]) for group in groups[:3]]
-        replay.steps.append(Step(folding, tuple(arrays), backwards))
+    def note(fold: Fold, ends: Edges, features: Ints, *groups: Buffers) -> None:
+        (inputs, extras, results), backwards = groups[:3], ends.own is gather
+        counted = _ROWS if backwards else _SEGMENTS if fold.finish else _EDGES
+        zeroed = fold.adds or (parsed.edges.drops and not fold.finish)
+        for array in *[extra for extra in extras if not extra.shape], *results:
+            slots[id(array.owner)] = _FIRST_MADE + len(made)
+            new = Made(counted, array.shape[1:], array.dtype, NUMPY.empty, zeroed)
+            made.append(new if array.shape else Made(counted, (), array.owner, _constant))
+        pairs = [(end_of(segments), _KEYS, _SEGMENTS), (end_of(gather), _GATHER, _ROWS)]
+        (own, *own_slots), (other, *other_slots) = reversed(pairs) if backwards else pairs
+        arrays = [slots.get(id(a)) or slots[id(a.owner)] for a in inputs + extras + results]
+        folding = Folding(fold, edges, features, edges, own, other, inputs, extras, results)
+        steps.append(Step(folding, own_slots + other_slots + arrays))
 
     # With no edge in any run, the general path has nothing else to try.
-    runs = Runs(np.zeros(segments.size + 1, INT64), segments.shape[0], given[0])
-    found = perform(Parsed(call, Edges(runs, gather), given, given, note), *grad, *more)
-    replay.several = type(found) is tuple
-    replay.results = [
-        r if r is None else numbers.get(id(r), -1) for r in (found if replay.several else [found])
+    runs = Runs(np.zeros(segments.size + 1, INT64), edges, given[0])
+    found = perform(Parsed(call, Edges(runs, gather), given, given, note), *grads, *more)
+    each = found if type(found) is tuple else [found]
+    results = [_SEGMENTS if array is None else slots.get(id(array), -1) for array in each]
+    if -1 in results:  # it took more than walks
+        return None
+    for k in {k - _FIRST_MADE for k in results if k >= _FIRST_MADE}:
+        made[k] = made[k]._replace(make=kind.empty)
+    is_small = all(_is_small(step.folding) for step in steps)
+    run = _by_numpy(steps, parsed.edges, kind) if is_small else _by_kernels(steps, segments)
+    pick = operator.itemgetter(*results)
+    is_lone_tuple = each is found and len(each) == 1
+    return run and Replay(made, run, (lambda held: (pick(held),)) if is_lone_tuple else pick)
+
+
+def _is_replayable(parsed: Parsed, keys: Buffer) -> bool:
+    """Whether the general path walks the arrays as they lie, and looks at none of them itself."""
+    call, is_weighted = parsed.call, len(parsed.given) > 1
+    if call.axis or len(call.edges) > 1 or call.recipe.source.dated:
+        return False
+    for row in call.options.rows:
+        if row.between or (row.weights is Weights.COUNT and is_weighted):
+            return False
+    if type(parsed.edges.own) is Runs:
+        return (keys.dtype, keys.strides) == (INT64, (INT64.itemsize,))
+    return keys.dtype.kind != "b"
+
+
+def _constant(values: Any, shape: Ints, array: Any) -> tuple[ndarray, int]:
+    return array, address_of(array)
+
+
+def _is_small(folding: Folding) -> bool:
+    """If the least call of its signature is."""
+    edges, rows = [1 << n.bit_length() - 1 for n in (folding.edges, folding.results[0].shape[0])]
+    fits = small.fits(edges * math.prod(folding.features), (rows, *folding.features))
+    return fits and small.serves(folding)
+
+
+def _by_kernels(steps: list[Step], segments: Segments) -> Callable[..., bool] | None:
+    for (fold, edges, features, _, own, *_), _ in steps:
+        if fold.finish and type(own) is Picks and not fits_table(fold, own.size, edges, features):
+            return None
+    engine, has_runs = cast(HostEngine, engine_for(HOST)), type(segments) is Runs
+    launches = [(engine.bind_fold(s.folding), operator.itemgetter(_EDGES, *s.slots)) for s in steps]
+
+    def run(held: list[Any], at: list[int]) -> bool:
+        if has_runs and not engine.covers(at[_KEYS], at[_SEGMENTS], at[_EDGES]):
+            return False
+        for launch, pick in launches:  # noqa: SIM110
+            if not launch(*pick(at)):
+                return False
+        return True
+
+    return run
+
+
+def _by_numpy(steps: list[Step], edges: Edges, kind: Kind) -> Callable[..., bool]:
+    bounds, gathering = [rows.index.bounds if type(rows) is Rows else None for rows in edges]
+    walks = [
+        (small.evaluator(folding.fold, folding.features), own, other, operator.itemgetter(0, *rest))
+        for folding, (own, _, other, _, *rest) in steps
     ]
-    return None if -1 in replay.results else replay
 
-
-def _bare(held: Any) -> Any:
-    """An array or an end, as a layout alone."""
-    if type(held) is Buffer:
-        return Buffer(0, held.shape, held.strides, held.dtype, HOST, None, held.library)
-    return held and held._replace(array=_bare(held.array))
-
-
-class New(NamedTuple):
-    counted: int
-    shape: Ints
-    dtype: np.dtype
-    constant: ndarray | None
-
-
-class Replay:
-    def __init__(self, parsed: Parsed) -> None:
-        self.steps: list[Step] = []
-        self.news: list[New] = []
-        self.results: list[Any] = []
-        self.several, self.size, self._features = False, parsed.edges.own.size, parsed.call.features
-        self._bounds = [rows.index.bounds if type(rows) is Rows else None for rows in parsed.edges]
-        self._drops = any(bounds and bounds.mode == "drop" for bounds in self._bounds)
-        self._width = math.prod(self._features)
-
-    def __call__(self, slots: list[Held], size: Any) -> Any:
-        values, weights, grad, ids, offsets, gather = slots
-        rows, drops = values.shape[0], self._drops
-        edges = rows if gather is None else gather.shape[0]
-        if not rows or not edges or (ids is not None and ids.shape[0] != edges):
-            return None
-        if offsets is not None:
-            runs, stated, size = _array(offsets), size, offsets.shape[0] - 1
-            if size < 1 or (stated is not None and (type(stated), stated) != (int, size)):
-                return None
-            first, last = runs.item(0), runs.item(-1)
-            if first < 0 or last > edges or np.count_nonzero(runs[1:] < runs[:-1]):
-                return None
-            if first or last < edges:
-                if gather is not None:  # a walk would pass over some of it
-                    return None
-                drops = True
-        elif size is None:
-            size = (keys := _array(ids)).item(keys.argmax()) + 1
-        if type(size) is not int or not 0 < size < ONE_BLOCK:
-            return None
-        if (weights is not None and weights.shape[0] != edges) or (
-            grad is not None and grad.shape[0] != size
-        ):
-            return None
-
-        counts = size, rows, edges
-        in_numpy = self._in_numpy and small.fits(
-            edges * self._width, (max(size, rows), *self._features)
-        )
-        if not (in_numpy or self._fits_tables(counts, offsets is None)):
-            return None
-        library = None if type(values) is ndarray else values.library
-        for k, (counted, shape, dtype, constant) in enumerate(self.news, len(_ROLES)):
-            if constant is not None:
-                slots.append(constant)
-            elif library and k in self.results:
-                slots.append(library.empty((counts[counted], *shape), dtype, values))
-            else:
-                slots.append(host.allocate((counts[counted], *shape), dtype))
-        for folding, (_, _, results), _ in self.steps if drops or weights is not None else ():
-            if folding.fold.adds or (drops and not folding.fold.finish):
-                result = slots[results[0]]
-                ctypes.memset(_address(result), 0, math.prod(result.shape) * result.dtype.itemsize)
+    def run(held: list[Any], at: list[int]) -> bool:
+        arrays = [a if a is None or type(a) is ndarray else kind.view(a) for a in held]
         try:
-            if not (
-                quietly().run(self._by_numpy, slots, counts)
-                if in_numpy
-                else self._by_kernels(slots, counts)
-            ):
-                return None
-        except REFUSALS:
-            if in_numpy:
-                return None
-            raise
-        found = [k if k is None else slots[k].owner if library else slots[k] for k in self.results]
-        return tuple(found) if self.several else found[0]
-
-    @cached_property
-    def _in_numpy(self) -> bool:
-        return all(small.serves(step.folding) for step in self.steps)
-
-    @cached_property
-    def _launchers(self) -> list[Callable[..., bool]]:
-        return [cast(HostEngine, engine_for(HOST)).bind_fold(step.folding) for step in self.steps]
-
-    def _fits_tables(self, counts: Ints, by_ids: bool) -> bool:
-        for folding, _, backwards in self.steps:
-            has_table = folding.fold.finish and (by_ids or backwards)
-            if has_table and not fits_table(
-                folding.fold, counts[backwards], counts[_EDGES], self._features
-            ):
-                return False
+            if bounds:
+                arrays[_KEYS] = small.picked(arrays[_KEYS], bounds, at[_SEGMENTS])
+            else:
+                arrays[_KEYS] = small.listed(arrays[_KEYS], at[_EDGES])
+                if arrays[_KEYS][1] is not None:  # the offsets leave some edges out
+                    return False
+            if gathering:
+                arrays[_GATHER] = small.picked(arrays[_GATHER], gathering, at[_ROWS])
+            for evaluate, own, other, pick in walks:
+                quietly().run(evaluate, arrays[own], arrays[other], pick(arrays)[1:])
+        except limits.REFUSALS:
+            return False
         return True
 
-    def _by_numpy(self, slots: list[Held], counts: Ints) -> bool:
-        arrays: list[Any] = [
-            held if held is None or type(held) is ndarray else window_on(held) for held in slots
-        ]
-        (size, rows, edges), (bounds, gathering) = counts, self._bounds
-        own = (
-            small.picked(arrays[_IDS], bounds, size)
-            if bounds
-            else small.listed(arrays[_OFFSETS], edges)
-        )
-        other = small.picked(arrays[_GATHER], gathering, rows) if gathering else (None, None)
-        for folding, groups, backwards in self.steps:
-            ends = (other, own) if backwards else (own, other)
-            given = [[arrays[k] for k in group] for group in groups]
-            small.evaluate(folding.fold, edges, self._features, *ends, *given)
-        return True
-
-    def _by_kernels(self, slots: list[Held], counts: Ints) -> bool:
-        at = [0 if held is None else _address(held) for held in slots]
-        size, rows, edges = counts
-        own, other = (at[_IDS] or at[_OFFSETS], size), (at[_GATHER], rows if at[_GATHER] else 0)
-        for (_, (inputs, extras, results), backwards), launch in zip(
-            self.steps, self._launchers, strict=True
-        ):
-            ends = other + own if backwards else own + other
-            if not launch(edges, edges, *ends, [at[k] for k in inputs + extras + results]):
-                return False
-        return True
-
-
-def _array(held: Held) -> ndarray:
-    return held if type(held) is ndarray else window_on(held)
-
-
-def _address(held: Held) -> int:
-    return address_of(held) if type(held) is ndarray else held.address
+    return run

@@ -1,6 +1,7 @@
 """Small walks, in NumPy: maps, quantiles, and folds that step each field by one ufunc."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,67 +41,72 @@ def fold(folding: Folding) -> bool:
     """The engine's `fold`, if NumPy can do it to the same bits. It cannot with a bad index."""
     if not serves(folding):
         return False
-    fold, edges, features, _, own, other, *groups = folding
-    arrays: Any = [list(map(window_on, group)) for group in groups]
+    fold, edges, features, _, own, other, inputs, extras, results = folding
+    arrays = list(map(window_on, inputs + extras + results))
     try:
-        ends = rows_at(own, edges), (None, None) if other is None else rows_at(other, edges)
-        quietly().run(evaluate, fold, edges, features, *ends, *arrays)
+        ends = rows_at(own, edges), other and rows_at(other, edges)
+        quietly().run(evaluator(fold, features), *ends, arrays)
     except REFUSALS:
         return False
     return True
 
 
-def evaluate(
-    fold: Fold,
-    edges: int,
-    features: Ints,
-    own_end: Any,
-    other_end: Any,
-    inputs: list[ndarray],
-    extras: list[ndarray],
-    results: list[ndarray],
-) -> None:
-    """The ends are as from `rows_at`. This raises if NumPy's bits would be others."""
-    (own, stays), (other, kept), numbers = own_end, other_end, None
-    if stays is not None or kept is not None:
-        numbers = np.flatnonzero(stays if kept is None else kept if stays is None else kept & stays)
-        own, other = own[numbers], numbers if other is None else other[numbers]
-    rows, rank, given = (own, other, numbers), len(features), []
-    for array, end in zip(inputs, fold.inputs, strict=True):
-        given.append(_numbers(array if (row := rows[end]) is None else array.take(row, 0), rank))
-    if not fold.finish:
-        each = np.arange(edges) if numbers is None else numbers
-        (found,) = fold.step((), tuple(given), each.reshape(-1, *[1] * rank))
-        results[0][... if numbers is None else numbers] = found
-        return
+def evaluator(fold: Fold, features: Ints) -> Callable[[Any, Any, Sequence[ndarray]], None]:
+    """It takes the ends, as from `rows_at`, and the inputs, the extras and the results.
 
-    assert fold.ufuncs is not None and fold.operands
-    size, state, keys, cells = len(results[0]), [], own, results[0].size
-    if rank and fold.start:
-        keys = (own[:, None] * (cells // size) + np.arange(cells // size)).ravel()
-    for ufunc, start, operand in zip(
-        fold.ufuncs, fold.start, fold.operands(tuple(given)), strict=True
-    ):
-        if rank:
-            shape = len(own), *features
-            operand = (
-                operand if operand.shape == shape else np.broadcast_to(operand, shape)
-            ).ravel()
-        if ufunc is np.add and operand.dtype == _DOUBLE and not start and len(keys):
-            field = np.bincount(keys, operand, cells)
-        else:
-            (field := np.empty(cells, start.dtype)).fill(start)
-            at, _, _, ties_differ = way_of(OPS[ufunc], field.dtype, field.dtype)
-            if ties_differ and not operand.all():
-                raise NotImplementedError
-            at(field, keys, operand)
-        state.append(field.reshape(size, *features) if rank else field)
-    count = _numbers(np.bincount(own, None, size), rank) if fold.counts else None
-    each_found = fold.finish(
-        tuple(state), count, tuple([_numbers(extra, rank) for extra in extras])
-    )
-    for result, found in zip(results, each_found, strict=True):
-        result[...] = found
+    It raises if NumPy's bits would be others than the kernels'.
+    """
+    rank, width, columns = len(features), math.prod(features), np.arange(math.prod(features))
+    places, first_result = list(enumerate(fold.inputs)), -len(fold.results)
+    takers = [_taker(ufunc, fold.start[k]) for k, ufunc in enumerate(fold.ufuncs or ())]
+
+    def evaluate(own_end: Any, other_end: Any, arrays: Sequence[ndarray]) -> None:
+        (own, stays), (other, kept), numbers = own_end, other_end or (None, None), None
+        if stays is not None or kept is not None:
+            both = stays if kept is None else kept if stays is None else kept & stays
+            numbers = np.flatnonzero(both)
+            own, other = own[numbers], numbers if other is None else other[numbers]
+        rows, given = (own, other, numbers), ()
+        for k, end in places:
+            row = rows[end]
+            given += (_numbers(arrays[k] if row is None else arrays[k].take(row, 0), rank),)
+        if not fold.finish:
+            each = np.arange(len(own)) if numbers is None else numbers
+            (found,) = fold.step((), given, each.reshape(-1, *[1] * rank))
+            arrays[-1][... if numbers is None else numbers] = found
+            return
+        size, state, extras = len(arrays[-1]), (), ()
+        if takers:
+            keys = (own[:, None] * width + columns).ravel() if rank else own
+            for k, operand in enumerate(fold.operands(given)):
+                if rank and operand.shape != (shape := (len(own), *features)):
+                    operand = np.broadcast_to(operand, shape)
+                field = takers[k](keys, operand.ravel() if rank else operand, size * width)
+                state += (field.reshape(size, *features) if rank else field,)
+        for extra in arrays[len(places) : first_result]:
+            extras += (_numbers(extra, rank),)
+        count = _numbers(np.bincount(own, None, size), rank) if fold.counts else None
+        for k, found in enumerate(fold.finish(state, count, extras), first_result):
+            arrays[k][...] = found
+
+    return evaluate
+
+
+def _taker(ufunc: np.ufunc, start: Any) -> Callable[[ndarray, ndarray, int], ndarray]:
+    """It takes operands by their keys into so many new cells of one field."""
+    at, _, _, ties_differ = way_of(OPS[ufunc], start.dtype, start.dtype)
+    is_bincount = ufunc is np.add and start.dtype == _DOUBLE and not start
+
+    def take(keys: ndarray, operands: ndarray, cells: int) -> ndarray:
+        if is_bincount and len(keys):
+            return np.bincount(keys, operands, cells)
+        if ties_differ and not operands.all():
+            raise NotImplementedError
+        (field := np.empty(cells, start.dtype)).fill(start)
+        at(field, keys, operands)
+        return field
+
+    return take
 
 
 def select(selecting: Selecting) -> None:
@@ -141,6 +147,8 @@ def rows_at(end: Any, edges: int) -> tuple[ndarray, ndarray | None]:
 def listed(offsets: ndarray, edges: int) -> tuple[ndarray, ndarray | None]:
     """The edges before the first offset and after the last belong to no segment."""
     ends, size = np.concatenate([(0,), offsets, (edges,)]), len(offsets) - 1
+    if np.count_nonzero(ends[1:] < ends[:-1]):  # `repeat` trusts a total that has overflowed
+        raise ValueError
     rows = np.arange(-1, size + 1).repeat(ends[1:] - ends[:-1])
     return rows, None if not ends[1] and ends[-2] == edges else (rows >= 0) & (rows < size)
 

@@ -8,7 +8,7 @@ import torch
 from torch.fx import Proxy
 from torch.overrides import handle_torch_function
 
-from ..._arrays.watched import PLAIN, is_in_forward_mode
+from ..._arrays.watched import PLAIN, is_eager
 from ..._frontend.subscripts import Along
 from .. import private, small
 from ..extents import are_equal, is_met
@@ -17,7 +17,7 @@ from ..operators import MaybeTensor
 from ..reads import getitem
 from ..segment.reduce import reduce
 from ..tracking import is_watched, traceable
-from ..write_gradients import host_stand_in, stand_in
+from ..write_gradients import stand_in
 from . import operators
 from . import small as small_bags
 
@@ -175,14 +175,10 @@ def embedding_bag(
 def _small_embedding(ids: torch.Tensor, weight: torch.Tensor, sparse: bool) -> MaybeTensor:
     if not (sparse and type(weight) in PLAIN and weight.requires_grad and torch.is_grad_enabled()):
         return small.embedding(weight, ids, -1)
-    if (
-        is_in_forward_mode()
-        or is_watched(weight)
-        or (rows := small.embedding(weight.detach(), ids, -1)) is None
-    ):
+    if not is_eager() or (rows := small.embedding(weight.detach(), ids, -1)) is None:
         return None
-    kept = weight.shape[0], ids, -1, False, True
-    return operators.embedding.recorded(rows if ids.ndim == 1 else rows.detach(), kept, weight)
+    made = rows if ids.ndim == 1 else rows.detach(), (ids, None), (weight.shape[0], True)
+    return operators.attach(weight, None, made)
 
 
 def _small_bags(
@@ -192,9 +188,7 @@ def _small_bags(
     if result is None or not (weight.requires_grad and torch.is_grad_enabled()):
         return result
     ends = offsets if has_end else small_bags.with_end(offsets, ids.numel())
-    table = host_stand_in(weight.dtype, weight.shape)
-    kept = table, None, ids, ends, "sum", False, False, bool(sparse)
-    return operators.embedding_bag.recorded(result, kept, weight, None)
+    return operators.attach(weight, None, (result, (ids, ends), (weight.shape[0], bool(sparse))))
 
 
 def _is_sharded(ids: object, weight: object) -> bool:

@@ -11,11 +11,11 @@ from ..._ops.index import index_of
 from ..._ops.segment.coalesce import sum_duplicates
 from ..._ops.segment.edges import Rows, distinct_keys, group_rows
 from ..keys import along, tensor_of
-from ..operators import BatchAxes, MaybeTensor, Operator
+from ..operators import BatchAxes, MaybeTensor, Operator, attaching
 from ..reads import getitem, getitem_grad
 from ..segment.edges import Edges, renumbered
 from ..segment.reduce import gradients, reduce
-from ..tracking import is_traced
+from ..tracking import is_compiling, is_traced
 from ..write_gradients import stand_in
 from . import small
 
@@ -127,8 +127,6 @@ class _Embedding(Operator):
     ) -> Any:
         named = ids if padding < 0 else ids.where(ids != padding, -1)
         if options == (False, True):
-            if not is_traced(grad) and (found := small.row_sums(grad, named, None, size)):
-                return (_sparse(*found, size),)
             return (sparse_rows(grad, named, size),)  # one pass, where the general way takes three
         # What is scaled is rounded after that.
         wide = grad.to(torch.promote_types(grad.dtype, torch.float32)) if options[0] else grad
@@ -170,13 +168,6 @@ class _EmbeddingBag(Operator):
         grad: torch.Tensor, wanted: Any, weight: torch.Tensor, factors: MaybeTensor, *args: Any
     ) -> Any:
         ids, offsets, op, padded, *options = args
-        is_sparse_sum = op == "sum" and options == [False, True] and factors is None
-        if (
-            is_sparse_sum
-            and not is_traced(grad)
-            and (found := small.row_sums(grad, ids, offsets, weight.shape[0]))
-        ):
-            return _sparse(*found, weight.shape[0]), None
         wide = torch.promote_types(grad.dtype, torch.float32) if options[0] else grad.dtype
 
         def summed(places: torch.Tensor, rows: int) -> torch.Tensor:
@@ -217,3 +208,23 @@ def _edges(ids: torch.Tensor, offsets: torch.Tensor, padded: bool) -> Edges:
 sparse_rows = _SparseRows()
 embedding = _Embedding()
 embedding_bag = _EmbeddingBag()
+
+
+def _small_backward(grad: torch.Tensor, wanted: Any, *kept: Any) -> Any:
+    """For a call that `small` took: a sparse lookup, or with offsets a sum of bags."""
+    ids, offsets, size, sparse = kept
+    if (
+        sparse
+        and not is_compiling()
+        and (found := small.sparse_sums(grad, ids, offsets, size)) is not None
+    ):
+        return found, None
+    if offsets is None:
+        return sparse_rows(grad, ids, size), None
+    table = stand_in(grad, (size, grad.shape[1]))
+    return embedding_bag.backward(
+        grad, wanted, table, None, ids, offsets, "sum", False, False, sparse
+    )
+
+
+attach = attaching("Embedding", _small_backward)

@@ -7,7 +7,6 @@ import torch
 from ..._arrays.buffer import ArrayLike, IndexLike, Ints
 from ..._arrays.libraries import describe_array, describe_operand
 from ..._arrays.torch import numpy_dtype
-from ..._arrays.watched import PLAIN, any_watched, is_in_forward_mode
 from ..._frontend.resolve import resolve
 from ..._frontend.segments import Call, Options, Outline, check_call
 from ..._lowering.bounds import as_bounds
@@ -108,32 +107,6 @@ def parse_edges(options: Options, arguments: Arguments) -> tuple[Call, int | Non
     size, tensor, *own = _parse(ids, size, *around, bounds)
     own_bounds = inferring(bounds) if size is None else own
     return call, size, Edges(call.axis, tensor, None, *own_bounds, *sources)
-
-
-def eager_copy(arguments: Arguments) -> Arguments | None:
-    """With copies of the indices, if the call is on CPU tensors that only autograd follows.
-
-    Such a call needs no operator, and its own check is the only one.
-    """
-    values, ids, size, offsets, axis, gather, weights, mode, wrap = arguments
-    tensors = [given for given in (values, ids, offsets, gather, weights) if given is not None]
-    for tensor in tensors:
-        if type(tensor) not in PLAIN or not tensor.is_cpu or tensor.dtype is torch.bool:
-            return None
-    if values is None or type(axis) is not int or any_watched(tensors) or is_in_forward_mode():
-        return None
-    ids, offsets, gather = [
-        index if index is None else index.clone() for index in (ids, offsets, gather)
-    ]
-    return Arguments(values, ids, size, offsets, axis, gather, weights, mode, wrap)
-
-
-def checked_edges(arguments: Arguments) -> Edges:
-    """Those of an `eager_copy` whose call has been made."""
-    values, ids, size, offsets, axis, gather, _, mode, wrap = arguments
-    bounds = as_bounds(mode, wrap)
-    own = inferring(bounds) if size is None and offsets is None else bounds
-    return Edges(axis % values.ndim, ids, offsets, *own, gather, *bounds)
 
 
 def outline(given: ArrayLike, role: str) -> Any:

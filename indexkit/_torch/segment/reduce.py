@@ -9,36 +9,25 @@ from ..._arrays.buffer import AnyArray, ArrayLike
 from ..._arrays.torch import numpy_dtype, torch_dtype
 from ..._frontend.segments import Options, gradient_dtype, one_for_each
 from ..._numerics.rules import Reduction
-from ..._ops.segment import calls
+from ..._ops.segment import calls, replay
 from ..._ops.segment.arguments import Arguments
 from ..._ops.segment.reduce import parse_fill
-from ..._settings import on_tensors
-from .. import small
 from ..keys import value_tensor
 from ..operators import BatchAxes, MaybeTensor, Operator, Pair, has_batch, has_tangent
 from ..reads import check_fit, check_out, into
-from ..replay import INDICES, SUMMED
-from ..tracking import is_traced, is_watched, needs_grad
-from ..write_gradients import host_stand_in, stand_in
-from .edges import Edges, checked_edges, eager_copy, parse_edges
+from ..replay import TENSORS
+from ..tracking import is_watched, needs_grad
+from ..write_gradients import stand_in
+from .edges import Edges, parse_edges
 from .rule import RULE_SCHEMA, Rule
 from .terms import Terms, has_smooth_form
-
-# Beyond this, a walk's time to start no longer shows. A float32 holds any count below it.
-_FEW_EDGES = 1 << 16
 
 
 def tracked_reduce(
     options: Options, arguments: Arguments, fill_value: ArrayLike, out: AnyArray
 ) -> Any:
     """`calls.reduce`, on torch's route. Each op, and each `q`, is a call of the operator."""
-    acc_dtype, row = None if options.acc is None else torch_dtype(options.acc), options.rows[0]
-    is_usual = out is None and type(fill_value) in calls.PLAIN_FILLS and options.q is None
-    if is_usual and not options.several and (copy := eager_copy(arguments)):
-        result, values, weights = calls.reduce(options, copy, fill_value), copy.values, copy.weights
-        rule = Rule(row.name, options.skipna, options.ddof, checked_edges(copy), True)
-        held = values if _needs_values(rule, weights) else host_stand_in(values.dtype, values.shape)
-        return reduce.recorded(result, (held, weights, *rule.flat(), acc_dtype), values, weights)
+    acc_dtype = None if options.acc is None else torch_dtype(options.acc)
     call, size, edges = parse_edges(options, arguments)
     values, weights = arguments.values, _tensor(arguments.weights)
     given = zip(one_for_each(fill_value, options, "fill_value"), call.recipe.dtypes, strict=True)
@@ -74,11 +63,6 @@ def tracked_gradients(options: Options, arguments: Arguments, grad: ArrayLike) -
 def _rules(options: Options, row: Reduction, edges: Edges) -> list[tuple[Any, ...]]:
     each = options.quantiles(row) if row.takes_q else [None]
     return [Rule(row.name, options.skipna, options.ddof, edges, True, q).flat() for q in each]
-
-
-def _needs_values(rule: Rule, weights: MaybeTensor) -> bool:
-    """Whether the gradients do. If only their shape matters, they may be freed or changed."""
-    return not rule.is_linear or (weights is not None and weights.requires_grad)
 
 
 def _tensor(given: ArrayLike) -> Any:
@@ -123,10 +107,13 @@ class _Reduce(Operator):
         (fill_value, size, acc_dtype, ordered), rule = args[:4], Rule.of(args[4:])
         options = rule._replace(acc_dtype=acc_dtype).options(values, weights, ordered)
         arguments = rule.edges.arguments(values, weights, size)
-        if rule.group_by:
-            return calls.reduce(options, arguments, fill_value)
-        dtype = rule.result_dtype(values, weights)
-        return calls.reduce(options, arguments, rule.plain_fill(fill_value, dtype)).to(dtype)
+        dtype = None if rule.group_by else rule.result_dtype(values, weights)
+        fill = fill_value if dtype is None else rule.plain_fill(fill_value, dtype)
+        if isinstance(fill, torch.Tensor) and fill.is_cpu and not fill.ndim:
+            fill = fill.item()
+        if (result := replay.reduce(options, arguments, fill, TENSORS)) is None:
+            result = calls.reduce(options, arguments, fill)
+        return result if dtype is None else result.to(dtype)
 
     @staticmethod
     def fake(values: torch.Tensor, weights: MaybeTensor, *args: Any) -> torch.Tensor:
@@ -140,16 +127,15 @@ class _Reduce(Operator):
     @staticmethod
     def keep(result: torch.Tensor, values: torch.Tensor, weights: MaybeTensor, *args: Any) -> Any:
         rule = Rule.of(args[4:])
-        held = values if _needs_values(rule, weights) else stand_in(values, values.shape)
+        # If only their shape matters, the values may be freed or changed.
+        needs_values = not rule.is_linear or (weights is not None and weights.requires_grad)
+        held = values if needs_values else stand_in(values, values.shape)
         return held, weights, *rule.flat(), args[2]
 
     @staticmethod
     def backward(
         grad: torch.Tensor, wanted: Any, values: torch.Tensor, weights: MaybeTensor, *rule: Any
     ) -> Any:
-        is_plain = weights is None and not (is_traced(grad) or torch.is_grad_enabled())
-        if is_plain and (found := _by_a_read(grad, values.dtype, Rule.of(rule))) is not None:
-            return (found,)
         return gradients(grad, wanted, values, weights, *rule)
 
     @staticmethod
@@ -167,20 +153,6 @@ class _Reduce(Operator):
             return None
         result = self(args[0].movedim(axes[0], -1), *args[1:])
         return result, result.ndim - 1
-
-
-def _by_a_read(grad: torch.Tensor, dtype: torch.dtype, rule: Rule) -> MaybeTensor:
-    """The gradient of a plain sum or mean by ids reads rows of `grad`, which starts sooner."""
-    axis, ids, _, mode, wrap, gather, *_ = rule.edges
-    if ids is None or gather is not None or axis or wrap or rule.skipna or grad.dtype is not dtype:
-        return None
-    if rule.op not in ("sum", "mean") or mode != "raise" or ids.ndim != 1 or not grad.is_cpu:
-        return None
-    if dtype not in SUMMED or ids.dtype not in INDICES or not 0 < ids.numel() < _FEW_EDGES:
-        return None
-    if rule.op == "mean":
-        grad = grad / ids.bincount(minlength=len(grad)).view(-1, *[1] * (grad.ndim - 1))
-    return on_tensors(small.take, (grad, 0, ids, range(1, 2), mode, wrap), {})
 
 
 def _linear(
@@ -212,8 +184,8 @@ class _ReduceGrad(Operator):
     def kernel(grad: torch.Tensor, values: torch.Tensor, weights: MaybeTensor, *args: Any) -> Any:
         rule = Rule.of(args[2:])
         size = grad.shape[rule.edges.axis] if rule.edges.axis < grad.ndim else None
-        arguments = rule.edges.arguments(values, weights, size)
-        found = calls.gradients(rule.options(values, weights), arguments, grad, *args[:2])
+        call = rule.options(values, weights), rule.edges.arguments(values, weights, size), grad
+        found = replay.gradients(*call, args[:2], TENSORS) or calls.gradients(*call, *args[:2])
         return tuple([values.new_empty(0) if part is None else part for part in found])
 
     @staticmethod

@@ -5,23 +5,20 @@ from typing import Any
 import torch
 
 from ..._arrays.torch import numpy_dtype, torch_dtype
-from ..._ops.segment import calls
+from ..._ops.segment import calls, replay
 from ..._ops.segment.arguments import Arguments
 from ..._ops.segment.softmax import OPTIONS, softmax_dtype
 from ..operators import BatchAxes, Operator, has_batch
+from ..replay import TENSORS
 from ..tracking import is_traced
 from ..write_gradients import stand_in
-from .edges import SEGMENTS_SCHEMA, Edges, checked_edges, eager_copy, parse_edges, renumbered
+from .edges import SEGMENTS_SCHEMA, Edges, parse_edges, renumbered
 from .reduce import gradients, reduce
 from .rule import Rule
 
 
 def tracked_softmax(arguments: Arguments) -> torch.Tensor:
     """`calls.softmax`, on torch's route."""
-    if own := eager_copy(arguments):
-        shares, size = calls.softmax(own), own.num_segments
-        kept = shares, size if size is None else int(size), *checked_edges(own)[:5]
-        return softmax.recorded(shares, kept, own.values)
     _, size, edges = parse_edges(OPTIONS, arguments)
     return softmax(arguments.values, size, *edges[:5])
 
@@ -31,7 +28,9 @@ class _Softmax(Operator):
 
     @staticmethod
     def kernel(values: torch.Tensor, size: int | None, *edges: Any) -> torch.Tensor:
-        return calls.softmax(Edges(*edges).arguments(values, None, size))
+        arguments = Edges(*edges).arguments(values, None, size)
+        shares = replay.softmax(arguments, TENSORS)
+        return calls.softmax(arguments) if shares is None else shares
 
     @staticmethod
     def fake(values: torch.Tensor, *others: Any) -> torch.Tensor:
@@ -44,11 +43,11 @@ class _Softmax(Operator):
 
     @staticmethod
     def backward(grad: torch.Tensor, wanted: Any, shares: torch.Tensor, *others: Any) -> Any:
-        return (_times_jacobian(grad, shares, *others),)
+        return (times_jacobian(grad, shares, *others),)
 
     @staticmethod
     def tangent(result: torch.Tensor, tangents: Any, values: torch.Tensor, *others: Any) -> Any:
-        return _times_jacobian(tangents[0], result, *others)
+        return times_jacobian(tangents[0], result, *others)
 
     def batched(self, size: int, axes: BatchAxes, *args: Any) -> Any:
         if has_batch(*axes[1:]):
@@ -56,7 +55,7 @@ class _Softmax(Operator):
         return self(args[0].movedim(axes[0], -1), *args[1:]), args[0].ndim - 1
 
 
-def _times_jacobian(
+def times_jacobian(
     vector: torch.Tensor, shares: torch.Tensor, size: int | None, *edges: Any
 ) -> torch.Tensor:
     """The Jacobian is symmetric, so this serves both modes."""
