@@ -247,5 +247,14 @@ class HostEngine(Engine, Protocol):
     def covers(self, offsets: int, runs: int, edges: int) -> bool:
         """Whether the int64 offsets at that address go from 0 to `edges`, and never decrease."""
 
+    def group_bags(
+        self, ids: int, count: int, offsets: int, bags: int, size: int
+    ) -> list[np.ndarray] | None:
+        """Of int64 ids, and the bags' starts, at these addresses. With no starts, each id is a bag.
+
+        It gives the distinct ids, ascending, as one row with gaps; where each one's entries start;
+        and those entries' bags. `None` means too many ids, or one that is not below `size`.
+        """
+
     def offsets_of_sorted(self, ids: Buffer, size: int) -> Buffer | None:
         """Where each id from 0 to `size` starts, as int64; or `None` if the ids ever decrease."""

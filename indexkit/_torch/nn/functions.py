@@ -187,8 +187,7 @@ def _small_bags(
     result = small_bags.bags(weight, ids, offsets, has_end)
     if result is None or not (weight.requires_grad and torch.is_grad_enabled()):
         return result
-    ends = offsets if has_end else small_bags.with_end(offsets, ids.numel())
-    return operators.attach(weight, None, (result, (ids, ends), (weight.shape[0], bool(sparse))))
+    return operators.attach(weight, None, (result, (ids, offsets), (weight.shape[0], bool(sparse))))
 
 
 def _is_sharded(ids: object, weight: object) -> bool:

@@ -222,6 +222,7 @@ def _small_backward(grad: torch.Tensor, wanted: Any, *kept: Any) -> Any:
     if offsets is None:
         return sparse_rows(grad, ids, size), None
     table = stand_in(grad, (size, grad.shape[1]))
+    offsets = torch.cat([offsets[: grad.shape[0]], offsets.new_full((1,), ids.shape[0])])
     return embedding_bag.backward(
         grad, wanted, table, None, ids, offsets, "sum", False, False, sparse
     )
