@@ -240,8 +240,8 @@ class HostEngine(Engine, Protocol):
     def bind_fold(self, folding: Folding) -> Callable[..., bool]:
         """`fold`, for any arrays of these layouts and ends of these kinds, which it does not hold.
 
-        That takes the number of edges; the address and size of each end; and the arrays' addresses.
-        If the edges are one block, it serves other extents too, and is fastest near these.
+        That takes the edges and the block; the address and size of each end; and the addresses.
+        It serves any extents that make as many blocks, and is fastest near these.
         """
 
     def covers(self, offsets: int, runs: int, edges: int) -> bool:

@@ -10,6 +10,8 @@ from ..support.segment_reference import put
 # Edges, rows and segments. Between two powers of two, the first call is the one that is recorded.
 EXTENTS = [(0, 0, 0), (3, 2, 0), (1, 1, 1), (7, 7, 7), (4, 5, 6), (40, 5, 3), (2, 9, 30)]
 EXTENTS += [(9000, 70, 9), (16000, 120, 15), (8200, 64, 8), (40000, 300, 260), (33000, 500, 510)]
+# The first two make two blocks each, and the last one.
+EXTENTS += [(140_000, 40, 16384), (250_000, 60, 30000), (200_000, 50, 32000)]
 
 
 def results(library, extents, op, gathers, by_offsets, features):

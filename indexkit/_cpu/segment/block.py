@@ -223,9 +223,9 @@ class Block(Keeping):
         total += self.across_lanes(sums).pieces[0][0]
         numbers.store(converter(number, stored)(total).parts, at.value, stored)
 
-    def prefetch(self, place: Word) -> None:
-        """For a later place. This runs on into later segments, which keeps short ones fast."""
-        variant, later = self.variant, (place + edges_ahead(self.variant)).at_most(self._job.last)
+    def prefetch(self, place: Word, later: Word) -> None:
+        """`later` has picks to read. It may be in a later segment, which keeps short ones fast."""
+        variant = self.variant
         for k, (number, at, columns) in enumerate(variant.arrays[: len(self.fold.inputs)]):
             size, stream = variant.span * number.itemsize, self._places[k]
             if at in variant.far:

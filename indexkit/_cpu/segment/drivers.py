@@ -39,7 +39,7 @@ MOST_ARRAYS, MOST_ABREAST_BYTES = 64, 256
 _TILE = 1 << 10
 _PLACE_WORDS = len(Place._fields)
 _COLUMN, _END_COLUMN = map(Job._fields.index, ("column", "end_column"))
-_LAST, _EDGES = map(Job._fields.index, ("last", "edges"))
+_LAST, _EDGES, _BLOCK = map(Job._fields.index, ("last", "edges", "block"))
 _ADDRESS, _SIZE, _OFFSETS = map(End._fields.index, ("address", "size", "offsets"))
 # Each table starts a page, so that no thread's prefetcher takes lines of another's.
 PAGE = 4096
@@ -54,6 +54,8 @@ class Frame(NamedTuple):
     # For the tables of states.
     room: int
     edges: int
+    # For a job that has none of its own.
+    block: int
     # Each end's picks or offsets, and its size.
     own: int
     size: int
@@ -104,6 +106,7 @@ def driver(way: str) -> Callable[..., int]:
         for k in range(PLACES // WORD + tasks.arrays * _PLACE_WORDS):
             job[k] = words(tasks_at + _JOB)[k]
         job[_LAST], job[_EDGES] = frame.edges - 1, frame.edges
+        job[_BLOCK] = job[_BLOCK] or frame.block
         _place_end(job_at + OWN_END, frame.own, frame.size)
         _place_end(job_at + OTHER_END, frame.other, frame.rows)
         while True:

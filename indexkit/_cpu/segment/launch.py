@@ -25,7 +25,9 @@ def fold(folding: Folding) -> bool:
     if type(own) is Groups:
         folding = folding._replace(edges=int(host.download(own.starts)[own.length]))
     ends = *_where(own), *_where(folding.other)
-    return bind_fold(folding)(folding.edges, *ends, *[array.address for array in arrays])
+    return bind_fold(folding)(
+        folding.edges, folding.block, *ends, *[array.address for array in arrays]
+    )
 
 
 def bind_fold(folding: Folding) -> Callable[..., bool]:
@@ -37,18 +39,19 @@ def bind_fold(folding: Folding) -> Callable[..., bool]:
     scheduler = Scheduler(plan, folding.edges, block, _where(own)[1], _where(other)[1])
     kernel, each_tasks, threads = scheduler.schedule(type(own) is not Picks)
 
-    job = Job(0, 0, plan.width, 0, 0, block, own.order.address if type(own) is Groups else 0)
+    order = own.order.address if type(own) is Groups else 0
+    job = Job(0, 0, plan.width, 0, 0, block & _ENDLESS, order)
     rest = *job, *end_words(own), *end_words(other), *plan.places, *plan.loops
     programs = [array("q", (*tasks, *rest)) for tasks in each_tasks]
     tables, record = each_tasks[0].tables, each_tasks[0].record
 
-    def launch(edges: int, own: int, size: int, *others: int) -> bool:
+    def launch(edges: int, block: int, own: int, size: int, *others: int) -> bool:
         room = 0
         if tables:
             memory = host.allocate((tables * (size * record + PAGE) + PAGE,), _BYTE)
             room = host.address_of(memory)
         for program in programs:
-            frame = array("q", (0, 0, room, edges, own, size, *others))
+            frame = array("q", (0, 0, room, edges, block, own, size, *others))
             if share(kernel, program.buffer_info()[0], frame.buffer_info()[0], threads):
                 return False
         return True

@@ -19,6 +19,9 @@ _TASKS_PER_THREAD = 8
 _REREAD_BYTES = 1 << 18
 # The mean length from which runs repay the change of a lane from one to the next.
 _LONG_RUN = 96
+# Of a vector along a run: few enough terms for short runs. Long ones take several, as a step waits
+# for the last.
+_ALONG_BYTES = 32
 # A larger table or array outgrows the L2 cache, so the rows that are picked are prefetched.
 _CACHED_BYTES = 1 << 19
 # Places for each state, from which another thread repays a table of its own.
@@ -81,7 +84,9 @@ class Scheduler:
             parts = min(parts, max(self._threads, runs // (ABREAST * _TASKS_PER_THREAD)))
         cutting = strip, -(-plan.batches // bundles), parts
         if not abreast:
-            walk = walks.run_stage(variant, self._block < edges, along).address
+            size = _ALONG_BYTES * (ABREAST if edges >= ABREAST * _LONG_RUN * runs else 1)
+            lanes = size // fold.start[0].itemsize if along else 0
+            walk = walks.run_stage(variant, self._block < edges, lanes).address
             return Schedule(driver("runs"), [self._tasks(*cutting, walk)], self._threads)
         stages = walks.abreast_stage(variant).address, walks.keeper_stage(variant, True).address
         tasks = self._tasks(*cutting, *stages, plan.record)

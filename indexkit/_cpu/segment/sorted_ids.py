@@ -17,8 +17,6 @@ from ..threads import claim, share, threads_for
 
 # Ids in a task: enough to hide its claim, and few enough to give up soon on unsorted ones.
 _CHUNK = 1 << 15
-# Ids that are looked at first, to spare unsorted ones a launch.
-_SAMPLE = 32
 # A rough time for one id. It only decides how many threads to wake.
 _ID_NANOSECONDS = 0.5
 
@@ -37,9 +35,6 @@ _read_scan = reader(Scan)
 
 def offsets_of_sorted(ids: Buffer, size: int) -> Buffer | None:
     (count,), (stride,) = ids.shape, ids.strides
-    sample = host.download(ids)[:: count // _SAMPLE + 1].tolist()
-    if sample != sorted(sample):
-        return None
     offsets = host.describe(np.zeros(size + 2, np.int64))
     scan = array("q", Scan(0, ids.address, stride, count, size, offsets.address))
     threads = threads_for(count * _ID_NANOSECONDS, get_num_threads())

@@ -11,7 +11,7 @@ from ..emit.intrinsics import STREAM_LEAD, below, prefetch_line, smaller, split,
 from ..emit.offsets import index_reader
 from ..emit.vectors import VECTOR_BYTES
 from ..threads import halted
-from .block import Block, Keeping, compiled, record_bytes, viewer
+from .block import Block, Keeping, compiled, edges_ahead, record_bytes, viewer
 from .job import (
     ABREAST,
     CLIP,
@@ -32,8 +32,7 @@ from .job import (
 DROPPED, BAD = -1, -2
 # Edges from prefetching a state to using it: about a miss's time.
 _STATES_AHEAD = 32
-# Of a vector along a run: enough to keep up with memory, and few enough terms for short runs.
-_ALONG_BYTES = 32
+_MAGNITUDE = 2**63 - 1
 
 Stage = Callable[..., int]
 
@@ -48,7 +47,8 @@ def picker(number: Number | None) -> Callable[[End, int], int]:
     @helper
     def pick(end: End, place: int) -> int:
         index = index_at(end.address + place * end.stride)
-        if not unlikely(not below(index, end.size)):
+        # The mask tells the compiler that a row in range is not negative.
+        if not unlikely(not below(index, end.size & _MAGNITUDE)):
             return index
         is_negative = is_signed & (index < 0)
         if is_negative and end.wraps and index + end.size >= 0:
@@ -70,13 +70,14 @@ def _steps(variant: Variant) -> tuple[Any, ...]:
 
 
 @stage
-def run_stage(variant: Variant, in_blocks: bool, is_along: bool) -> Stage:
+def run_stage(variant: Variant, in_blocks: bool, lanes_along: int) -> Stage:
     """Reduce some runs, one by one, with their states in registers."""
     view_of, start, take, prefetch = _steps(variant)
     merge, finish = compiled(variant, Keeping.merge, variant), compiled(variant, Block.finish)
     pick, index_at, size = picker(variant.other), index_reader(variant.own), variant.own.itemsize
     span, by_columns, grouped = variant.span, variant.by_columns, variant.grouped
-    along: Any = _along(variant) if is_along else None
+    along: Any = _along(variant, lanes_along) if lanes_along else None
+    lead = edges_ahead(variant)
 
     def walk(seat: int, job_at: int, first: int, end: int) -> int:
         job, others, view = read_job(job_at), read_end(job_at + OTHER_END), view_of(job_at)
@@ -95,12 +96,13 @@ def run_stage(variant: Variant, in_blocks: bool, is_along: bool) -> Stage:
                 column = left
                 while column < right:
                     place, total, states = begin, start(), start()
-                    if is_along:
+                    if lanes_along:
                         place, states = along(seat, view, begin, stop)
                     while place < stop:
                         pause = smaller(stop, (place | (PAUSE - 1)) + 1)
+                        ahead = smaller(lead, job.edges - pause)
                         while place < pause:
-                            prefetch(view, column, place)
+                            prefetch(view, column, place, place + ahead)
                             other = pick(others, place)
                             if other >= 0:
                                 states = take(view, column, states, place, own, other)
@@ -122,9 +124,8 @@ def run_stage(variant: Variant, in_blocks: bool, is_along: bool) -> Stage:
     return walk
 
 
-def _along(variant: Variant) -> Callable[..., Any]:
+def _along(variant: Variant, lanes: int) -> Callable[..., Any]:
     """For a lone column of adjacent terms: lanes are consecutive terms, and the last move back."""
-    lanes = _ALONG_BYTES // max(field.itemsize for field in variant.fold.start[:1])
     wide = variant._replace(lanes=lanes)
     _, start, take, prefetch = _steps(wide)
     merged, fresh = compiled(wide, Keeping.across_lanes, variant), _steps(variant)[1]
@@ -139,7 +140,7 @@ def _along(variant: Variant) -> Callable[..., Any]:
         while place < stop:
             pause = smaller(stop, place + PAUSE)
             while place < pause:
-                prefetch(view, 0, place)
+                prefetch(view, 0, place, place)
                 partial = take(view, 0, partial, smaller(place, stop - lanes), 0, 0)
                 place += lanes
             if unlikely(place < stop) and halted(seat, PAUSE):
@@ -161,7 +162,8 @@ def abreast_stage(variant: Variant) -> Stage:
     def walk(job_at: int, table: int, places_at: int, steps: int) -> int:
         view, places, states = view_of(job_at), words(places_at), load(table)
         for step in range(steps):
-            prefetch(view, 0, places[step & (ABREAST - 1)] + step)
+            place = places[step & (ABREAST - 1)] + step
+            prefetch(view, 0, place, place)
             states = take(view, 0, states, places_at, step)
         return store(states, table)
 
@@ -180,12 +182,13 @@ def table_stage(variant: Variant) -> Stage:
     )
     # A large table's segments have few terms each, so there a new extreme is common.
     is_far, ignores = At.OWN in variant.far, compiled(variant, Block.ignores)
+    lead = edges_ahead(variant)
 
     def walk(job_at: int, table: int, first: int, end: int) -> int:
         job, view = read_job(job_at), view_of(job_at)
         owns, others = read_end(job_at + OWN_END), read_end(job_at + OTHER_END)
         for place in range(first, end):
-            prefetch(view, job.column, place)
+            prefetch(view, job.column, place, smaller(place + lead, job.last))
             prefetch_line(owns.address + place * owns.stride + STREAM_LEAD)
             if is_far:
                 later = index_at(
@@ -238,7 +241,7 @@ def map_stage(variant: Variant) -> Stage:
     view_of, start, _, prefetch = _steps(variant)
     apply, add_sums = compiled(variant, Block.map, variant), compiled(variant, Block.add_sums)
     pick_own, pick_other = picker(variant.own), picker(variant.other)
-    span, adds = variant.span, variant.fold.adds
+    span, adds, lead = variant.span, variant.fold.adds, edges_ahead(variant)
     by_columns = span == 1 or (variant.by_columns and not adds)
 
     def walk(job_at: int, _: int, first: int, end: int) -> int:
@@ -252,7 +255,7 @@ def map_stage(variant: Variant) -> Stage:
                 if own >= 0 and other >= 0:
                     column, sums = left, start()
                     while column < right:
-                        prefetch(view, column, place)
+                        prefetch(view, column, place, smaller(place + lead, job.last))
                         sums = apply(view, column, sums, place, own, other)
                         column += span
                     if adds:

@@ -1,4 +1,4 @@
-"""Segment calls of modest size on the host, planned once for each *signature* and then replayed.
+"""Segment calls on the host, planned once for each *signature* and then replayed.
 
 A signature is all of a call but its addresses, with its numbers of rows, edges and segments only as
 powers of two. The general path runs once with a walk that just takes notes. A replay allocates what
@@ -19,7 +19,7 @@ from ..._arrays import numpy as host
 from ..._arrays.buffer import HOST, Buffer, Ints
 from ..._arrays.libraries import describe_operand
 from ..._arrays.numpy import address_of
-from ..._frontend.segments import INT64, ONE_BLOCK, Options, parse_options
+from ..._frontend.segments import INT64, ONE_BLOCK, Options, block_length, parse_options
 from ..._lowering.problem import CACHE_SIZE, Folding, HostEngine, Picks
 from ..._numerics.folds import Fold
 from ..._numerics.rules import Weights
@@ -35,11 +35,14 @@ from .edges import Edges, Rows, Runs, Segments
 from .grad import segment_gradients
 from .reduce import reduce_segments
 from .softmax import OPTIONS, segment_softmax
-from .walk import Buffers, end_of, fits_table
+from .walk import Buffers, block_of, end_of, fits_table, looks_sorted
 
-# A replay's numbers stand in *slots*: three extents, the addresses of the arguments, and those of
+# A replay's numbers stand in *slots*: four extents, the addresses of the arguments, and those of
 # what the general path made. The keys are the ids or the offsets.
-_SEGMENTS, _ROWS, _EDGES, _VALUES, _WEIGHTS, _GRAD, _KEYS, _GATHER, _FIRST_MADE = range(9)
+_SEGMENTS, _ROWS, _EDGES, _BLOCK = range(4)
+_VALUES, _WEIGHTS, _GRAD, _KEYS, _GATHER, _FIRST_MADE = range(4, 10)
+# Beyond so many, the general path's time no longer shows.
+_MOST_SEGMENTS = 1 << 17
 _PLAIN_FILLS = frozenset([type(None), int, float])
 # Torch raises the last for a tensor that is not dense, and for want of memory.
 _DECLINED = *limits.REFUSALS, RuntimeError
@@ -125,7 +128,7 @@ def replayed(perform: Perform, how: How, arguments: Any, grad: Any, more: Any, k
                 return None
         if weights is not None:
             of_weights, weighed, weights_at = glance(weights)
-        if not (type(axis) is int and rows and 0 < edges < ONE_BLOCK):
+        if not (type(axis) is int and rows and edges):
             return None
         if stated is not None:
             stated = operator.index(stated)
@@ -138,16 +141,24 @@ def replayed(perform: Perform, how: How, arguments: Any, grad: Any, more: Any, k
         elif type(ids) is Selection:
             size = ids._shape[0]
         else:
-            size = ids.max().item() + 1 if stated is None else stated
-        if not (type(size) is int and 0 < size < ONE_BLOCK and stated in (size, None)):
+            size = ids.max().item() + 1 if stated is None and edges < ONE_BLOCK else stated
+        if not (type(size) is int and 0 < size < _MOST_SEGMENTS and stated in (size, None)):
             return None
         if weights is not None and weighed != edges:
             return None
+        block = edges
+        if edges >= ONE_BLOCK:
+            # The general path gains more from sorted ids, and from what a Selection keeps.
+            if Selection in (type(ids), type(gather)) or (
+                ids is not None and looks_sorted(ids if type(ids) is ndarray else kind.view(ids))
+            ):
+                return None
+            block = block_length(edges, size, 1)
 
         signature = (
             (perform, how, more, axis, mode, wrap, stated is None, ids is None),
             (of_values, of_weights, of_grad, of_keys, of_gather),
-            (size.bit_length(), rows.bit_length(), edges.bit_length()),
+            (size.bit_length(), rows.bit_length(), edges.bit_length(), (edges - 1) // block),
             get_num_threads(),
             limits.enabled,
         )
@@ -160,8 +171,8 @@ def replayed(perform: Perform, how: How, arguments: Any, grad: Any, more: Any, k
         if replay is None:
             return None
 
-        at = [size, rows, edges, values_at, weights_at, grad_at, keys_at, gather_at]
-        held = [None, None, None, values, weights, grad, keys, gather]
+        at = [size, rows, edges, block, values_at, weights_at, grad_at, keys_at, gather_at]
+        held = [None, None, None, None, values, weights, grad, keys, gather]
         for counted, shape, dtype, make, needs_zeros in replay.made:
             array, address = make(values, (at[counted], *shape), dtype)
             if needs_zeros:
@@ -222,7 +233,8 @@ def _recorded(
         pairs = [(end_of(segments), _KEYS, _SEGMENTS), (end_of(gather), _GATHER, _ROWS)]
         (own, *own_slots), (other, *other_slots) = reversed(pairs) if backwards else pairs
         arrays = [slots.get(id(a)) or slots[id(a.owner)] for a in inputs + extras + results]
-        folding = Folding(fold, edges, features, edges, own, other, inputs, extras, results)
+        block = edges if call.options.in_one_block else block_of(fold, segments, features)
+        folding = Folding(fold, edges, features, block, own, other, inputs, extras, results)
         steps.append(Step(folding, own_slots + other_slots + arrays))
 
     # With no edge in any run, the general path has nothing else to try.
@@ -270,7 +282,9 @@ def _by_kernels(steps: list[Step], segments: Segments) -> Callable[..., bool] | 
         if fold.finish and type(own) is Picks and not fits_table(fold, own.size, edges, features):
             return None
     engine, has_runs = cast(HostEngine, engine_for(HOST)), type(segments) is Runs
-    launches = [(engine.bind_fold(s.folding), operator.itemgetter(_EDGES, *s.slots)) for s in steps]
+    launches = [
+        (engine.bind_fold(s.folding), operator.itemgetter(_EDGES, _BLOCK, *s.slots)) for s in steps
+    ]
 
     def run(held: list[Any], at: list[int]) -> bool:
         if has_runs and not engine.covers(at[_KEYS], at[_SEGMENTS], at[_EDGES]):

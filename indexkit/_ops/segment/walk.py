@@ -18,6 +18,7 @@ from ..engines import engine_for
 from ..index import Index, index_of
 from ..move import fill, write
 from ..small import segments as small
+from ..small.memory import window_on
 from ..target import Target
 from .edges import Edges, Rows, Runs, Segments, distinct_keys
 
@@ -27,6 +28,7 @@ WIDE_ROW_BYTES = 64
 _MOST_SEGMENTS_PER_EDGE, _FREE_SEGMENTS = 4, 1 << 12
 # Fewer narrow terms than this are through a table before their ids could be found to be sorted.
 _FEWEST_SCANNED = 1 << 14
+_SAMPLE = 32
 # Filling a result this small costs less than finding its empty rows.
 _SMALL_RESULT_BYTES = 1 << 20
 # What grouping holds for each edge: its key, its place in the order and its other end, or so.
@@ -60,9 +62,7 @@ def walk(
         edges.check(like)
         _fill(results, blanks)
         return
-    block = count
-    if fold.split is Split.AT_BLOCKS and not in_one_block:
-        block = block_length(count, own.size, math.prod(features))
+    block = count if in_one_block else block_of(fold, own, features)
     folding = Folding(
         fold, count, features, block, end_of(own), end_of(other), inputs, extras, results
     )
@@ -86,6 +86,11 @@ def walk(
     if not engine_for(like.device).fold(folding):
         edges.check(like)
         raise IndexError(INDEX_CHANGED)
+
+
+def block_of(fold: Fold, own: Segments, features: Ints) -> int:
+    (edges,), has_blocks = own.shape, fold.split is Split.AT_BLOCKS
+    return block_length(edges, own.size, math.prod(features)) if has_blocks else edges
 
 
 def is_sparse(segments: Segments) -> bool:
@@ -113,11 +118,18 @@ def as_runs(ids: Segments, features: Ints, terms: Buffer) -> Segments:
     return ids if memo[Runs] is None else Runs(memo[Runs], ids.shape[0], terms)
 
 
+def looks_sorted(ids: np.ndarray) -> bool:
+    """From a sample, which spares most unsorted ids a scan."""
+    sample = ids.flat[:: ids.size // _SAMPLE + 1].tolist()
+    return sample == sorted(sample)
+
+
 def _offsets(ids: Rows) -> np.ndarray | None:
     """If the ids are sorted, and any that are out of range are dropped."""
     (array,), bounds = ids.index.arrays, ids.index.bounds
-    found = cast(HostEngine, engine_for(HOST)).offsets_of_sorted(array, ids.size)
-    if found is None:
+    engine = cast(HostEngine, engine_for(HOST))
+    found = looks_sorted(window_on(array)) and engine.offsets_of_sorted(array, ids.size)
+    if not found:
         return None
     offsets = found.owner[: ids.size + 1]
     if ids.drops:
@@ -154,6 +166,8 @@ def fits_table(fold: Fold, size: int, edges: int, features: Ints) -> bool:
         return False
     if size * width * sum([field.itemsize for field in fold.start]) > _TABLE_BYTES:
         return False
+    if width < NARROW_FEATURES:
+        return True
     if width > _WIDEST_TABLE:  # its strips would each read a little of every row
         return edges * width <= _FEW_ELEMENTS // 4
     # Threads share a table by its columns.

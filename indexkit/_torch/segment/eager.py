@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..._arrays.torch import HUGE_PAGES_FROM, torch_dtype
-from ..._arrays.watched import is_eager
+from ..._arrays.watched import PLAIN, is_eager
 from ..._frontend.segments import Options, parse_options
 from ..._numerics.reductions import SUM
 from ..._numerics.rules import Curve, Reduction
@@ -26,6 +26,8 @@ from .edges import Edges
 from .rule import Rule
 from .softmax import times_jacobian
 
+_KEPT = frozenset([type(None), *PLAIN])
+
 
 def reduce(how: replay.How, arguments: Any, fill: Any) -> Any:
     values, _, _, _, _, _, weights, mode, wrap = arguments
@@ -34,13 +36,14 @@ def reduce(how: replay.How, arguments: Any, fill: Any) -> Any:
     follows_weights = weights is not None and getattr(weights, "requires_grad", False)
     if not ((values.requires_grad or follows_weights) and torch.is_grad_enabled()):
         return replay.reduce(how, arguments, fill, TENSORS)
-    if type(how[0]) is not str or not (indices := _copies(arguments)):
+    if type(how[0]) is not str or not _can_be_kept(arguments):
         return None
     if (result := replay.reduce(how, arguments, fill, TENSORS)) is None:
         return None
     row, rule = _row_and_rule(how)
     if not row.slope:
         return result
+    indices = _copies(arguments)
     if row is SUM and _is_plain(arguments, rule):
         return _attach_sum(values, None, (result, (), indices[:1]))
     needs_values = row.curve is not Curve.LINEAR or rule[1] or follows_weights
@@ -61,27 +64,25 @@ def softmax(arguments: Arguments) -> MaybeTensor:
         return None
     if not (values.requires_grad and torch.is_grad_enabled()):
         return replay.softmax(arguments, TENSORS)
-    if (
-        not (indices := _copies(arguments))
-        or (shares := replay.softmax(arguments, TENSORS)) is None
-    ):
+    if not _can_be_kept(arguments) or (shares := replay.softmax(arguments, TENSORS)) is None:
         return None
     constants = size if size is None else int(size), mode, bool(wrap)
-    return _attach_softmax(values, None, (shares, (shares, *indices[:2]), constants))
+    return _attach_softmax(values, None, (shares, (shares, *_copies(arguments)[:2]), constants))
 
 
-def _copies(arguments: Arguments) -> list[MaybeTensor] | None:
-    """The ids, the offsets and `gather`, whose later changes the backward pass must not see."""
+def _can_be_kept(arguments: Any) -> bool:
     _, ids, size, offsets, _, gather, weights, _, wrap = arguments
-    # That pass knows the number of segments, and so would wrap an id that this call does not.
-    if (wrap and size is None) or not (weights is None or isinstance(weights, Tensor)):
-        return None
-    copies = []
-    for index in ids, offsets, gather:
-        if index is not None and not (type(index) is Tensor and index.is_cpu):
-            return None
-        copies.append(index if index is None else index.clone())
-    return copies
+    # The backward pass knows the number of segments, and so would wrap an id that this does not.
+    return _KEPT.issuperset(map(type, (ids, offsets, gather, weights))) and not (
+        wrap and size is None
+    )
+
+
+def _copies(arguments: Any) -> tuple[MaybeTensor, ...]:
+    """The ids, the offsets and `gather`, whose later changes the backward pass must not see."""
+    _, ids, _, offsets, _, gather, *_ = arguments
+    keys = (None, offsets.clone()) if ids is None else (ids.clone(), None)
+    return *keys, gather if gather is None else gather.clone()
 
 
 def _is_plain(arguments: Any, rule: tuple[Any, ...]) -> bool:
