@@ -149,9 +149,9 @@ def replayed(perform: Perform, how: How, arguments: Any, grad: Any, more: Any, k
         block = edges
         if edges >= ONE_BLOCK:
             # The general path gains more from sorted ids, and from what a Selection keeps.
-            if Selection in (type(ids), type(gather)) or (
-                ids is not None and looks_sorted(ids if type(ids) is ndarray else kind.view(ids))
-            ):
+            if Selection in (type(ids), type(gather)):
+                return None
+            if ids is not None and looks_sorted(ids if type(ids) is ndarray else kind.view(ids)):
                 return None
             block = block_length(edges, size, 1)
 
@@ -305,7 +305,7 @@ def _by_numpy(steps: list[Step], edges: Edges, kind: Kind) -> Callable[..., bool
     ]
 
     def run(held: list[Any], at: list[int]) -> bool:
-        arrays = [a if a is None or type(a) is ndarray else kind.view(a) for a in held]
+        arrays: Any = [a if a is None or type(a) is ndarray else kind.view(a) for a in held]
         try:
             if bounds:
                 arrays[_KEYS] = small.picked(arrays[_KEYS], bounds, at[_SEGMENTS])

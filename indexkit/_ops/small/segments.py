@@ -12,6 +12,7 @@ from ..._lowering.ops import UPDATES
 from ..._lowering.problem import Bounds, Folding, Picks, Selecting
 from ..._numerics.folds import Fold
 from ..._numerics.quantiles import is_nan, key_of, sorted_places
+from ..._numerics.rules import State
 from . import limits
 from .index import INTP, in_range, positions
 from .limits import BUDGET, PLAIN_LAUNCH, REFUSALS, SURELY_SMALL, UPDATE
@@ -66,7 +67,8 @@ def evaluator(fold: Fold, features: Ints) -> Callable[[Any, Any, Sequence[ndarra
             both = stays if kept is None else kept if stays is None else kept & stays
             numbers = np.flatnonzero(both)
             own, other = own[numbers], numbers if other is None else other[numbers]
-        rows, given = (own, other, numbers), ()
+        rows = own, other, numbers
+        given: State = ()
         for k, end in places:
             row = rows[end]
             given += (_numbers(arrays[k] if row is None else arrays[k].take(row, 0), rank),)
@@ -75,8 +77,10 @@ def evaluator(fold: Fold, features: Ints) -> Callable[[Any, Any, Sequence[ndarra
             (found,) = fold.step((), given, each.reshape(-1, *[1] * rank))
             arrays[-1][... if numbers is None else numbers] = found
             return
-        size, state, extras = len(arrays[-1]), (), ()
-        if takers:
+        size = len(arrays[-1])
+        state: State = ()
+        extras: State = ()
+        if takers and fold.operands:
             keys = (own[:, None] * width + columns).ravel() if rank else own
             for k, operand in enumerate(fold.operands(given)):
                 if rank and operand.shape != (shape := (len(own), *features)):
