@@ -39,9 +39,7 @@ from .limits import (
 )
 from .memory import items_of
 
-INTP = np.dtype(np.intp)
-BOOL, _INT32 = np.dtype(bool), np.dtype(np.int32)
-_BASIC = slice, int
+INTP, BOOL = np.dtype(np.intp), np.dtype(bool)
 
 # The index for NumPy; at most how many elements it selects; the rank of its broadcast arrays; and
 # the axis of its one array if `take` would do the same, else -1.
@@ -53,7 +51,7 @@ def plain_index(x: ndarray, index: IndexLike, mode: str, wrap: bool, updates: bo
     bounds = DEFAULT if mode == "raise" and wrap is True else as_bounds(mode, wrap)
     kind = type(index)
     if kind is Selection:
-        index, bounds = unprepared(index, x.shape, mode, wrap)
+        index, bounds = _unprepared(index, x.shape, mode, wrap)
         kind = type(index)
     if kind is ndarray:
         rank, dtype, axes, entries = index.ndim, index.dtype, x.ndim, index.size
@@ -65,41 +63,28 @@ def plain_index(x: ndarray, index: IndexLike, mode: str, wrap: bool, updates: bo
                 in_line = axes == 1 and (rank == 1 or not updates)
                 if _cost(x, entries, selected, in_line, updates) > BUDGET:
                     return None
-            usual = dtype is INTP and bounds is DEFAULT
-            return index.copy() if usual else positions(index, len(x), bounds), selected, rank, 0
+            return positions(index, len(x), bounds), selected, rank, 0
         # NumPy checks the shape of any mask but an empty one.
         elif entries and not updates:
             long = entries > SHORT_MASK or x.nbytes > SHORT_MASK_BYTES
             if long and mask_cost(x, index) > BUDGET:
                 return None
             return index.copy(), x.size, 1, -1
-    elif kind is tuple and len(index) == 2 == x.ndim and bounds is DEFAULT:
-        i, j = index
-        if type(j) is not ndarray:
-            if type(i) in _BASIC and type(j) in _BASIC and not updates and x.nbytes <= SLICE_BYTES:
-                return index, 1 if type(i) is int is type(j) else x.size, 0, -1
-        elif type(i) is ndarray:
-            rank, dtype, selected = i.ndim, i.dtype, i.size
-            if dtype is j.dtype and 0 < rank == j.ndim < 3 and (dtype is INTP or dtype is _INT32):
-                if rank == 2:
-                    selected *= j.size
-                elif selected < j.size:
-                    selected = j.size
-                if selected <= SURELY_SMALL or (
-                    rank == 2 and selected <= MAX_ENTRIES and not updates
-                ):
-                    if dtype is INTP:
-                        return (i.copy(), j.copy()), selected, rank, -1
-                    return (i.astype(INTP, "C"), j.astype(INTP, "C")), selected, rank, -1
-                if rank == 1:
-                    return None
-        elif type(i) is slice and i.start is i.stop is i.step is None and j.ndim == 1:
+    elif kind is tuple and len(index) == 2 == x.ndim and type(j := index[1]) is ndarray:
+        i, rank = index[0], j.ndim
+        if bounds is not DEFAULT or j.dtype.kind != "i":
+            pass
+        elif type(i) is ndarray and 0 < rank == i.ndim < 3 and i.dtype.kind == "i":
+            selected = i.size * j.size if rank == 2 else max(i.size, j.size)
+            if selected <= (MAX_ENTRIES if rank == 2 and not updates else SURELY_SMALL):
+                return (i.astype(INTP, "C"), j.astype(INTP, "C")), selected, rank, -1
+            if rank == 1:
+                return None
+        elif type(i) is slice and i.start is i.stop is i.step is None and rank == 1:
             selected = len(x) * j.size
             most = COLUMN_ELEMENTS if j.size <= FEW_COLUMNS else MAX_ENTRIES
-            if selected <= (SURELY_SMALL if updates else most) and j.dtype.kind == "i":
+            if selected <= (SURELY_SMALL if updates else most):
                 return (i, j.astype(INTP)), selected, 1, 1
-    elif kind is slice and not updates and x.nbytes <= SLICE_BYTES:
-        return (index,), x.size, 0, -1
     return _any_index(x, index if kind is tuple else (index,), bounds, updates)
 
 
@@ -121,10 +106,10 @@ def _any_index(x: ndarray, given: tuple[Any, ...], bounds: Bounds, updates: bool
             axis += 1
         elif kind is ndarray or kind is list or kind is range or kind is tuple:
             if kind is not ndarray:
-                item = listed(item)
+                item = np.array(as_plain(item, "index"))
+                item = item if item.size or item.dtype == BOOL else item.astype(INTP)
                 budget += item.size * LIST_ITEM_CREDIT
-            dtype = item.dtype
-            if dtype.kind == "b":
+            if item.dtype.kind == "b":
                 own = shape[axis : axis + item.ndim]
                 if item.shape != own or not own or _too_dense(item, budget):
                     return None
@@ -135,10 +120,8 @@ def _any_index(x: ndarray, given: tuple[Any, ...], bounds: Bounds, updates: bool
             elif item.size > MAX_ENTRIES and kind is ndarray:
                 return None
             else:
-                size = shape[axis]
-                usual = dtype is INTP and bounds is DEFAULT
-                item = item.copy() if usual else positions(item, size, bounds)
-                kept //= size
+                item = positions(item, shape[axis], bounds)
+                kept //= shape[axis]
                 axis += 1
             if (own := item.shape) != block:
                 entries *= item.size  # too many only if arrays of different shapes share an axis
@@ -205,16 +188,11 @@ def _too_dense(mask: ndarray, budget: int) -> bool:
     )
 
 
-def listed(item: Any) -> ndarray:
-    array = np.array(as_plain(item, "index"))
-    return array if array.size or array.dtype == bool else array.astype(INTP)
-
-
 def positions(array: ndarray, size: int, bounds: Bounds) -> ndarray:
     """A copy that NumPy refuses if, and only if, an entry is bad or dropped."""
     dtype = array.dtype
-    if dtype.kind == "i" and bounds is DEFAULT:
-        return array.astype(INTP, "C")
+    if bounds is DEFAULT and dtype.kind == "i":
+        return array.copy() if dtype is INTP else array.astype(INTP, "C")
     if dtype.kind == "u" and dtype.itemsize == INTP.itemsize:  # a cast would make these negative
         array = np.asarray(array % size if bounds.mode == "wrap" else np.minimum(array, size))
     elif dtype.kind not in "iu":
@@ -236,21 +214,16 @@ def in_range(places: ndarray, size: int) -> ndarray:
 
 
 def _axes_after_ellipsis(items: tuple[Any, ...]) -> int:
+    """A mask of nested lists counts as one axis, so it runs past the last and is declined."""
     axes = 0
     for item in reversed(items):
         if item is ...:
             break
-        if type(item) is ndarray and item.dtype.kind == "b":
-            axes += item.ndim
-        elif type(item) in (list, tuple) and item and type(item[0]) in (list, tuple, ndarray):
-            nested = np.array(item)
-            axes += nested.ndim if nested.dtype == bool else 1
-        else:
-            axes += item is not None
+        axes += item.ndim if type(item) is ndarray and item.dtype.kind == "b" else item is not None
     return axes
 
 
-def unprepared(
+def _unprepared(
     selection: Selection, shape: Ints, mode: str, wrap: bool
 ) -> tuple[IndexLike, Bounds]:
     """What a Selection stands for, and the bounds that are left to apply."""

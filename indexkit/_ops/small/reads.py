@@ -61,12 +61,14 @@ def read(x: ndarray, index: IndexLike, mode: str = "raise", wrap: bool = True) -
         if along >= 0 and x.ndim > 1:
             entries = index[-1] if type(index) is tuple else index
             if type(entries) is not ndarray:
-                entries = _only_array(index)
-            if len(x) >= TALL and along == rank == 1 and x.ndim == 2 and _are_few(x, entries):
+                entries = next(item for item in index if type(item) is ndarray)
+            are_columns = along == rank == 1 and x.ndim == 2
+            # Not for records, which are assigned by fields.
+            if are_columns and len(x) >= TALL and len(entries) <= FEW_COLUMNS and not x.dtype.names:
                 return _columns(x, entries)
             if (flags := x.flags).c_contiguous and flags.aligned:
                 return x.take(entries, along)
-            if flags.f_contiguous and flags.aligned and along == rank == 1 and x.ndim == 2:
+            if are_columns and flags.f_contiguous and flags.aligned:
                 return x.T.take(entries, 0).T.copy()
         result = x[index]
         if type(result) is not ndarray:
@@ -79,16 +81,8 @@ def read(x: ndarray, index: IndexLike, mode: str = "raise", wrap: bool = True) -
         return None
 
 
-def _are_few(x: ndarray, columns: ndarray) -> bool:
-    return len(columns) <= FEW_COLUMNS and not x.dtype.names  # a record is assigned by fields
-
-
 def _columns(x: ndarray, columns: ndarray) -> ndarray:
     result = empty((len(x), len(columns)), x.dtype)
     for place, column in enumerate(columns.tolist()):
         result[:, place] = x[:, column]
     return result
-
-
-def _only_array(items: tuple[IndexLike, ...]) -> ndarray:
-    return next(item for item in items if type(item) is ndarray)

@@ -39,14 +39,11 @@ def take(
 
 def put(x: ndarray, axis: object, index: IndexLike, value: ArrayLike, op: Op) -> bool:
     """Torch's write to `x[:, ..., :, index]`: a 1-d index, and a number or an array that fits."""
-    if not (
-        _is_integers(index) and index.ndim == 1 and type(axis) is int and -x.ndim <= axis < x.ndim
-    ):
+    if (axis := _axis_for(x, axis, index, 1)) < 0:
         return False
-    axis %= x.ndim
     shape = x.shape[:axis] + index.shape + x.shape[axis + 1 :]
     return _fits(x, value, shape, op) and (
-        write(x, _WHOLE * axis + (index,) if axis else index, value, op, wrap=False)
+        _write(x, _WHOLE * axis + (index,) if axis else index, value, op, wrap=False)
         or replay.put(x, axis, index, value, op, ("raise", False))
     )
 
@@ -67,17 +64,19 @@ def scatter(
     lines = _along(x, axis, index, broadcasts)
     if lines is None or not (broadcasts or _fits(x, value, index.shape, op)):
         return False
-    return write(x, lines, value, op, wrap=broadcasts)
+    return _write(x, lines, value, op, wrap=broadcasts)
 
 
-def write(x: ndarray, index: IndexLike, value: ArrayLike, op: Op, wrap: bool) -> bool:
+def _write(x: ndarray, index: IndexLike, value: ArrayLike, op: Op, wrap: bool) -> bool:
     if op.combine:
         return update(x, index, value, op, "raise", wrap)
     return assign(x, index, value, "raise", wrap)
 
 
-def _is_integers(index: IndexLike) -> bool:
-    return type(index) is ndarray and index.dtype.kind in "iu"
+def _axis_for(x: ndarray, axis: object, index: IndexLike, rank: int) -> int:
+    """Counted from the start; or -1 if it is bad, or the index is not integers of this rank."""
+    is_fit = type(index) is ndarray and index.dtype.kind in "iu" and index.ndim == rank
+    return axis % x.ndim if is_fit and type(axis) is int and -x.ndim <= axis < x.ndim else -1
 
 
 def _fits(x: ndarray, value: ArrayLike, shape: Ints, op: Op) -> bool:
@@ -88,10 +87,8 @@ def _fits(x: ndarray, value: ArrayLike, shape: Ints, op: Op) -> bool:
 
 
 def _along(x: ndarray, axis: object, index: IndexLike, broadcasts: bool) -> IndexLike:
-    rank = x.ndim
-    if not (
-        _is_integers(index) and index.ndim == rank and type(axis) is int and -rank <= axis < rank
-    ):
+    """The index on its axis, and a count on every other."""
+    if (axis := _axis_for(x, axis, index, rank := x.ndim)) < 0:
         return None
     if rank == 1:
         return index
@@ -99,9 +96,7 @@ def _along(x: ndarray, axis: object, index: IndexLike, broadcasts: bool) -> Inde
     if not index.size or max(extents) > SURELY_SMALL:
         return None
     lines = [index] * rank
-    for other in range(rank):
-        if other != axis % rank:
-            lines[other] = np.arange(extents[other])[
-                (None,) * other + _WHOLE + (None,) * (rank - 1 - other)
-            ]
+    for k in range(rank):
+        if k != axis:
+            lines[k] = np.arange(extents[k])[(None,) * k + _WHOLE + (None,) * (rank - 1 - k)]
     return tuple(lines)
