@@ -7,17 +7,13 @@ from typing import Any, Generic, TypedDict, Unpack
 from numpy import ndarray
 
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
-from .._arrays.libraries import describe_array
 from .._lowering.bounds import Mode
 from .._ops.hooks import as_result
-from .._ops.index import as_index, selection_of
-from .._ops.small.reads import read
-from .._ops.target import Target
-from .._torch.tracking import TRACER, goes_to_torch, is_compiling, traceable
-from .copies import copied, working_copy
+from .._ops.index import Selection
+from .._torch.tracking import TRACER, is_compiling
+from .copies import working_copy
 from .core import accumulate, getitem, setitem
-from .small import DEFAULT_ZERO, Serve, routes
-from .torch_layer import torch_layer
+from .small import routes
 from .typing import Array
 
 
@@ -84,14 +80,11 @@ class Indexed(Generic[Array]):
         wrap_negative_indices: bool = True,
     ) -> Array:
         """``x[index]``; see `getitem`. Only with ``copy=False`` may it be a view."""
-        x, index = self._x, self._index
-        eager = TRACER not in modules or not is_compiling()
-        if eager and out is None and fill_value is DEFAULT_ZERO:
-            small: Serve = read if type(x) is ndarray else routes[type(x)].read
-            if (result := small(x, index, mode, wrap_negative_indices)) is not None:
-                is_copy = (type(index) is ndarray and index.ndim) or not _may_be_view(index)
-                return result if is_copy or not copy else copied(result)
-        return _getitem(x, index, fill_value, mode, wrap_negative_indices, copy, out=out)
+        index, wrap = self._index, wrap_negative_indices
+        result = getitem(
+            self._x, index, out=out, fill_value=fill_value, mode=mode, wrap_negative_indices=wrap
+        )
+        return working_copy(result) if copy and out is None and _is_basic(index) else result
 
     def set(self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_SetOptions]) -> Array:
         """Assign the value; see `setitem`."""
@@ -139,26 +132,10 @@ class Indexed(Generic[Array]):
         return as_result(write(x, self._index, *operands, **options))
 
 
-def _may_be_view(index: IndexLike) -> bool:
-    if type(index) is tuple:
-        return all(map(_may_be_view, index))
-    return type(index) is not list and not getattr(index, "ndim", 0)
-
-
-@traceable
-def _getitem(
-    x: AnyArray,
-    index: IndexLike,
-    fill_value: ArrayLike,
-    mode: Mode,
-    wrap: bool,
-    copy: bool,
-    out: AnyArray,
-) -> Any:
-    if goes_to_torch(x, index, out, fill_value):
-        return torch_layer().reads.get(x, index, out, fill_value, mode, wrap, copy)
-    source = describe_array(x, "x")
-    parsed = as_index(index, source.shape, source.device, mode, wrap)
-    result = getitem(x, selection_of(source.shape, parsed), out=out, fill_value=fill_value)
-    is_view = out is None and not parsed.arrays and Target(source, parsed).region.resolved.is_view
-    return working_copy(result) if copy and is_view else result
+def _is_basic(index: IndexLike) -> bool:
+    """Whether a valid index has no array or list in it, and so may give a view."""
+    if isinstance(index, tuple):
+        return all(map(_is_basic, index))
+    if type(index) is Selection:
+        return not index._index.arrays
+    return not hasattr(index, "__len__")

@@ -18,19 +18,13 @@ from .tracking import needs_grad
 
 
 def get(
-    x: AnyArray,
-    index: IndexLike,
-    out: AnyArray,
-    fill_value: ArrayLike,
-    mode: str,
-    wrap: bool,
-    copy: bool = False,
+    x: AnyArray, index: IndexLike, out: AnyArray, fill_value: ArrayLike, mode: str, wrap: bool
 ) -> torch.Tensor:
     check_out(out, x, fill_value)
     if not isinstance(x, torch.Tensor):
         raise RuntimeError("fill_value gets no gradient, but it requires grad; detach it")
     key = key_of(index, x.shape, mode, wrap)
-    if not (key.arrays or copy) and out is None and (view := _view(x, key)) is not None:
+    if not key.arrays and out is None and (view := _view(x, key)) is not None:
         return view
     is_zero = type(fill_value) is int and fill_value == 0
     ignored = key.mode != "drop" and not isinstance(fill_value, torch.Tensor)
