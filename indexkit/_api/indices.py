@@ -16,7 +16,7 @@ from .._lowering.bounds import DEFAULT
 from .._lowering.problem import Bounds
 from .._lowering.values import expanded
 from .._ops.index import Index, Selection, as_index, selection_of
-from .._torch.extents import holds, is_met
+from .._torch.extents import are_equal, holds, is_met
 from .._torch.tracking import is_watched
 
 
@@ -118,28 +118,27 @@ def coordinates(shape: Ints, indices: Buffer) -> Selection:
     )
 
 
-def mask_array(mask: IndexLike, x: Buffer) -> Buffer:
-    """A boolean array. A `Selection` of one mask of `x`'s shape may stand for it."""
+def masked(x: Buffer, mask: IndexLike) -> tuple[Ints, IndexLike]:
+    """The shape that `x` and a mask broadcast to, and the mask as an index for that shape.
+
+    A `Selection` of one mask of `x`'s shape may stand for it.
+    """
     if type(mask) is Selection:
-        own = as_index(mask, x.shape, x.device)
-        if own.subscripts != (Mask(x.shape, None),):
+        if as_index(mask, x.shape, x.device).subscripts != (Mask(x.shape, None),):
             raise ValueError(f"this Selection is not one mask of shape {x.shape}")
-        return own.arrays[0]
-    array = index_array(mask)
+        return x.shape, mask
+    array, shape = index_array(mask), x.shape
     if array.dtype != bool:
         raise TypeError(f"the mask must be boolean, not {array.dtype}")
-    return array
+    if not are_equal(array.shape, shape):
+        shape = _common_shape(shape, array.shape)
+        array = _broadcast(array, shape)
+    elif array.owner is mask:  # as the small route likes it
+        return shape, mask
+    return shape, selection_of(shape, Index((Mask(shape, None),), [], [array], DEFAULT))
 
 
-def broadcast_mask(shape: Ints, mask: Buffer) -> Selection:
-    if mask.shape != shape:
-        if common_shape(mask.shape, shape) != shape:
-            raise ValueError(f"a mask of shape {mask.shape} does not broadcast to shape {shape}")
-        mask = _broadcast(mask, shape)
-    return selection_of(shape, Index((Mask(shape, None),), [], [mask], DEFAULT))
-
-
-def common_shape(a: Ints, b: Ints) -> Ints:
+def _common_shape(a: Ints, b: Ints) -> Ints:
     """What two shapes broadcast to. NumPy's function would make a symbolic extent a constant."""
     pairs = list(zip_longest(a[::-1], b[::-1], fillvalue=1))[::-1]
     if not all(holds(n == 1) or holds(m == 1) or is_met(n == m) for n, m in pairs):
