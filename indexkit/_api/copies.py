@@ -5,8 +5,9 @@ from typing import Any, cast
 import numpy as np
 
 from .._arrays import borrowed
-from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints, Library, c_strides
+from .._arrays.buffer import AnyArray, ArrayLike, Buffer, IndexLike, Ints, Library
 from .._arrays.libraries import describe_array
+from .._arrays.numpy import look_at
 from .._ops.hooks import has_hook
 from .._torch.tracking import is_watched, meets_subclass, traceable
 from .core import getitem, setitem
@@ -58,11 +59,8 @@ def contiguous(x: Array) -> Array:
         return working_copy(x)
     if hasattr(x, "is_contiguous"):  # the buffer of a lazily conjugated tensor is not its own
         return x if x.is_contiguous() else copied(x)
-    source = describe_array(x, "x")
-    steps = zip(
-        source.shape, source.strides, c_strides(source.shape, source.dtype.itemsize), strict=True
-    )
-    return x if all(n == 1 or own == packed for n, own, packed in steps) else copied(x)
+    # NumPy judges the layout of any device's array, and touches no element.
+    return x if look_at(describe_array(x, "x")).flags.c_contiguous else copied(x)
 
 
 def flattened(x: AnyArray) -> AnyArray:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
-from . import fused, gradients
+from . import fused
 from .nodes import (
     are_same,
     disturber,
@@ -58,7 +58,6 @@ class Gather(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    node: Node
     target: Node
     axis: int
     index: Node
@@ -121,12 +120,12 @@ def dot_product(end: Node) -> Fusion | None:
     if a.dtype != b.dtype or not are_same(a.shape, b.shape):
         return None
     _check_chain(chain := sorted([one.node, other.node, product, end]), product, one.table, 0)
-    return Fusion(gradients.dot_product, (one[1:], other[1:]), chain)
+    return Fusion(fused.dot_product, (one[1:], other[1:]), chain)
 
 
 def lone_gather(end: Node) -> Fusion | None:
     gather = _rows_of_floats(end)
-    return Fusion(gradients.gathered, (gather[1:],), [end]) if gather else None
+    return Fusion(fused.gathered, (gather[1:],), [end]) if gather else None
 
 
 def _rows_of_floats(node: Any) -> Gather | None:
@@ -160,7 +159,7 @@ def _scatter(node: Node) -> Scatter:
         raise NearMiss("its terms do not have its target's rows, or that is not contiguous")
     if name_of(node).startswith("scatter") and not _is_spread(index, shape, axis, node):
         raise NearMiss("its index is not one id for each row")
-    return Scatter(node, target, axis, index, terms, op, fill)
+    return Scatter(target, axis, index, terms, op, fill)
 
 
 def _constant_in(target: Node) -> float | None:

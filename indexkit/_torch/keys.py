@@ -9,14 +9,14 @@ import torch
 
 from .._arrays import torch as tensors
 from .._arrays.buffer import HOST, ArrayLike, Buffer, IndexLike, Ints
-from .._arrays.dtypes import as_dtype, name_of
+from .._arrays.dtypes import name_of
 from .._arrays.libraries import describe
 from .._arrays.watched import is_watched
 from .._frontend.parse import parse
 from .._frontend.subscripts import Along, Indices, Integer, Mask, Slice
 from .._lowering.bounds import as_bounds
 from .._lowering.values import assigned_value, operand_value
-from .._ops.index import PREPARED, Index, Selection, as_index, selection_of
+from .._ops.index import PREPARED, Index, Selection, as_index
 from .._ops.move import copy_of
 from .extents import is_met
 
@@ -65,9 +65,6 @@ class Key(NamedTuple):
             return known._index
         return index
 
-    def selection(self, shape: Ints) -> Selection:
-        return selection_of(tuple(shape), self.parsed(tuple(shape)))
-
     def trusted(self) -> "Key":
         """Once it has passed its check: the same entries, with no check and no wait."""
         mode = "clip" if self.mode == "raise" else self.mode
@@ -112,36 +109,30 @@ def _normalized(item: Any) -> Any:
     if isinstance(item, slice):
         parts = item.start, item.stop, item.step
         return slice(*[n if isinstance(n, torch.SymInt) else _bound(n) for n in parts])
-    if isinstance(item, list | tuple) and (
-        _has_symbols(item) or any(map(is_watched, tensors_in(item)))
+    if isinstance(item, list | tuple) and any(
+        isinstance(part, _SYMBOLS) or is_watched(part) for part in torch_values(item)
     ):
         return _stacked(item, _exact)
     index = Index(*parse((item,), describe), as_bounds("raise", True))
     return items_of(index, [tensor_of(array) for array in index.arrays])[0]
 
 
-def tensors_in(argument: Any) -> list[torch.Tensor]:
+def torch_values(argument: Any, kinds: Any = (torch.Tensor, *_SYMBOLS)) -> list[Any]:
+    """The tensors and symbols in an argument, at any depth."""
     if isinstance(argument, Selection):
         argument = [array.owner for array in argument._index.arrays]
     if isinstance(argument, list | tuple) and not _NUMBERS.issuperset(map(type, argument)):
-        return [tensor for part in argument for tensor in tensors_in(part)]
-    return [argument] if isinstance(argument, torch.Tensor) else []
-
-
-def _has_symbols(argument: Any) -> bool:
-    if isinstance(argument, list | tuple) and not _NUMBERS.issuperset(map(type, argument)):
-        return any(map(_has_symbols, argument))
-    return isinstance(argument, _SYMBOLS)
+        return [found for part in argument for found in torch_values(part, kinds)]
+    return [argument] if isinstance(argument, kinds) else []
 
 
 def _stacked(nested: Any, convert: Callable[[Any], torch.Tensor]) -> torch.Tensor:
     """A list that holds tensors or symbols. NumPy would read their values behind torch's back."""
     if isinstance(nested, torch.Tensor):
         return nested
-    held = tensors_in(nested)
-    if isinstance(nested, _SYMBOLS) or not (held or _has_symbols(nested)):
+    if isinstance(nested, _SYMBOLS) or not (held := torch_values(nested)):
         return convert(nested)
-    device = held[0].device if held else "cpu"
+    device = next((part.device for part in held if isinstance(part, torch.Tensor)), "cpu")
     return torch.stack([_stacked(part, convert).to(device) for part in nested])
 
 
@@ -266,7 +257,3 @@ def _check_fits(integer: Any, dtype: torch.dtype) -> None:
     limits = torch.iinfo(dtype)
     if not (is_met(integer >= limits.min) and is_met(integer <= min(limits.max, 2**63 - 1))):
         raise OverflowError(f"Python integer {int(integer)} out of bounds for {dtype}")
-
-
-def as_torch_dtype(dtype: Any) -> torch.dtype | None:
-    return None if dtype is None else tensors.torch_dtype(as_dtype(dtype))

@@ -7,15 +7,17 @@ from torch.autograd.function import FunctionCtx
 
 from .._arrays import watched
 from .._arrays.buffer import AnyArray, ArrayLike, IndexLike
+from .._arrays.dtypes import as_dtype
 from .._arrays.libraries import describe_array
-from .._arrays.torch import numpy_dtype
+from .._arrays.torch import numpy_dtype, torch_dtype
 from .._lowering.ops import ADD, WRITES, Op
 from .._lowering.values import compute_dtype
 from .._ops import calls
+from .._ops.index import selection_of
 from .._ops.move import copy_of
 from .._ops.target import Target
 from . import private
-from .keys import KEY_SCHEMA, Key, as_torch_dtype, key_of, tensors_in, value_tensor
+from .keys import KEY_SCHEMA, Key, along, key_of, torch_values, value_tensor
 from .operators import (
     BatchAxes,
     Operator,
@@ -45,7 +47,8 @@ def put(
     wrap: bool,
 ) -> torch.Tensor:
     check_tensor(x, "x")
-    key, wide = key_of(index, x.shape, mode, wrap), as_torch_dtype(acc_dtype)
+    key = key_of(index, x.shape, mode, wrap)
+    wide = None if acc_dtype is None else torch_dtype(as_dtype(acc_dtype))
     value = value_tensor(value, wide or x.dtype, assigned=op.moves)
     # The gradient of an assignment goes to the last duplicate, so that one must win.
     options = op.name, wide, bool(ordered or op.moves), *key
@@ -59,11 +62,20 @@ def put(
 
 def copy_for(x: torch.Tensor, operands: Any) -> torch.Tensor:
     """A contiguous copy. It takes the operands' subclass and batch axes, so it can be written."""
-    tensors = tensors_in((x, operands))
+    tensors = torch_values((x, operands), torch.Tensor)
     if not watched.is_transforming() and all(type(t) in (type(x), *watched.PLAIN) for t in tensors):
         return x.clone(memory_format=torch.contiguous_format)
     zeros = [t.new_zeros((), device=x.device, dtype=torch.bool) for t in tensors]
     return torch.stack(zeros).new_empty(x.shape, dtype=x.dtype).copy_(x)
+
+
+def scattered(x: torch.Tensor, index: IndexLike, source: ArrayLike) -> torch.Tensor:
+    """`masked_scatter` with no shape that depends on the mask, so any tracer can follow it."""
+    mask = key_of(index, x.shape).arrays[0].to(x.device)
+    flat = value_tensor(source, x.dtype, assigned=True).flatten().to(x.device, x.dtype)
+    # Each true element has its number, from 1. The others read a zero in front, and do not use it.
+    numbers = mask.flatten().cumsum(0).view(mask.shape) * mask
+    return getitem(torch.cat([flat.new_zeros(1), flat]), None, *along(0, numbers)).where(mask, x)
 
 
 def _may_skip_the_copy(x: torch.Tensor, value: torch.Tensor, key: Key) -> bool:
@@ -145,7 +157,7 @@ class _WriteInto(Operator):
     def kernel(
         x: torch.Tensor, value: torch.Tensor, op: str, acc_dtype: Any, ordered: bool, *key: Any
     ) -> None:
-        selection = Key(*key).selection(x.shape)
+        selection = selection_of(shape := tuple(x.shape), Key(*key).parsed(shape))
         calls.put(x, selection, value, WRITES[op], ordered, acc_dtype, "raise", True)
 
     @staticmethod

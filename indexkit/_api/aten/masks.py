@@ -14,6 +14,7 @@ from ..._torch.tracking import is_watched, traceable
 from .. import core
 from ..copies import filled, flattened, part_of
 from ..indices import masked
+from ..torch_layer import torch_layer
 from ..typing import Array
 from .arguments import as_array, scalar
 from .twins import copy_for, copying
@@ -100,9 +101,7 @@ def masked_scatter_(x: Array, mask: IndexLike, source: ArrayLike) -> Array:
     index, destination = _masked(x, mask), describe_array(x, "x")
     source, shape = as_array(source, x)
     if is_watched(x, index):
-        from ..._torch.masks import scattered
-
-        return core.setitem(x, ..., scattered(x, index, source))
+        return core.setitem(x, ..., torch_layer().writes.scattered(x, index, source))
     (needed,) = Target(destination, as_index(index, destination.shape, None)).shape
     if math.prod(shape) < needed:
         raise ValueError(f"the mask selects {needed} elements, but source has {math.prod(shape)}")

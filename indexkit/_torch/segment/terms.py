@@ -14,8 +14,8 @@ import torch
 from ..._numerics.rules import Curve, Weights
 from ..keys import along
 from ..operators import MaybeTensor, Operator, Pair, as_kind_of
-from ..products import products_of
 from ..reads import getitem, getitem_grad
+from ..write_gradients import products_of
 from .edges import Edges
 from .rule import Rule
 
