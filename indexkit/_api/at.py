@@ -84,7 +84,9 @@ class Indexed(Generic[Array]):
         result = getitem(
             self._x, index, out=out, fill_value=fill_value, mode=mode, wrap_negative_indices=wrap
         )
-        return working_copy(result) if copy and out is None and _is_basic(index) else result
+        # The compiler cannot read `_is_basic`, and Inductor drops an idle copy.
+        may_be_view = out is None and (is_compiling() or _is_basic(index))
+        return working_copy(result) if copy and may_be_view else result
 
     def set(self, value: ArrayLike, *, copy: bool = True, **options: Unpack[_SetOptions]) -> Array:
         """Assign the value; see `setitem`."""

@@ -31,6 +31,11 @@ def test_get_gives_a_new_array(library, index):
     assert_same(library.get(x), counting(3, 2))
 
 
+def test_get_copies_the_view_that_a_selection_of_slices_gives(route):
+    x = counting(3)
+    assert not np.shares_memory(ik.at(x)[ik.prepare((3,), np.s_[1:])].get(), x)
+
+
 def test_get_may_give_a_view_on_request(library):
     x = library.put(counting(3))
     ik.setitem(ik.at(x)[1:].get(copy=False), ..., 0)

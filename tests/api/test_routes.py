@@ -158,6 +158,7 @@ CORNERS = {
     "empty mask of another shape": lambda: (counting(3), np.zeros(0, bool), 1),
     "bad index, nothing selected": lambda: (counting(3, 2), S[[9], 0:0], 1),
     "new axis before an array": lambda: (counting(3), S[None, [0, 1]], 1),
+    "listed mask after an ellipsis": lambda: (counting(2, 2, 2), S[..., [[True, False]] * 2], 1),
     "bad index last": lambda: (counting(3), [0, 1, 3], 1),
     "bad shape": lambda: (counting(3), [0, 1], [1, 2, 3]),
     "one element from an array": lambda: (counting(3, 2), S[1, 1], counting(1)),
