@@ -63,7 +63,8 @@ def plain_index(x: ndarray, index: IndexLike, mode: str, wrap: bool, updates: bo
                 in_line = axes == 1 and (rank == 1 or not updates)
                 if _cost(x, entries, selected, in_line, updates) > BUDGET:
                     return None
-            return positions(index, len(x), bounds), selected, rank, 0
+            usual = dtype is INTP and bounds is DEFAULT
+            return index.copy() if usual else positions(index, len(x), bounds), selected, rank, 0
         # NumPy checks the shape of any mask but an empty one.
         elif entries and not updates:
             long = entries > SHORT_MASK or x.nbytes > SHORT_MASK_BYTES
