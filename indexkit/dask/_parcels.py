@@ -84,9 +84,13 @@ def concatenated(arrays: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
 
 
 def partition(addresses: np.ndarray, packing: Packing, digit: Digit) -> dict[int, Choice]:
-    """The entries that have each value of the digit."""
+    """The entries that have each value of the digit. One that is dropped has none."""
     if not len(addresses):
         return {}
+    if addresses.min() < 0:
+        kept = np.flatnonzero(addresses >= 0)
+        parts = partition(getitem(addresses, kept), packing, digit)
+        return {value: getitem(kept, choice) for value, choice in parts.items()}
     if packing.cells == 1:
         return {0: slice(None)}
     values = addresses >> packing.bits
@@ -106,11 +110,15 @@ def repeats_often(addresses: np.ndarray) -> bool:
     n = len(addresses)
     size = min(n, _SAMPLE * math.isqrt(n))
     sample = addresses[np.random.default_rng(0).choice(n, size, replace=False, shuffle=False)]
-    return size - len(np.unique(sample)) > min(_SAMPLE**2, size // _SAMPLE)
+    repeats = np.count_nonzero(np.diff(np.sort(sample[sample >= 0])) == 0)
+    return repeats > min(_SAMPLE**2, size // _SAMPLE)
 
 
 def distinct(addresses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct addresses, and each entry's place among them."""
+    if least := int(addresses.min()):
+        found, places = distinct(addresses - least)
+        return found.astype(addresses.dtype) + least, places
     span = int(addresses.max()) + 1
     if span > _DENSE * len(addresses):
         groups = _group(addresses, span, ranks=True)

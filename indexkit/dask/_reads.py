@@ -55,12 +55,9 @@ def read_entries(
     for number, (parcels, digit, outputs) in enumerate(routes.dealers):
         inputs = [requests[parcel] for parcel in parcels]
         inputs = inputs or [graph.chunk(addresses, batches.blocks[number])]
-        dealt = graph.add(_deal_requests, grid.packing, digit, *inputs)
-        receipts.append(graph.add(item, dealt, 1))
-        requests |= {
-            Parcel(number, value): graph.add(_request, dealt, value, grid.dtype)
-            for value in outputs
-        }
+        dealt = graph.add(_deal_requests, grid.packing, digit, outputs, *inputs)
+        receipts.append(graph.add(item, dealt, -1))
+        requests |= {Parcel(number, v): graph.add(item, dealt, k) for k, v in enumerate(outputs)}
 
     for lane in indexing.lanes:
         answers: dict[Parcel, TaskRef] = {}
@@ -70,7 +67,7 @@ def read_entries(
                 answers[parcel] = graph.add(_answer, lane, grid.packing, chunk, requests[parcel])
         for number, (parcels, _, outputs) in reversed(list(enumerate(routes.dealers))):
             inputs = [answers[Parcel(number, value)] for value in outputs]
-            rows = graph.add(_collect, lane, fill, receipts[number], outputs, *inputs)
+            rows = graph.add(_collect, lane, fill, receipts[number], *inputs)
             if not parcels:
                 graph.put(lane.target_block(batches.blocks[number]), rows)
             for place, parcel in enumerate(parcels):
@@ -91,52 +88,38 @@ class _Receipt(NamedTuple):
     """What a dealer did to its entries, in order. `_collect` undoes it."""
 
     shapes: list[Ints]
-    # Which were not dropped; and for each of those, its place among the distinct ones.
-    kept: np.ndarray | None
+    # Of each entry among the distinct ones, if duplicates were combined.
     places: np.ndarray | None
     dealt: int
-    choices: dict[int, Choice]
+    choices: list[Choice]
 
 
-_Dealt = tuple[dict[int, np.ndarray], _Receipt]
-
-
-def _deal_requests(packing: Packing, digit: Digit, *parcels: np.ndarray) -> _Dealt:
-    addresses = concatenated([parcel.reshape(-1) for parcel in parcels])
-    kept = places = None
-    if addresses.size and addresses.min() < 0:
-        kept = addresses >= 0
-        addresses = getitem(addresses, kept)
+def _deal_requests(
+    packing: Packing, digit: Digit, outputs: list[int], *parcels: np.ndarray
+) -> tuple[np.ndarray | _Receipt, ...]:
+    """The addresses for each output, and then the receipt."""
+    addresses, places = concatenated([parcel.reshape(-1) for parcel in parcels]), None
     if packing.cells > 1 and repeats_often(addresses):
         addresses, places = distinct(addresses)
-    choices = partition(addresses, packing, digit)
-    requests = {value: getitem(addresses, choice) for value, choice in choices.items()}
-    return requests, _Receipt([p.shape for p in parcels], kept, places, len(addresses), choices)
-
-
-def _request(dealt: _Dealt, value: int, dtype: np.dtype) -> np.ndarray:
-    return dealt[0].get(value, np.empty(0, dtype))
+    parts = partition(addresses, packing, digit)
+    choices = [parts.get(value, np.empty(0, int)) for value in outputs]
+    receipt = _Receipt([parcel.shape for parcel in parcels], places, len(addresses), choices)
+    return *[getitem(addresses, choice) for choice in choices], receipt
 
 
 def _answer(lane: Lane, packing: Packing, chunk: np.ndarray, addresses: np.ndarray) -> np.ndarray:
     return getitem(lane.view(chunk), lane.at(*packing.places(addresses)))
 
 
-def _collect(
-    lane: Lane, fill: np.ndarray, receipt: _Receipt, values: list[int], *answers: np.ndarray
-) -> np.ndarray:
-    shapes, kept, places, dealt, choices = receipt
-    by_value = dict(zip(values, answers, strict=True))
-    if len(choices) == 1:
-        rows = by_value[next(iter(choices))]
-    else:
-        rows = np.empty(lane.shape((dealt,)), fill.dtype)
-        for value, choice in choices.items():
-            setitem(rows, lane.at(choice), by_value[value])
+def _collect(lane: Lane, fill: np.ndarray, receipt: _Receipt, *answers: np.ndarray) -> np.ndarray:
+    shapes, places, dealt, choices = receipt
+    rows = next((answer for answer in answers if answer.shape[lane.position] == dealt), None)
+    if rows is None:
+        rows = np.full(lane.shape((dealt,)), fill)
+        for choice, answer in zip(choices, answers, strict=True):
+            setitem(rows, lane.at(choice), answer)
     if places is not None:
         rows = getitem(rows, lane.at(places))
-    if kept is not None:
-        rows = setitem(np.full(lane.shape(kept.shape), fill), lane.at(kept), rows)
     return rows.reshape(lane.shape(shapes[0])) if len(shapes) == 1 else rows
 
 

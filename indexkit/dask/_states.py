@@ -59,7 +59,8 @@ def reduce_chunk(
 ) -> Entries:
     """The ids are checked. `origin` is where the chunk starts, among edges of shape `whole`."""
     fold, edges, features = job.fold, values.shape[: len(whole)], values.shape[len(whole) :]
-    keys, places = _rows_for(np.broadcast_to(ids, edges).ravel(), math.prod(features))
+    ids = np.broadcast_to(ids, edges).ravel()
+    keys, places = _rows_for(ids, math.prod(features)) or (ids, np.arange(len(ids)))
     (factors,) = weights or (None,)
     arguments = values, places.reshape(edges), len(keys), None, 0, None, factors, *DROP_MARKED
     parsed = parse_call(job.options, Arguments(*arguments))
@@ -70,16 +71,12 @@ def reduce_chunk(
     return keys, *fields
 
 
-def _rows_for(ids: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The segments of a table of states, and each id's row in it. A dropped id gets -1."""
+def _rows_for(ids: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """The segments of a table of states, and each id's row in it; unless few ids would share."""
     least, most = (int(ids.min()), int(ids.max())) if len(ids) else (0, -1)
-    if (most + 1 - (first := max(least, 0))) * max(1, width) <= len(ids):
-        return np.arange(first, most + 1), ids - first if first else ids
-    if width < NARROW_FEATURES and not repeats_often(ids):  # a sort would not repay its cost
-        return ids[kept := ids >= 0], np.where(kept, np.cumsum(kept) - 1, -1)
-    keys, places = distinct(ids - least)
-    keys = keys.astype(np.int64) + least
-    return (keys[1:], places - 1) if least < 0 else (keys, places)
+    if (most + 1 - least) * max(1, width) <= len(ids):
+        return np.arange(least, most + 1), ids - least if least else ids
+    return distinct(ids) if width >= NARROW_FEATURES or repeats_often(ids) else None
 
 
 def _walked(
@@ -104,9 +101,10 @@ def merge(job: Job, *parcels: Entries) -> Entries:
     if (entries := joined(parcels)) is None:
         return None
     features = entries[1].shape[1:]
-    keys, places = _rows_for(entries[0], math.prod(features))
-    if len(keys) == len(places):
+    rows = _rows_for(entries[0], math.prod(features))
+    if rows is None or len(rows[0]) == len(entries[0]):
         return entries
+    keys, places = rows
     return keys, *_merged(job, places, len(keys), features, entries[1:])
 
 

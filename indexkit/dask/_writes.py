@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
-from .._api.core import accumulate, getitem, setitem
+from .._api.core import accumulate, setitem
 from .._arrays.buffer import Ints
 from .._frontend.subscripts import Shape
 from .._lowering.ops import WRITES
@@ -118,11 +118,7 @@ def _entries(job: _Job, addresses: np.ndarray, value: np.ndarray, declared: Shap
     own = ((1,) * len(shape) + value.shape)[value.ndim :]
     before, after = own[: lane.position], own[lane.position + addresses.ndim :]
     rows = np.broadcast_to(value.reshape(own), before + addresses.shape + after)
-    addresses, rows = addresses.reshape(-1), rows.reshape(*before, addresses.size, *after)
-    if addresses.size and addresses.min() < 0:
-        kept = addresses >= 0
-        addresses, rows = getitem(addresses, kept), getitem(rows, lane.at(kept))
-    return _merge(job, (addresses, rows))
+    return _merge(job, (addresses.reshape(-1), rows.reshape(*before, addresses.size, *after)))
 
 
 def _merge(job: _Job, *parcels: Entries) -> Entries:
