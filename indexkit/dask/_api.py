@@ -13,27 +13,33 @@ from .._api.indices import AxisIndex, checked_axis, index_array
 from .._api.shapes import known_shape
 from .._api.typing import ShapeLike
 from .._arrays import numpy as host
-from .._arrays.buffer import ArrayLike, IndexLike, Ints
-from .._arrays.dtypes import as_dtype, check_arithmetic, widened
+from .._arrays.buffer import ArrayLike, IndexLike, Ints, c_strides
+from .._arrays.dtypes import as_dtype, check_arithmetic, name_of, promote, widened
 from .._frontend.subscripts import Along
 from .._lowering.bounds import DROP_MARKED, Mode, as_bounds
 from .._lowering.ops import ADD, SCATTER, UPDATES, UpdateName, named
 from .._lowering.problem import Bounds
+from .._lowering.values import plain_value
 from .._ops.index import Selection
-from ._calls import read, unravelled, written, written_wide
+from .._ops.move import fill
 from ._chunks import check_size, configured_elements
-from ._graph import rebound
+from ._graph import mapped, rebound
+from ._grid import positions_in
 from ._indexing import Indexing
+from ._lengths import match_lengths
 from ._operands import (
     Operand,
     as_lazy,
     as_operand,
+    converted,
     known_shape_of,
     lazy_or_none,
     on_host,
     refuse_lazy,
     shape_of,
 )
+from ._reads import read_entries, read_masked, read_slices
+from ._writes import written
 
 
 def getitem(
@@ -70,7 +76,22 @@ def getitem(
     >>> dk.getitem(x, (da.from_array([2, 0, 2], 2), [1, 3, 0])).compute()
     array([9, 3, 8])
     """
-    return read(as_lazy(as_operand(x, "x")), index, fill_value, mode, wrap_negative_indices)
+    return _read(as_lazy(as_operand(x, "x")), index, mode, wrap_negative_indices, fill_value)
+
+
+def _read(x: da.Array, index: IndexLike, mode: str, wrap: bool, fill_value: Any = 0) -> da.Array:
+    indexing, blank = Indexing(x, index, mode, wrap), np.zeros((), x.dtype)
+    if indexing.resolved.is_basic:
+        return read_slices(indexing)
+    if (mask := indexing.lone_mask) is not None:
+        return read_masked(indexing, mask)
+    if indexing.bounds.mode == "drop":
+        is_lazy = lazy_or_none(fill_value, "fill_value") is not None
+        if is_lazy or np.ndim(fill_value) > (x.dtype.names is not None):
+            raise TypeError("fill_value must be a scalar in memory")
+        fill(host.describe(blank), fill_value)
+    match_lengths(indexing)
+    return read_entries(indexing, blank)
 
 
 def setitem(
@@ -147,12 +168,21 @@ def accumulate(
     >>> dk.accumulate(da.zeros(3, chunks=2), da.from_array([0, 2, 0], 2), [1, 2, 4]).compute()
     array([5., 0., 2.])
     """
-    row = named(op, UPDATES)
-    indexing = Indexing(_destination(x), index, mode, wrap_negative_indices)
-    if acc_dtype is None:
-        return rebound(x, written(indexing, value, row, deterministic))
-    core.accumulate(np.empty(0, x.dtype), ..., 0, op, acc_dtype=acc_dtype)  # checks acc_dtype
-    return rebound(x, written_wide(indexing, value, row, as_dtype(acc_dtype), deterministic))
+    row, table, bounds = named(op, UPDATES), _destination(x), (mode, wrap_negative_indices)
+    if acc_dtype is not None:
+        core.accumulate(np.empty(0, x.dtype), ..., 0, op, acc_dtype=acc_dtype)  # checks acc_dtype
+    if acc_dtype is None or name_of(wide := as_dtype(acc_dtype)) == name_of(x.dtype):
+        return rebound(x, written(Indexing(table, index, *bounds), value, row, deterministic))
+    # Update a wider copy, and round back once.
+    if lazy_or_none(value, "the value") is None:
+        value, _ = plain_value(value, x.dtype)  # `wide` may hold a null that x cannot
+    indexing = Indexing(converted(table, promote(wide, wide)), index, *bounds)
+    result = written(indexing, value, row, deterministic)
+    result = converted(result if x.dtype.kind in "cb" else result.real, x.dtype)
+    if x.dtype.kind in "iu" and x.dtype.itemsize == 8:  # these may not survive the round trip
+        indexing = Indexing(da.zeros(x.shape, dtype=bool, chunks=x.chunks), index, *bounds)
+        result = da.where(written(indexing, True, SCATTER, False), result, table)
+    return rebound(x, converted(result, x.dtype))
 
 
 def _destination(x: object) -> da.Array:
@@ -257,13 +287,12 @@ def getitem_grad(
     check_arithmetic(source.dtype, "grad")
     check_size(math.prod(extents), configured_elements(source.dtype.itemsize), "elements")
     zeros = da.zeros(extents, dtype=source.dtype, chunks="auto" if all(extents) else -1)
-    indexing = Indexing(zeros, index, mode, wrap_negative_indices)
+    indexing = Indexing(converted(zeros, widened(source.dtype)), index, mode, wrap_negative_indices)
     own, selected = shape_of(source), indexing.resolved.final_shape
     pairs = zip(own, selected, strict=False)
     if len(own) != len(selected) or any(None not in pair and len({*pair}) > 1 for pair in pairs):
         raise ValueError(f"grad has shape {own}, but the index selects {selected}")
-    wide = widened(source.dtype) if indexing.items else source.dtype
-    return written_wide(indexing, source, ADD, wide, deterministic)
+    return converted(written(indexing, source, ADD, deterministic), source.dtype)
 
 
 def take(
@@ -305,8 +334,8 @@ def take(
     if 0 in extents[:own] or (0 in extents[own + 1 :] and mode != "raise"):
         applied = as_bounds("drop", True)  # NumPy then looks at no index
     if extents != shape:
-        return read(table, unravelled(array, shape, applied), 0, *DROP_MARKED)
-    return read(table, (*[slice(None)] * own, array), 0, *applied)
+        return _read_flat(table, array, applied)
+    return _read(table, (*[slice(None)] * own, array), *applied)
 
 
 def take_along_axis(x: ArrayLike, indices: IndexLike, axis: SupportsIndex | None = -1) -> da.Array:
@@ -346,10 +375,27 @@ def take_along_axis(x: ArrayLike, indices: IndexLike, axis: SupportsIndex | None
             f"got shapes {array.shape} and {extents}"
         )
     if extents != shape:
-        table = table if shape else table[None]
-        return read(table, unravelled(array, table.shape, bounds), 0, *DROP_MARKED)
+        return _read_flat(table if shape else table[None], array, bounds)
     index = [array if k == own else Along(n, len(shape) - 1 - k) for k, n in enumerate(shape)]
-    return read(table, tuple(index), 0, *bounds)
+    return _read(table, tuple(index), *bounds)
+
+
+def _read_flat(x: da.Array, places: Operand, bounds: Bounds) -> da.Array:
+    """At places in the C order of x."""
+    index = [
+        mapped(_coordinate, places, np.dtype(np.int64), math.prod(x.shape), bounds, stride, extent)
+        for stride, extent in zip(c_strides(x.shape, 1), x.shape, strict=True)
+    ]
+    return _read(x, tuple(index), *DROP_MARKED)
+
+
+def _coordinate(
+    places: np.ndarray, size: int, bounds: Bounds, stride: int, extent: int
+) -> np.ndarray:
+    positions = positions_in(places, 0, size, bounds).astype(np.int64, copy=False)
+    if extent == size:
+        return positions
+    return np.where(positions < 0, positions, positions // max(1, stride) % max(1, extent))
 
 
 def _axis_index(

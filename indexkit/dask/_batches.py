@@ -1,17 +1,14 @@
 """Cut the entries of an index into *batches*, and plan their way to the cells."""
 
 import math
-from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
 
 from .._arrays.buffer import Ints
-from .._frontend.subscripts import Along, Shape
+from .._frontend.subscripts import Along
 from .._lowering.bounds import DROP_MARKED
-from .._lowering.problem import Bounds
 from ._chunks import (
     Chunks,
     common,
@@ -24,8 +21,8 @@ from ._chunks import (
 )
 from ._graph import Graph
 from ._grid import Grid
-from ._indexing import Indexing
-from ._operands import Aligned, Operand, shape_of
+from ._indexing import Column, Indexing
+from ._operands import Operand, aligned
 from ._routes import Load, Routes
 
 # A batch of an index in memory selects about as much as a chunk of x holds. Chunks may be tiny
@@ -37,21 +34,12 @@ _UNKNOWN_LENGTH = 1 << 20
 _NO_LOAD = Load(np.zeros(1, int), np.zeros(1), None)
 
 
-class Column(NamedTuple):
-    """Integers for one axis of x; or for none, if they only say whether a 0-d mask is true."""
-
-    array: Operand | Along
-    axis: int | None
-
-
 class Batches:
     """Chunks of the broadcast index. They follow those of the lazy columns and value."""
 
     def __init__(
         self,
         indexing: Indexing,
-        columns: Sequence[Column],
-        shape: Shape,
         value: Operand | None = None,
         ordered: bool = False,
         offsets: np.ndarray | None = None,
@@ -61,13 +49,13 @@ class Batches:
 
         With `visits_all`, even a batch that reaches no cell has a dealer.
         """
-        self._indexing, self._columns, self._offsets = indexing, columns, offsets
-        chunks = _entry_chunks(indexing, columns, shape, value)
+        self._indexing, self._offsets = indexing, offsets
+        chunks = _entry_chunks(indexing, value)
         self.chunks = in_c_order(chunks) if ordered else chunks
         self.blocks: list[Ints] = list(np.ndindex(*map(len, self.chunks)))
         self._starts = [starts_of(sizes) for sizes in self.chunks]
-        self.aligned = [Aligned(self._array(column.array), self.chunks) for column in columns]
-        self.identity = indexing.identity, self.chunks, [a.array.name for a in self.aligned]
+        self.columns = [aligned(self._array(column), self.chunks) for column in indexing.columns]
+        self.identity = indexing.identity, self.chunks, self.columns
 
         grid = indexing.grid
         self._even_load = cache(self._counted_load)
@@ -79,34 +67,29 @@ class Batches:
 
     def addresses(self) -> da.Array:
         """Of the entries. Calls with the same index into the same grid share them."""
-        grid = self._indexing.grid
-        specs = tuple(
-            _Spec(shape_of(aligned.array), axis, self._bounds(array))
-            for aligned, (array, axis) in zip(self.aligned, self._columns, strict=True)
-        )
-        names = [aligned.array.name for aligned in self.aligned]
-        graph = Graph("address", grid.axes, grid.chunks, self.chunks, repr(specs), names)
+        grid, unchecked = self._indexing.grid, self._indexing.bounds
+        bounds = [
+            unchecked if isinstance(c, da.Array) else DROP_MARKED for c in self._indexing.columns
+        ]
+        graph = Graph("address", grid.axes, grid.chunks, self.chunks, repr(bounds), self.columns)
         for block in self.blocks:
-            parts = [aligned.chunk(graph, block) for aligned in self.aligned]
-            graph.put(block, graph.add(_address, grid, self._shape(block), specs, *parts))
+            parts = [graph.chunk(column, block) for column in self.columns]
+            graph.put(block, graph.add(Grid.addresses, grid, self._shape(block, 1), bounds, *parts))
         return graph.array(self.chunks, grid.dtype)
 
-    def _bounds(self, array: Operand | Along) -> Bounds:
-        return self._indexing.bounds if isinstance(array, da.Array) else DROP_MARKED
-
-    def _array(self, array: Operand | Along) -> Operand:
+    def _array(self, array: Column) -> Operand:
         if not isinstance(array, Along):
             return array
         sizes = self.chunks[-1 - array.trailing]
         counting = np.arange(1) if array.extent == 1 else da.arange(array.extent, chunks=(sizes,))
         return counting[(..., *[None] * array.trailing)]
 
-    def _shape(self, block: Ints) -> Shape:
+    def _shape(self, block: Ints, if_unknown: int) -> Ints:
         lengths = [sizes[k] for sizes, k in zip(self.chunks, block, strict=True)]
-        return tuple(None if math.isnan(n) else n for n in lengths)
+        return tuple(if_unknown if math.isnan(n) else n for n in lengths)
 
     def _load(self, block: Ints) -> Load:
-        entries = math.prod([_UNKNOWN_LENGTH if n is None else n for n in self._shape(block)])
+        entries = math.prod(self._shape(block, _UNKNOWN_LENGTH))
         if not entries:
             return _NO_LOAD  # a 0-d index must still be checked
         if self._offsets is not None:
@@ -114,8 +97,7 @@ class Batches:
             ends = self._offsets[np.append(grid.starts[0], grid.sizes[0])]
             counts = np.diff(ends.clip(self._starts[0][k], self._starts[0][k + 1]))
             return Load(np.flatnonzero(counts), counts[counts > 0], None)
-        arrays = [array for array, axis in self._columns if axis is not None]
-        if all(isinstance(array, da.Array) for array in arrays):
+        if all(isinstance(column, da.Array) for column in self._indexing.columns):
             return self._even_load(entries, ())
         return self._counted_load(entries, block)
 
@@ -125,8 +107,7 @@ class Batches:
         spreads: list[tuple[np.ndarray, np.ndarray]] = []
         # Columns that vary along different axes, as in `np.ix_`, are counted apart.
         groups: list[tuple[set[int], np.ndarray]] = []
-        arrays = [array for array, axis in self._columns if axis is not None]
-        for k, array in enumerate(arrays):
+        for k, array in enumerate(self._indexing.columns[: len(grid.axes)]):
             if isinstance(array, da.Array):
                 count = grid.counts[k]
                 spreads.append((np.arange(count) * grid.strides[k], np.full(count, 1 / count)))
@@ -159,11 +140,9 @@ class Batches:
         return array[(*region, ...)]
 
 
-def _entry_chunks(
-    indexing: Indexing, columns: Sequence[Column], shape: Shape, value: Operand | None
-) -> Chunks:
-    after = len(indexing.kept_chunks) - indexing.resolved.fancy_position
-    lazy = [array.chunks for array, _ in columns if isinstance(array, da.Array)]
+def _entry_chunks(indexing: Indexing, value: Operand | None) -> Chunks:
+    shape, after = indexing.shape, len(indexing.kept_chunks) - indexing.resolved.fancy_position
+    lazy = [column.chunks for column in indexing.columns if isinstance(column, da.Array)]
     if isinstance(value, da.Array):
         lazy.append(value.chunks[: max(0, value.ndim - after)])
     chosen = {}
@@ -182,31 +161,3 @@ def _entry_chunks(
         entries = elements // row
     chosen |= zip(free, stretches([n or 0 for n in free.values()], entries), strict=True)
     return tuple(chosen[axis] for axis in range(-len(shape), 0))
-
-
-class _Spec(NamedTuple):
-    shape: Shape
-    axis: int | None
-    bounds: Bounds
-
-
-def _address(grid: Grid, shape: Shape, specs: Sequence[_Spec], *chunks: np.ndarray) -> np.ndarray:
-    arrays = [np.asarray(chunk) for chunk in chunks]
-    lengths = list(shape)
-    for spec, array in zip(specs, arrays, strict=True):
-        for axis, n in enumerate(spec.shape, -array.ndim):
-            if n is None and lengths[axis] is None:
-                lengths[axis] = array.shape[axis]
-        check_lengths(spec.shape, array.shape, lengths)
-    columns = [(a, s.bounds) for a, s in zip(arrays, specs, strict=True) if s.axis is not None]
-    return grid.addresses(columns, tuple(n or 0 for n in lengths))
-
-
-def check_lengths(declared: Shape, actual: Ints, wanted: Sequence[int | None]) -> None:
-    """Like Dask, we take arrays with as many chunks of unknown size to be cut alike."""
-    for axis, n in enumerate(declared, -len(declared)):
-        if n is None and actual[axis] != wanted[axis]:
-            raise ValueError(
-                f"chunks of unknown size turned out to differ: {actual[axis]} against "
-                f"{wanted[axis]}; call `compute_chunk_sizes()` on the operands first"
-            )

@@ -38,8 +38,10 @@ class Graph:
         self._numbers = itertools.count()
 
     def chunk(self, array: da.Array, block: Ints) -> TaskRef:
+        """The array may be broadcast: it may lack leading axes, or have one chunk along any."""
         self._inputs[array.name] = array
-        return TaskRef((array.name, *block))
+        pairs = zip(array.numblocks, ((0,) * array.ndim + block)[len(block) :], strict=True)
+        return TaskRef((array.name, *[k if count > 1 else 0 for count, k in pairs]))
 
     def add(self, function: Callable[..., object], *arguments: object) -> TaskRef:
         # Dask groups tasks by the words of their names. None may have that of the result.

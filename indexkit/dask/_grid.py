@@ -82,13 +82,14 @@ class Grid:
             return np.asarray(positions // self.steps[k])
         return np.asarray(np.searchsorted(self.starts[k], positions, "right") - 1)
 
-    def addresses(self, columns: Sequence[tuple[np.ndarray, Bounds]], shape: Ints) -> np.ndarray:
-        """One for each entry of the index arrays, broadcast to this shape."""
+    def addresses(self, shape: Ints, each: Sequence[Bounds], *columns: np.ndarray) -> np.ndarray:
+        """One for each entry of the columns, broadcast with this shape. `each` has their bounds."""
+        shape = np.broadcast_shapes(shape, *map(np.shape, columns))
         parts, dropped = [], []
-        for k, (array, bounds) in enumerate(columns):
+        for k, (axis, array, bounds) in enumerate(zip(self.axes, columns, each, strict=False)):
             if 0 in shape and array.shape:  # NumPy leaves an unused index unchecked
                 continue
-            positions = positions_in(array, self.axes[k], self.sizes[k], bounds)
+            positions = positions_in(array, axis, self.sizes[k], bounds)
             if bounds.mode == "drop" and positions.min() < 0:
                 dropped.append(positions < 0)
             shift = sum(self.packing.widths[k + 1 :])

@@ -1,8 +1,8 @@
 """An index applied to a Dask array: all that shapes can show, before any task is made."""
 
-import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, TypeGuard
 
 import dask.array as da
 import numpy as np
@@ -41,15 +41,12 @@ def _describe(item: object) -> _Described | None:
     return None if array is None else _Described(shape_of(array), array.dtype, array)
 
 
-class Item(NamedTuple):
-    """An array of the index. One in memory holds checked positions, and is never a mask."""
+# Along one axis of x. One in memory holds checked positions. A lazy one is not checked yet.
+Column = Operand | Along
 
-    array: Operand | Along
-    axis: int
 
-    @property
-    def is_mask(self) -> bool:
-        return isinstance(self.array, da.Array) and self.array.dtype == bool
+def is_lazy_mask(column: Column) -> TypeGuard[da.Array]:
+    return isinstance(column, da.Array) and column.dtype == bool
 
 
 class Indexing:
@@ -74,54 +71,40 @@ class Indexing:
             axis: checked_integer(value, axis, shape[axis])
             for axis, value in zip(resolved.integer_axes, integers, strict=True)
         }
-        self.items: list[Item] = []
+        # Those of the entries. `match_lengths` replaces each lazy mask, and may find more extents.
+        self.columns: list[Column] = []
+        self.shape = resolved.broadcast_shape
         axes: list[int] = []
         for subscript, axis in resolved.advanced:
             array = subscript if isinstance(subscript, Along) else arrays.pop(0)
             axes += range(axis, axis + (len(array.shape) if isinstance(subscript, Mask) else 1))
-            self.items += self._checked(Item(array, axis))
+            self.columns += self._columns_for(array, axis)
         self.grid = Grid(tuple(axes), tuple(x.chunks[axis] for axis in axes))
         self.lanes, self.kept_chunks = lanes_of(x.chunks, resolved, places, tuple(axes))
-        self._description = repr((resolved, places, self.bounds))
+        # With the columns, this is all that tasks depend on.
+        self.identity = x, x.chunks, repr((resolved, places, self.bounds))
 
-    @property
-    def identity(self) -> object:
-        """With the index arrays, this is all that tasks depend on."""
-        return self.x.name, self.x.chunks, self._description
-
-    def of(self, x: da.Array) -> "Indexing":
-        """The same index, for another array with the same chunks."""
-        other = copy.copy(self)
-        other.x = x
-        return other
-
-    def _checked(self, item: Item) -> list[Item]:
-        array, axis = item
+    def _columns_for(self, array: Column, axis: int) -> Sequence[Column]:
         if isinstance(array, Along):
-            return [item]
-        if array.dtype == bool and isinstance(array, np.ndarray):
-            columns = np.nonzero(array) if array.ndim else ()
-            return [Item(column, axis + k) for k, column in enumerate(columns)]
-        if item.is_mask:
+            return [array]
+        if array.dtype == bool:
             known_shape_of(array, "a mask")
-            return [item]
-        size, block = self.x.shape[axis], self.resolved.broadcast_shape
-        if 0 in block and array.ndim:  # NumPy leaves an unused index unchecked
-            return [item if isinstance(array, da.Array) else Item(np.zeros((), int), axis)]
+            return [array] if isinstance(array, da.Array) else array.nonzero() if array.ndim else []
+        size = self.x.shape[axis]
+        if 0 in self.shape and array.ndim:  # NumPy leaves an unused index unchecked
+            return [array if isinstance(array, da.Array) else np.zeros((), int)]
         if isinstance(array, np.ndarray):
-            return [Item(positions_in(compact(array), axis, size, self.bounds), axis)]
-        if not size and None not in block and self.bounds.mode != "drop":
+            return [positions_in(compact(array), axis, size, self.bounds)]
+        if not size and None not in self.shape and self.bounds.mode != "drop":
             raise IndexError(f"any index is out of bounds for axis {axis} with size 0")
-        return [item]
+        return [array]
 
     @property
     def lone_mask(self) -> da.Array | None:
         """A lazy mask with no other array beside it. Each chunk of x then needs only its own."""
-        if len(self.items) != 1 or self.resolved.broadcast_shape != (None,):
+        if len(self.columns) != 1 or self.shape != (None,):
             return None
-        mask = self.items[0].array
-        alone = isinstance(mask, da.Array) and self.items[0].is_mask and mask.ndim
-        return mask if alone else None  # type: ignore[return-value]
+        return mask if is_lazy_mask(mask := self.columns[0]) and mask.ndim else None
 
     def chunks(self, entries: Chunks) -> Chunks:
         """Of the selection, given those of the entries."""

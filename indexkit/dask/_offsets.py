@@ -7,18 +7,14 @@ import itertools
 
 import dask.array as da
 import numpy as np
-from dask.base import tokenize
 from dask.task_spec import TaskRef
 
 from .._arrays import numpy as host
 from .._frontend.segments import INT64
-from .._lowering.bounds import DROP_MARKED
-from .._lowering.ops import ADD
 from .._ops.segment.arguments import checked_offsets
-from ._calls import written
+from ._api import accumulate
 from ._chunks import Sizes, starts_of
 from ._graph import Graph
-from ._indexing import Indexing
 from ._operands import ON_HOST, Operand, known_shape_of
 
 
@@ -28,10 +24,10 @@ def ids_of_runs(offsets: Operand, sizes: Sizes) -> tuple[da.Array, np.ndarray | 
     if isinstance(offsets, da.Array):
         # An edge's id is one less than the number of offsets up to its own number.
         zeros = da.zeros(starts[-1], dtype=INT64, chunks=(sizes,))
-        marks = written(Indexing(zeros, _checked(offsets, starts[-1]), *DROP_MARKED), 1, ADD)
+        marks = accumulate(zeros, _checked(offsets, starts[-1]), 1, mode="drop")
         return da.cumsum(marks, method="blelloch") - 1, None
     offsets = checked_offsets(host.describe(offsets), starts[-1], ON_HOST)
-    graph = Graph("ids", tokenize(offsets), sizes)
+    graph = Graph("ids", offsets, sizes)
     for k, (start, stop) in enumerate(itertools.pairwise(starts)):
         first, last = np.searchsorted(offsets, [start, stop], "right")
         lengths = np.diff(offsets[first:last], prepend=start, append=stop)

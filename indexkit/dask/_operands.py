@@ -6,7 +6,6 @@ import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 from dask.base import is_dask_collection, tokenize
-from dask.task_spec import TaskRef
 
 from .._arrays import numpy as host
 from .._arrays.buffer import HOST, ArrayLike, Buffer, Ints
@@ -21,8 +20,9 @@ from .._arrays.plain import (
     with_checked_chunks,
 )
 from .._frontend.subscripts import Shape
+from .._ops.move import copy_of
 from ._chunks import Chunks, is_unknown
-from ._graph import Array, Graph, is_ours
+from ._graph import Array, is_ours, mapped
 
 Operand = da.Array | np.ndarray
 # For the checks that want an array to take the device from.
@@ -123,15 +123,16 @@ def as_lazy(array: Operand) -> da.Array:
     return array if isinstance(array, da.Array) else chunked(array, tuple(zip(array.shape)))
 
 
-class Aligned:
+def aligned(array: Operand, chunks: Chunks) -> da.Array:
     """An operand that broadcasts against chunks: it has one chunk where it has one element."""
+    pairs = zip(array.shape, (((1,),) * array.ndim + chunks)[len(chunks) :], strict=True)
+    return chunked(array, tuple((1,) if n == 1 else sizes for n, sizes in pairs))
 
-    def __init__(self, array: Operand, chunks: Chunks) -> None:
-        padded = ((1,),) * array.ndim + chunks
-        pairs = zip(array.shape, padded[len(chunks) :], strict=True)
-        self.array = chunked(array, tuple((1,) if n == 1 else sizes for n, sizes in pairs))
 
-    def chunk(self, graph: Graph, block: Ints) -> TaskRef:
-        padded = (0,) * self.array.ndim + block
-        pairs = zip(self.array.numblocks, padded[len(block) :], strict=True)
-        return graph.chunk(self.array, tuple(k if count > 1 else 0 for count, k in pairs))
+def converted(array: Array, dtype: np.dtype) -> Array:
+    """Numbers in another dtype, as the kernels convert them."""
+    return array if array.dtype == dtype else mapped(_convert, array, dtype, dtype)
+
+
+def _convert(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return copy_of(host.describe(np.asarray(array)), dtype).owner

@@ -1,6 +1,5 @@
 """Reads. Addresses go to the cells, and rows come back by the same routes."""
 
-from collections.abc import Sequence
 from operator import getitem as item
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from dask.task_spec import TaskRef
 
 from .._api.core import getitem, setitem
 from .._arrays.buffer import Ints
-from ._batches import Batches, Column
+from ._batches import Batches
 from ._chunks import in_c_order, starts_of, unknown
 from ._graph import Graph
 from ._grid import Lane, Packing
@@ -41,11 +40,9 @@ def read_masked(indexing: Indexing, mask: da.Array) -> da.Array:
     return graph.array(indexing.chunks((unknown(mask.npartitions),)), x.dtype)
 
 
-def read_entries(
-    indexing: Indexing, columns: Sequence[Column], fill: np.ndarray | None = None
-) -> da.Array:
+def read_entries(indexing: Indexing, fill: np.ndarray | None = None) -> da.Array:
     """`fill` is what a dropped entry reads."""
-    batches = Batches(indexing, columns, indexing.resolved.broadcast_shape)
+    batches = Batches(indexing)
     x, grid, routes = indexing.x, indexing.grid, batches.routes
     fill = np.zeros((), x.dtype) if fill is None else fill
     graph = Graph("getitem", batches.identity, fill.tobytes())

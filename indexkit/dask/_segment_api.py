@@ -20,8 +20,7 @@ from .._frontend.segments import (
     one_for_each,
     parse_options,
 )
-from .._lowering.bounds import DROP_MARKED, TRUSTED, Mode, as_bounds
-from .._lowering.ops import ADD
+from .._lowering.bounds import Mode, as_bounds
 from .._lowering.problem import Bounds
 from .._numerics.folds import rule_of
 from .._numerics.reductions import SegmentName
@@ -29,11 +28,10 @@ from .._ops.segment.arguments import Arguments, index_array, largest, parse_rows
 from .._ops.segment.calls import explain
 from .._ops.segment.reduce import parse_fill, passes
 from .._ops.target import position_dtype
-from ._calls import converted, read, written
+from ._api import accumulate, getitem
 from ._chunks import check_size, configured_elements
 from ._graph import mapped
 from ._grid import DROPPED, positions_in
-from ._indexing import Indexing
 from ._lengths import of_one_length
 from ._offsets import ids_of_runs
 from ._operands import (
@@ -42,14 +40,14 @@ from ._operands import (
     as_lazy,
     as_operand,
     compact,
+    converted,
     known_shape_of,
     lazy_or_none,
     on_host,
     refuse_lazy,
     shape_of,
 )
-from ._quantiles import ranked
-from ._segments import Operands, reduced
+from ._segments import Operands, ranked, reduced
 from ._states import Job
 
 
@@ -141,9 +139,8 @@ def _parsed(options: Options, arguments: Arguments) -> tuple[Call, Operands]:
     sources = None
     if picks is not None:
         sources, _, own = _rows(gather, picks, terms.shape[first], call, outline)
-        terms = read(
-            terms, (*[slice(None)] * first, sources), np.zeros((), terms.dtype), *DROP_MARKED
-        )
+        index, zero = (*[slice(None)] * first, sources), np.zeros((), terms.dtype)
+        terms = getitem(terms, index, fill_value=zero, mode="drop", wrap_negative_indices=False)
         sources = sources if own.mode == "drop" else None
     if runs is not None:
         known_shape_of(terms, "values" if gather is None else "gather")
@@ -157,7 +154,7 @@ def _parsed(options: Options, arguments: Arguments) -> tuple[Call, Operands]:
         factors = compact(factors)[(..., *[None] * (terms.ndim - factors.ndim))]
     for k in range(rank):
         whole = None if factors is None or factors.shape[k] == 1 else factors
-        terms, ids, sources, whole = of_one_length([terms, ids, sources, whole], k)
+        ids, terms, sources, whole = of_one_length([ids, terms, sources, whole], k)
         factors = factors if whole is None else whole
     if sources is not None:
         ids = np.where(sources == DROPPED, DROPPED, ids)
@@ -232,11 +229,11 @@ def bincount(x: ArrayLike, weights: ArrayLike = None, minlength: SupportsIndex =
     zeros = da.zeros(size, dtype=INT64 if terms is None else DOUBLE, chunks=step)
     ids = mapped(_bins, ids, position_dtype(size), size)
     if terms is None:
-        return written(Indexing(zeros, ids, *TRUSTED), 1, ADD)
+        return accumulate(zeros, ids, 1)
     if None not in (lengths := shape_of(ids) + shape_of(terms)) and len(set(lengths)) > 1:
         raise ValueError(f"weights has shape {terms.shape}, but x has shape {ids.shape}")
     ids, terms = of_one_length([ids, converted(terms, DOUBLE)], 0)
-    return written(Indexing(zeros, ids, *TRUSTED), terms, ADD)
+    return accumulate(zeros, ids, terms)
 
 
 def _bins(ids: np.ndarray, size: int) -> np.ndarray:

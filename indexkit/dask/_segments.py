@@ -6,20 +6,23 @@ A cell has a power of two of segments, so an id is its own address.
 from collections import defaultdict
 from functools import partial
 from operator import getitem as item
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
+from .._api.segment import segment_reduce
 from .._arrays.buffer import Ints
+from .._frontend.segments import Options
 from .._lowering.bounds import DROP_MARKED
-from ._batches import Batches, Column
+from .._numerics.rules import Reduction
+from ._batches import Batches
 from ._chunks import check_size, configured_elements, is_unknown, largest, starts_of
 from ._graph import Graph, mapped
 from ._indexing import Indexing
 from ._lengths import PRETENDED_LENGTH, chunk_starts
-from ._operands import Aligned, Operand, known_shape_of, shape_of
+from ._operands import Operand, aligned, chunked, known_shape_of
 from ._parcels import Step, merged_in_a_tree, shuffled
 from ._routes import Parcel, Routes, bundles
 from ._states import Arrays, Job, finish, merge, reduce_chunk
@@ -51,26 +54,23 @@ def reduced(job: Job, operands: Operands, extras: Arrays) -> list[da.Array]:
     rows = _cell_rows(size, largest(values.chunks[:rank]), largest(features))
     table = da.empty((size, *values.shape[rank:]), chunks=(rows, *features))
     indexing = Indexing(table, ids, *DROP_MARKED)
-    columns, shape = [Column(*indexing.items[0])], shape_of(values)[:rank]
-    batches = Batches(indexing, columns, shape, values, False, offsets, visits_all)
-    factors = [
-        Aligned(a, indexing.chunks(batches.chunks)) for a in (values, weights) if a is not None
-    ]
-    names, (own,) = [factor.array.name for factor in factors], batches.aligned
-    graph = Graph("reduce", repr(job), extras, batches.identity, names, visits_all)
+    batches = Batches(indexing, values, False, offsets, visits_all)
+    chunks, (own,) = indexing.chunks(batches.chunks), batches.columns
+    factors = [aligned(array, chunks) for array in (values, weights) if array is not None]
+    graph = Graph("reduce", repr(job), extras, batches.identity, factors, visits_all)
     # Where lengths are unknown, no chunk waits for those before it: `finish` closes the gaps.
     lengths = [(PRETENDED_LENGTH,) * len(s) if is_unknown(s) else s for s in batches.chunks]
     starts, whole, true_starts = list(map(starts_of, lengths)), tuple(map(sum, lengths)), None
-    if job.fold.edge_fields and None in shape:
+    if job.fold.edge_fields and None in indexing.shape:
         if rank > 1:
             known_shape_of(values, "values")
-        true_starts = chunk_starts(graph, own.array, -1)
+        true_starts = chunk_starts(graph, own, -1)
 
     def of_batch(lane: Ints, number: int) -> Step:
         block = batches.blocks[number]
         origin = tuple([line[k] for line, k in zip(starts, block, strict=True)])
-        chunks = [factor.chunk(graph, block + lane) for factor in factors]
-        return reduce_chunk, job, origin, whole, own.chunk(graph, block), *chunks
+        chunks = [graph.chunk(factor, block + lane) for factor in factors]
+        return reduce_chunk, job, origin, whole, graph.chunk(own, block), *chunks
 
     routes, step = batches.routes, (merge, job)
     for lane in indexing.lanes:
@@ -108,3 +108,29 @@ def _cell_rows(size: int, edges: int, features: int) -> int:
     rows = max(edges // _TERMS_PER_STATE, _FEWEST_STATES // features, size // _MOST_CELLS)
     rows = max(1, min(rows, configured_elements(_STATE_BYTES) // features))
     return 1 << (rows.bit_length() - (rows < size))
+
+
+def ranked(
+    options: Options, row: Reduction, operands: Operands, fill: np.ndarray, dtype: np.dtype
+) -> da.Array:
+    """A quantile needs all of a segment's terms, so it takes chunks that are whole along the edges.
+
+    The result has any axis for `q` first, and then the segments.
+    """
+    terms, ids, _, size, *_ = operands
+    shape, rank, leading = known_shape_of(terms, "values"), ids.ndim, options.leading(row)
+    wanted = (-1,) * rank + ("auto",) * (terms.ndim - rank)
+    terms = terms.rechunk(wanted) if terms.size else chunked(terms, tuple(zip(shape)))
+    ids, features = chunked(ids, terms.chunks[:rank]), terms.chunks[rank:]
+    check_size(size, max(1, configured_elements(8) // largest(features)), "segments or bins")
+    how = size, row.name, options.q if row.takes_q else None, options.skipna, fill
+    graph, first = Graph(row.name, terms, ids, how), (0,) * rank
+    for lane in np.ndindex(terms.numblocks[rank:]):
+        chunks = graph.chunk(terms, first + lane), graph.chunk(ids, first)
+        graph.put((0,) * (len(leading) + 1) + lane, graph.add(_select, *chunks, *how))
+    return graph.array((*zip(leading), (size,), *features), dtype)
+
+
+def _select(terms: np.ndarray, ids: np.ndarray, size: int, *how: Any) -> np.ndarray:
+    op, q, skipna, fill = how
+    return segment_reduce(terms, ids, size, op, q=q, skipna=skipna, fill_value=fill, mode="drop")

@@ -18,8 +18,8 @@ from .._ops.index import index_of
 from .._ops.segment.arguments import Arguments, parse_call
 from .._ops.segment.edges import Edges, Rows
 from .._ops.segment.walk import walk
-from ._calls import converted
 from ._lengths import PRETENDED_LENGTH
+from ._operands import converted
 from ._parcels import Entries, distinct, joined, repeats_often
 
 Arrays = tuple[np.ndarray, ...]

@@ -1,6 +1,5 @@
 """Writes. Addresses and values go to the cells together, and each cell applies them in order."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,14 +8,25 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from .._api.core import accumulate, setitem
-from .._arrays.buffer import Ints
-from .._frontend.subscripts import Shape
-from .._lowering.ops import WRITES
-from ._batches import Batches, Column, check_lengths
+from .._arrays.buffer import ArrayLike, IndexLike, Ints
+from .._arrays.dtypes import name_of
+from .._lowering.ops import WRITES, Op, Order
+from .._lowering.values import assigned_value, compute_dtype, operand_value, value_strides
+from ._batches import Batches
 from ._graph import Graph
 from ._grid import Lane, Packing
 from ._indexing import Indexing
-from ._operands import Aligned, Operand, chunked, shape_of
+from ._lengths import match_lengths
+from ._operands import (
+    Operand,
+    aligned,
+    chunked,
+    compact,
+    converted,
+    lazy_or_none,
+    on_host,
+    shape_of,
+)
 from ._parcels import Entries, Step, distinct, joined, merged_in_a_tree, repeats_often, shuffled
 from ._routes import bundles
 
@@ -24,67 +34,114 @@ from ._routes import bundles
 _FOLD = 4
 
 
-class Update(NamedTuple):
+class _Job(NamedTuple):
     """Ops go by name, since a row of their table does not keep its identity in a pickle."""
 
     op: str
     # The op that makes one value of two for the same element, where that changes no promise.
     merge: str | None
-    ordered: bool
-
-    def apply(self, x: np.ndarray, index: tuple[object, ...], value: np.ndarray) -> np.ndarray:
-        if WRITES[self.op].combine:
-            return accumulate(x, index, value, self.op)  # type: ignore[arg-type]
-        return setitem(x, index, value)
+    lane: Lane
+    packing: Packing
 
 
-def write_in_place(
-    indexing: Indexing, mask: da.Array | None, value: Operand, update: Update
-) -> da.Array:
+def written(indexing: Indexing, value: ArrayLike, op: Op, ordered: bool = True) -> da.Array:
+    """A new array: x after the write."""
+    dtype, resolved = indexing.x.dtype, indexing.resolved
+    operand = _fitted(_as_value(value, dtype, op), indexing, op)
+    merge = None if op.combine else op.name  # the last of the last is the last
+    if op.combine:
+        compute = compute_dtype(op, dtype, operand.dtype)
+        if _takes_any_order(op, dtype, compute, ordered):
+            operand, merge, ordered = converted(operand, compute), op.merge.name, False
+    mask, own = indexing.lone_mask, resolved.fancy_position - len(resolved.final_shape)
+    constant = mask is not None and (operand.ndim < -own or operand.shape[own] == 1)
+    if resolved.is_basic or constant:
+        return _write_in_place(indexing, mask, operand, op.name)
+    return _write_entries(indexing, match_lengths(indexing, operand), op.name, merge, ordered)
+
+
+def _as_value(value: ArrayLike, dtype: np.dtype, op: Op) -> Operand:
+    """An assigned value in x's dtype, or that of an accumulation in its own."""
+    operand: Operand | None = lazy_or_none(value, "the value")
+    if op.combine:
+        compute_dtype(op, dtype, dtype)  # refuses an x that holds no numbers
+    if operand is None:
+        buffer = operand_value(value, dtype) if op.combine else assigned_value(value, dtype)
+        operand = on_host(buffer, "the value")
+    if op.combine or operand.dtype == dtype:
+        return operand
+    if isinstance(operand, da.Array):
+        return operand.astype(dtype)
+    return np.broadcast_to(compact(operand).astype(dtype), operand.shape)
+
+
+def _fitted(value: Operand, indexing: Indexing, op: Op) -> Operand:
+    """Check that the value broadcasts to the selection, and drop any axes that it has in excess."""
+    own, selected = list(shape_of(value)), list(indexing.resolved.final_shape)
+    for axis in range(-min(len(own), len(selected)), 0):
+        # An unknown extent is checked once it is known.
+        if own[axis] is None:
+            own[axis] = selected[axis] or 1
+        if selected[axis] is None:
+            selected[axis] = own[axis]
+    leading = "none" if op.combine else "ones" if indexing.resolved.is_basic else "reshape"
+    value_strides(tuple(own), (0,) * len(own), tuple(selected), leading)
+    if (extra := len(own) - len(selected)) > 0:
+        first: IndexLike = (*[0] * extra, ...)
+        value = np.empty([n or 0 for n in own[extra:]], value.dtype) if 0 in own else value[first]
+    return compact(value)
+
+
+def _takes_any_order(op: Op, indexed: np.dtype, compute: np.dtype, ordered: bool) -> bool:
+    same = name_of(compute) == name_of(indexed)
+    if op.order is not Order.ROUNDS:
+        return same and op.order is Order.FREE
+    if indexed.kind in "biu":
+        return same or (indexed.kind != "b" and compute.kind in "iu")  # wrapping commutes
+    return not ordered and (same or compute.kind == indexed.kind)
+
+
+def _write_in_place(indexing: Indexing, mask: da.Array | None, value: Operand, op: str) -> da.Array:
     """Where no entry changes chunk: a basic index, or a lone mask with one value for all."""
-    x = indexing.x
-    entries = () if mask is None else (0,)
-    values = Aligned(value, indexing.chunks(((1,),) * len(entries)))
-    if mask is not None:
-        mask = chunked(mask, tuple(x.chunks[axis] for axis in indexing.grid.axes))
-    graph = Graph(update.op, indexing.identity, values.array.name, mask is None or mask.name)
-    written = {}
+    x, entries = indexing.x, () if mask is None else (0,)
+    values = aligned(value, indexing.chunks(((1,),) * len(entries)))
+    mask = None if mask is None else chunked(mask, indexing.grid.chunks)
+    graph, written = Graph(op, indexing.identity, values, mask), {}
     for lane in indexing.lanes:
-        part = values.chunk(graph, lane.target_block(entries))
+        part = graph.chunk(values, lane.target_block(entries))
         for cell in np.ndindex(indexing.grid.counts):
             block = lane.source_block(cell)
             index = 0 if mask is None else graph.chunk(mask, cell)
-            written[block] = graph.add(_write, update, lane, graph.chunk(x, block), index, part)
+            written[block] = graph.add(_write, op, lane, graph.chunk(x, block), index, part)
     return _with_chunks(graph, x, written)
 
 
-def write_entries(
-    indexing: Indexing, columns: Sequence[Column], shape: Shape, value: Operand, update: Update
+def _write_entries(
+    indexing: Indexing, value: Operand, op: str, merge: str | None, ordered: bool
 ) -> da.Array:
-    batches = Batches(indexing, columns, shape, value, update.ordered)
+    batches = Batches(indexing, value, ordered)
     x, grid, routes = indexing.x, indexing.grid, batches.routes
-    values = Aligned(value, indexing.chunks(batches.chunks))
-    graph = Graph(update.op, batches.identity, values.array.name, tuple(update))
-    addresses, declared = batches.addresses(), shape_of(values.array)
+    addresses, values = batches.addresses(), aligned(value, indexing.chunks(batches.chunks))
+    graph = Graph(op, batches.identity, values, merge, ordered)
 
     def of_batch(job: _Job, number: int) -> Step:
         batch = batches.blocks[number]
-        part = values.chunk(graph, job.lane.target_block(batch))
-        return _entries, job, graph.chunk(addresses, batch), part, declared
+        part = graph.chunk(values, job.lane.target_block(batch))
+        return _entries, job, graph.chunk(addresses, batch), part
 
     written = {}
     for lane in indexing.lanes:
-        job = _Job(update, lane, grid.packing)
-        merge = _merge, job
-        sent = shuffled(graph, routes, grid.packing, lane.position, partial(of_batch, job), merge)
+        job = _Job(op, merge, lane, grid.packing)
+        step = _merge, job
+        sent = shuffled(graph, routes, grid.packing, lane.position, partial(of_batch, job), step)
         for cell, arrivals in routes.arrivals.items():
             block = lane.source_block(grid.block_of(cell))
             written[block] = graph.chunk(x, block)
-            sizes = [min(n, batches.limit) if update.merge else n for _, n in arrivals]
+            sizes = [min(n, batches.limit) if merge else n for _, n in arrivals]
             inputs = [sent[parcel] for parcel, _ in arrivals]
             folds = [inputs[run] for run in bundles(sizes, _FOLD * batches.limit)]
-            if update.merge and len(folds) > 2:
-                folds = [merged_in_a_tree(graph, merge, folds)]
+            if merge and len(folds) > 2:
+                folds = [merged_in_a_tree(graph, step, folds)]
             for fold in folds:
                 written[block] = graph.add(_fold, job, written[block], *fold)
     return _with_chunks(graph, x, written)
@@ -96,26 +153,24 @@ def _with_chunks(graph: Graph, x: da.Array, written: dict[Ints, TaskRef]) -> da.
     return graph.array(x.chunks, x.dtype)
 
 
+def _apply(op: str, x: np.ndarray, index: IndexLike, value: np.ndarray) -> np.ndarray:
+    if WRITES[op].combine:
+        return accumulate(x, index, value, op)  # type: ignore[arg-type]
+    return setitem(x, index, value)
+
+
 def _write(
-    update: Update, lane: Lane, chunk: np.ndarray, index: int | np.ndarray, value: np.ndarray
+    op: str, lane: Lane, chunk: np.ndarray, index: int | np.ndarray, value: np.ndarray
 ) -> np.ndarray:
     result = np.array(chunk)
-    update.apply(lane.view(result), lane.at(index, ...), np.asarray(value))
+    _apply(op, lane.view(result), lane.at(index, ...), np.asarray(value))
     return result
 
 
-class _Job(NamedTuple):
-    update: Update
-    lane: Lane
-    packing: Packing
-
-
-def _entries(job: _Job, addresses: np.ndarray, value: np.ndarray, declared: Shape) -> Entries:
+def _entries(job: _Job, addresses: np.ndarray, value: np.ndarray) -> Entries:
     lane, value = job.lane, np.asarray(value)
-    shape = lane.shape(addresses.shape)
-    check_lengths(declared, value.shape, shape)
     # Only the entries are broadcast, so one number for a whole row travels as one number.
-    own = ((1,) * len(shape) + value.shape)[value.ndim :]
+    own = ((1,) * len(lane.shape(addresses.shape)) + value.shape)[value.ndim :]
     before, after = own[: lane.position], own[lane.position + addresses.ndim :]
     rows = np.broadcast_to(value.reshape(own), before + addresses.shape + after)
     return _merge(job, (addresses.reshape(-1), rows.reshape(*before, addresses.size, *after)))
@@ -123,7 +178,7 @@ def _entries(job: _Job, addresses: np.ndarray, value: np.ndarray, declared: Shap
 
 def _merge(job: _Job, *parcels: Entries) -> Entries:
     """Join parcels, and combine their duplicates if that is allowed and worth it."""
-    merge, axis = job.update.merge, job.lane.position
+    merge, axis = job.merge, job.lane.position
     entries = joined(parcels, axis)
     if not (entries and merge and repeats_often(entries[0])):
         return entries
@@ -132,14 +187,14 @@ def _merge(job: _Job, *parcels: Entries) -> Entries:
     table = np.empty((*rows.shape[:axis], len(addresses), *rows.shape[axis + 1 :]), rows.dtype)
     if identity := WRITES[merge].identity:
         table[...] = identity(table.dtype)
-    return addresses, Update(merge, None, True).apply(table, job.lane.at(places), rows)
+    return addresses, _apply(merge, table, job.lane.at(places), rows)
 
 
 def _fold(job: _Job, chunk: np.ndarray, *parcels: Entries) -> np.ndarray:
-    update, lane, packing = job
+    op, _, lane, packing = job
     if not (filled := [parcel for parcel in parcels if parcel is not None]):
         return chunk
     result = np.array(chunk)
     for addresses, rows in filled:
-        update.apply(lane.view(result), lane.at(*packing.places(addresses)), rows)
+        _apply(op, lane.view(result), lane.at(*packing.places(addresses)), rows)
     return result
