@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from operator import getitem as item
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ from ._routes import Digit, Parcel, Routes
 
 # Which entries: their numbers, ascending, or all of them.
 Choice = np.ndarray | slice
-# Addresses, and then arrays with a row for each. `None` stands for no entries.
-Entries = tuple[np.ndarray, ...] | None
+# Addresses, and then arrays with a row for each.
+Entries = tuple[np.ndarray, ...]
 # A function that gives entries, and its first arguments.
 Step = tuple[Any, ...]
 
@@ -42,12 +43,12 @@ def shuffled(
 ) -> dict[Parcel, TaskRef]:
     """Add the tasks of each dealer. Rows lie along `axis`, and `merge` joins parcels."""
     sent: dict[Parcel, TaskRef] = {}
-    for number, (parcels, digit, outputs) in enumerate(routes.dealers):
-        if not outputs:
+    for number, (parcels, digit) in enumerate(routes.dealers):
+        if not digit.values:
             continue
         step = (*merge, *[sent[parcel] for parcel in parcels]) if parcels else of_batch(number)
         dealt = graph.add(_deal, packing, digit, axis, *step)
-        sent |= {Parcel(number, value): graph.add(dict.get, dealt, value) for value in outputs}
+        sent |= {(number, k): graph.add(item, dealt, k) for k in range(len(digit.values))}
     return sent
 
 
@@ -61,20 +62,17 @@ def merged_in_a_tree(graph: Graph, merge: Step, runs: list[list[TaskRef]]) -> li
 
 
 def _deal(
-    packing: Packing, digit: Digit, axis: int, function: Callable[..., Entries], *arguments: object
-) -> dict[int, Entries]:
-    if (entries := function(*arguments)) is None:
-        return {}
-    (addresses, *arrays), before = entries, (slice(None),) * axis
-    return {
-        value: (getitem(addresses, choice), *[getitem(rows, (*before, choice)) for rows in arrays])
-        for value, choice in partition(addresses, packing, digit).items()
-    }
+    packing: Packing, digit: Digit, axis: int, step: Callable[..., Entries], *arguments: object
+) -> list[Entries]:
+    (addresses, *arrays), before = step(*arguments), (slice(None),) * axis
+    return [
+        (getitem(addresses, choice), *[getitem(rows, (*before, choice)) for rows in arrays])
+        for choice in partition(addresses, packing, digit)
+    ]
 
 
 def joined(parcels: Sequence[Entries], axis: int = 0) -> Entries:
-    if not (filled := [parcel for parcel in parcels if parcel is not None]):
-        return None
+    filled = [parcel for parcel in parcels if len(parcel[0])] or parcels[:1]
     addresses, *arrays = zip(*filled, strict=True)
     return concatenated(addresses), *[concatenated(rows, axis) for rows in arrays]
 
@@ -83,26 +81,22 @@ def concatenated(arrays: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis)
 
 
-def partition(addresses: np.ndarray, packing: Packing, digit: Digit) -> dict[int, Choice]:
-    """The entries that have each value of the digit. One that is dropped has none."""
-    if not len(addresses):
-        return {}
-    if addresses.min() < 0:
+def partition(addresses: np.ndarray, packing: Packing, digit: Digit) -> list[Choice]:
+    """The entries for each of the digit's values. Those that are dropped go nowhere."""
+    if addresses.min(initial=0) < 0:
         kept = np.flatnonzero(addresses >= 0)
-        parts = partition(getitem(addresses, kept), packing, digit)
-        return {value: getitem(kept, choice) for value, choice in parts.items()}
-    if packing.cells == 1:
-        return {0: slice(None)}
+        return [getitem(kept, own) for own in partition(getitem(addresses, kept), packing, digit)]
+    if len(digit.values) == 1 or not len(addresses):
+        return [slice(None)] * len(digit.values)
     values = addresses >> packing.bits
     if digit.stride > 1 or digit.ways < packing.cells:
         table = np.arange(packing.cells, dtype=np.int32) // digit.stride % digit.ways
         values = getitem(table, values)
     if values.min() == values.max():
-        return {int(values[0]): slice(None)}
+        return [slice(None) if value == values[0] else np.empty(0, int) for value in digit.values]
     groups = _group(values, digit.ways)
-    starts, order = groups.starts.owner, groups.order.owner
-    keys = groups.keys.owner[: groups.length].tolist()
-    return {key: order[starts[g] : starts[g + 1]] for g, key in enumerate(keys)}
+    firsts = np.searchsorted(groups.keys.owner[: groups.length], digit.values[1:])
+    return [*np.split(groups.order.owner[: len(values)], groups.starts.owner[firsts])]
 
 
 def repeats_often(addresses: np.ndarray) -> bool:

@@ -49,12 +49,12 @@ def read_entries(indexing: Indexing, fill: np.ndarray | None = None) -> da.Array
     addresses = batches.addresses()
     requests: dict[Parcel, TaskRef] = {}
     receipts = []
-    for number, (parcels, digit, outputs) in enumerate(routes.dealers):
+    for number, (parcels, digit) in enumerate(routes.dealers):
         inputs = [requests[parcel] for parcel in parcels]
         inputs = inputs or [graph.chunk(addresses, batches.blocks[number])]
-        dealt = graph.add(_deal_requests, grid.packing, digit, outputs, *inputs)
+        dealt = graph.add(_deal_requests, grid.packing, digit, *inputs)
         receipts.append(graph.add(item, dealt, -1))
-        requests |= {Parcel(number, v): graph.add(item, dealt, k) for k, v in enumerate(outputs)}
+        requests |= {(number, k): graph.add(item, dealt, k) for k in range(len(digit.values))}
 
     for lane in indexing.lanes:
         answers: dict[Parcel, TaskRef] = {}
@@ -62,8 +62,8 @@ def read_entries(indexing: Indexing, fill: np.ndarray | None = None) -> da.Array
             chunk = graph.chunk(x, lane.source_block(grid.block_of(cell)))
             for parcel, _ in arrivals:
                 answers[parcel] = graph.add(_answer, lane, grid.packing, chunk, requests[parcel])
-        for number, (parcels, _, outputs) in reversed(list(enumerate(routes.dealers))):
-            inputs = [answers[Parcel(number, value)] for value in outputs]
+        for number, (parcels, digit) in reversed(list(enumerate(routes.dealers))):
+            inputs = [answers[number, k] for k in range(len(digit.values))]
             rows = graph.add(_collect, lane, fill, receipts[number], *inputs)
             if not parcels:
                 graph.put(lane.target_block(batches.blocks[number]), rows)
@@ -91,15 +91,12 @@ class _Receipt(NamedTuple):
     choices: list[Choice]
 
 
-def _deal_requests(
-    packing: Packing, digit: Digit, outputs: list[int], *parcels: np.ndarray
-) -> tuple[np.ndarray | _Receipt, ...]:
-    """The addresses for each output, and then the receipt."""
+def _deal_requests(packing: Packing, digit: Digit, *parcels: np.ndarray) -> tuple[object, ...]:
+    """The addresses for each of the digit's values, and then the receipt."""
     addresses, places = concatenated([parcel.reshape(-1) for parcel in parcels]), None
     if packing.cells > 1 and repeats_often(addresses):
         addresses, places = distinct(addresses)
-    parts = partition(addresses, packing, digit)
-    choices = [parts.get(value, np.empty(0, int)) for value in outputs]
+    choices = partition(addresses, packing, digit)
     receipt = _Receipt([parcel.shape for parcel in parcels], places, len(addresses), choices)
     return *[getitem(addresses, choice) for choice in choices], receipt
 

@@ -39,9 +39,8 @@ class Load(NamedTuple):
         return min(self.most, _SKEW * float(self.counts.sum()))
 
 
-class Parcel(NamedTuple):
-    dealer: int
-    digit: int
+# A dealer's number, and the place of one of its digit's values.
+Parcel = tuple[int, int]
 
 
 class Digit(NamedTuple):
@@ -49,13 +48,14 @@ class Digit(NamedTuple):
 
     stride: int
     ways: int
+    # Those that it may have among one dealer's entries, ascending.
+    values: tuple[int, ...]
 
 
 class Dealer(NamedTuple):
     # Without parcels, it takes the batch of its own number.
     parcels: list[Parcel]
     digit: Digit
-    outputs: list[int]
 
 
 class Routes:
@@ -73,22 +73,22 @@ class Routes:
         reached = len(np.unique(np.concatenate([load.cells for load in loads.values()])))
         pairs = sum(len(load.cells) for _, load in senders)
         direct = pairs <= _DIRECT_PARCELS * (len(senders) + reached)
-        digit = Digit(stride, -(-self._cells // stride) if direct else _balanced_ways(reached))
-        shares = {key: _split(load, digit) for key, load in loads.items()}
+        ways = -(-self._cells // stride) if direct else _balanced_ways(reached)
+        shares = {key: _split(load, stride, ways) for key, load in loads.items()}
         onward: dict[int, list[tuple[Parcel, Load]]] = defaultdict(list)
         for parcels, load in senders:
-            for value, share in shares[id(load)].items():
-                parcel = Parcel(len(self.dealers), value)
+            for place, (value, share) in enumerate(shares[id(load)].items()):
+                parcel = len(self.dealers), place
                 if direct:
                     self.arrivals[int(share.cells[0])].append((parcel, share.allowance))
                 else:
                     onward[value].append((parcel, share))
-            self.dealers.append(Dealer(parcels, digit, list(shares[id(load)])))
+            self.dealers.append(Dealer(parcels, Digit(stride, ways, tuple(shares[id(load)]))))
         for group in onward.values():
             sizes = [float(share.counts.sum()) for _, share in group]
             runs = [group[run] for run in bundles(sizes, _SLACK * self._limit)]
             joined = [([p for p, _ in run], _joined([share for _, share in run])) for run in runs]
-            self._route(joined, stride * digit.ways)
+            self._route(joined, stride * ways)
 
 
 def bundles(sizes: Sequence[float], limit: float) -> Iterator[slice]:
@@ -107,8 +107,8 @@ def _balanced_ways(cells: int) -> int:
     return math.ceil(cells ** (1 / stages))
 
 
-def _split(load: Load, digit: Digit) -> dict[int, Load]:
-    values = load.cells // digit.stride % digit.ways
+def _split(load: Load, stride: int, ways: int) -> dict[int, Load]:
+    values = load.cells // stride % ways
     order = np.argsort(values, kind="stable")
     values, cells, counts = values[order], load.cells[order], load.counts[order]
     starts = np.flatnonzero(np.diff(values, prepend=-1)).tolist()

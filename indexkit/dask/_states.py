@@ -98,8 +98,7 @@ def _renumbered(numbers: np.ndarray, edges: Ints, origin: Ints, whole: Ints) -> 
 
 
 def merge(job: Job, *parcels: Entries) -> Entries:
-    if (entries := joined(parcels)) is None:
-        return None
+    entries = joined(parcels)
     features = entries[1].shape[1:]
     rows = _rows_for(entries[0], math.prod(features))
     if rows is None or len(rows[0]) == len(entries[0]):
@@ -120,7 +119,7 @@ def finish(
 
     With `starts`, the true ones, edges were numbered as if each chunk had the pretended length.
     """
-    fold, entries = job.fold, joined(parcels) or (np.empty(0, int),)
+    fold, entries = job.fold, joined(parcels) if parcels else (np.empty(0, int),)
     fields = _merged(job, entries[0] - first, shape[0], shape[1:], entries[1:])
     if starts is not None:
         for k in fold.edge_fields:

@@ -179,10 +179,9 @@ def _entries(job: _Job, addresses: np.ndarray, value: np.ndarray) -> Entries:
 def _merge(job: _Job, *parcels: Entries) -> Entries:
     """Join parcels, and combine their duplicates if that is allowed and worth it."""
     merge, axis = job.merge, job.lane.position
-    entries = joined(parcels, axis)
-    if not (entries and merge and repeats_often(entries[0])):
-        return entries
-    addresses, rows = entries
+    addresses, rows = joined(parcels, axis)
+    if not (merge and repeats_often(addresses)):
+        return addresses, rows
     addresses, places = distinct(addresses)
     table = np.empty((*rows.shape[:axis], len(addresses), *rows.shape[axis + 1 :]), rows.dtype)
     if identity := WRITES[merge].identity:
@@ -192,7 +191,7 @@ def _merge(job: _Job, *parcels: Entries) -> Entries:
 
 def _fold(job: _Job, chunk: np.ndarray, *parcels: Entries) -> np.ndarray:
     op, _, lane, packing = job
-    if not (filled := [parcel for parcel in parcels if parcel is not None]):
+    if not (filled := [parcel for parcel in parcels if len(parcel[0])]):
         return chunk
     result = np.array(chunk)
     for addresses, rows in filled:
