@@ -1,13 +1,13 @@
 """The public calls that index: their arguments and docstrings."""
 
 import math
-from functools import partialmethod
 from typing import Any, Literal, SupportsIndex, cast
 
 import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .._api import at as eager
 from .._api import core, spellings
 from .._api.indices import AxisIndex, checked_axis, index_array
 from .._api.shapes import known_shape
@@ -193,7 +193,7 @@ def _destination(x: object) -> da.Array:
     return cast(da.Array, lazy_or_none(x, "x"))
 
 
-class at:
+class at(eager.at[Any]):
     """Read or update ``at(x)[index]`` and get a new Dask array.
 
     It has the methods of `indexkit.at`, with the keyword arguments of `getitem`, `setitem` and
@@ -213,43 +213,21 @@ class at:
     array([3., 0., 0.])
     """
 
-    __iter__ = None  # Python would otherwise iterate by indexing, for ever
-
-    def __init__(self, x: ArrayLike) -> None:
-        self._x = x
-
     def __getitem__(self, index: IndexLike) -> "Indexed":
         return Indexed(self._x, index)
 
 
-class Indexed:
+class Indexed(eager.Indexed[da.Array]):
     """An array and an index, waiting to be told what to do. Made by ``at(x)[index]``."""
-
-    def __init__(self, x: ArrayLike, index: IndexLike) -> None:
-        self._x, self._index = x, index
 
     def get(self, *, copy: bool = True, **options: Any) -> da.Array:
         """``x[index]``; see `getitem`. A Dask array is never a view, whatever `copy` says."""
         return getitem(self._x, self._index, **options)
 
-    def set(self, value: ArrayLike, *, copy: bool = True, **options: Any) -> da.Array:
-        """Assign the value; see `setitem`."""
-        return setitem(self._destination(copy), self._index, value, **options)
-
-    def _update(
-        self, op: UpdateName, value: ArrayLike, *, copy: bool = True, **options: Any
-    ) -> da.Array:
-        """Combine each element with the value, once for each duplicate; see `accumulate`."""
-        return accumulate(self._destination(copy), self._index, value, op, **options)
-
-    add = partialmethod(_update, "add")
-    sub = partialmethod(_update, "sub")
-    mul = partialmethod(_update, "mul")
-    min = partialmethod(_update, "min")
-    max = partialmethod(_update, "max")
-
-    def _destination(self, copy: bool) -> Any:
-        return as_lazy(as_operand(self._x, "x")).copy() if copy else self._x
+    def _write(self, write: Any, copy: bool, operands: tuple[Any, ...], options: Any) -> da.Array:
+        x = as_lazy(as_operand(self._x, "x")).copy() if copy else self._x
+        lazy_write: Any = setitem if write is core.setitem else accumulate
+        return lazy_write(x, self._index, *operands, **options)
 
 
 def getitem_grad(

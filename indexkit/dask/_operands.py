@@ -19,7 +19,7 @@ from .._arrays.plain import (
     unlabelled,
     with_checked_chunks,
 )
-from .._frontend.subscripts import Shape
+from .._frontend.subscripts import Along, Shape
 from .._ops.move import copy_of
 from ._chunks import Chunks, is_unknown
 from ._graph import Array, is_ours, mapped
@@ -92,7 +92,7 @@ def compact(array: Array) -> Array:
     return cast(Array, array[(*[slice(None if step else 1) for step in array.strides], ...)])
 
 
-def shape_of(array: Operand | Buffer) -> Shape:
+def shape_of(array: Operand | Buffer | Along) -> Shape:
     return tuple(None if np.isnan(n) else int(n) for n in array.shape)
 
 

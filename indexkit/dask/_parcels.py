@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import pairwise
 from operator import getitem as item
 from typing import Any
 
@@ -83,20 +84,17 @@ def concatenated(arrays: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
 
 def partition(addresses: np.ndarray, packing: Packing, digit: Digit) -> list[Choice]:
     """The entries for each of the digit's values. Those that are dropped go nowhere."""
-    if addresses.min(initial=0) < 0:
-        kept = np.flatnonzero(addresses >= 0)
-        return [getitem(kept, own) for own in partition(getitem(addresses, kept), packing, digit)]
-    if len(digit.values) == 1 or not len(addresses):
+    if not len(addresses) or (len(digit.values) == 1 and addresses.min() >= 0):
         return [slice(None)] * len(digit.values)
     values = addresses >> packing.bits
     if digit.stride > 1 or digit.ways < packing.cells:
         table = np.arange(packing.cells, dtype=np.int32) // digit.stride % digit.ways
-        values = getitem(table, values)
+        values = getitem(table, values, fill_value=-1, mode="drop", wrap_negative_indices=False)
     if values.min() == values.max():
         return [slice(None) if value == values[0] else np.empty(0, int) for value in digit.values]
     groups = _group(values, digit.ways)
-    firsts = np.searchsorted(groups.keys.owner[: groups.length], digit.values[1:])
-    return [*np.split(groups.order.owner[: len(values)], groups.starts.owner[firsts])]
+    firsts = np.searchsorted(groups.keys.owner[: groups.length], [*digit.values, digit.ways])
+    return [groups.order.owner[start:stop] for start, stop in pairwise(groups.starts.owner[firsts])]
 
 
 def repeats_often(addresses: np.ndarray) -> bool:
@@ -104,7 +102,7 @@ def repeats_often(addresses: np.ndarray) -> bool:
     n = len(addresses)
     size = min(n, _SAMPLE * math.isqrt(n))
     sample = addresses[np.random.default_rng(0).choice(n, size, replace=False, shuffle=False)]
-    repeats = np.count_nonzero(np.diff(np.sort(sample[sample >= 0])) == 0)
+    repeats = int(np.count_nonzero(np.diff(np.sort(sample[sample >= 0])) == 0))
     return repeats > min(_SAMPLE**2, size // _SAMPLE)
 
 

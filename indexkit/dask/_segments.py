@@ -97,7 +97,8 @@ def _cohorts(
     """
     cohorts = defaultdict(list)
     for parcel, size in routes.arrivals.get(cell, ()):
-        cohorts[routes.dealers[parcel[0]].digit.values].append((sent[parcel], min(size, extent)))
+        reached = routes.dealers[parcel[0]].digit.values
+        cohorts[reached].append((sent[parcel], min(size, extent)))
     pairs = [zip(*cohort, strict=True) for cohort in cohorts.values()]
     return [[list(parts[run]) for run in bundles(sizes, limit)] for parts, sizes in pairs]
 

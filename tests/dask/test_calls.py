@@ -176,6 +176,26 @@ def test_a_lazy_mask_gives_unknown_chunk_sizes():
         dk.at(x)[x > 5].set([1, 2, 3]).compute()
 
 
+def test_chunks_of_unknown_size_that_differ_are_never_broadcast():
+    x, places = lazy(np.zeros((4, 4)), 2), lazy(np.arange(4), 2)
+    late, early = places[places > 0], places[places < 3]
+    for result in dk.getitem(x, (late, early)), dk.at(x)[late, 0].add(early):
+        with pytest.raises(ValueError, match=r"turned out to differ.*compute_chunk_sizes"):
+            result.compute()
+
+
+def test_a_lazy_mask_beside_other_arrays():
+    x, rows, mask = np.arange(24).reshape(4, 6), np.array([[3], [0]]), np.arange(6) % 4 != 1
+    places, true = lazy(np.arange(6), 3), lazy(True, ())
+    for own, index in [
+        ((rows, lazy(mask, 4)), (rows, mask)),
+        ((places[places < 4], lazy(mask, 3)), (np.arange(4), mask)),
+        ((true, rows, lazy(mask, 4)), (True, rows, mask)),
+    ]:
+        assert_same(computed(dk.getitem(lazy(x, 3), own)), x[index])
+        assert_same(computed(dk.at(lazy(x, 3))[own].add(1)), ik.at(x)[index].add(1))
+
+
 def test_a_zarr_array_is_lazy():
     store = pytest.importorskip("zarr").create_array({}, data=np.arange(9), chunks=(4,))
     got = dk.getitem(store, [8, 0])

@@ -1,5 +1,7 @@
 """The size of graphs and of what tasks hold, and shuffles of several stages."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -107,6 +109,21 @@ def test_a_read_with_an_index_in_memory_touches_only_its_chunks(index, needed):
     source = lazy(x, 10).map_blocks(load, meta=x[:0, :0])
     assert_same(dk.getitem(source, index).compute(), x[index])
     assert touched == needed
+
+
+def test_states_with_no_segment_in_common_are_only_joined():
+    """As with one segment for each edge, where a task merges many such parcels."""
+    job = dk._states.Job(("sum",), None, False, np.dtype(float), None, False)
+    segments = np.random.default_rng(0).permutation(10**6).astype(np.int32).reshape(10, -1)
+    parcels = [(own, np.ones(len(own))) for own in segments[:2]]
+    tracemalloc.start()
+    try:
+        merged = dk._states.merge(job, *parcels)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert bytes_in(merged) == bytes_in(parcels)
+    assert peak <= 1.2 * bytes_in(parcels)
 
 
 def most_alive(array):
