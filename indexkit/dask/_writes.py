@@ -119,7 +119,9 @@ def _write_in_place(indexing: Indexing, mask: da.Array | None, value: Operand, o
 def _write_entries(
     indexing: Indexing, value: Operand, op: str, merge: str | None, ordered: bool
 ) -> da.Array:
-    batches = Batches(indexing, value, ordered)
+    # A lazy column is checked even where one in memory drops all of its entries.
+    is_lazy = any(isinstance(column, da.Array) for column in indexing.columns)
+    batches = Batches(indexing, value, ordered, visits_all=is_lazy)
     x, grid, routes = indexing.x, indexing.grid, batches.routes
     addresses, values = batches.addresses(), aligned(value, indexing.chunks(batches.chunks))
     graph = Graph(op, batches.identity, values, merge, ordered)

@@ -196,6 +196,12 @@ def test_a_lazy_mask_beside_other_arrays():
         assert_same(computed(dk.at(lazy(x, 3))[own].add(1)), ik.at(x)[index].add(1))
 
 
+def test_a_lazy_mask_is_checked_beside_entries_that_are_all_dropped():
+    place = dk.at(np.zeros((2, 2)))[[5, 6, 7], lazy([True, True], 1)]
+    with pytest.raises(IndexError, match="shape mismatch"):
+        place.set(1, mode="drop").compute()
+
+
 def test_a_zarr_array_is_lazy():
     store = pytest.importorskip("zarr").create_array({}, data=np.arange(9), chunks=(4,))
     got = dk.getitem(store, [8, 0])
