@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import pairwise
+from operator import getitem as item
 from typing import Any
 
 import numpy as np
@@ -19,8 +21,8 @@ from ._routes import Digit, Parcel, Routes
 
 # Which entries: their numbers, ascending, or all of them.
 Choice = np.ndarray | slice
-# Addresses, and then arrays with a row for each. `None` stands for no entries.
-Entries = tuple[np.ndarray, ...] | None
+# Addresses, and then arrays with a row for each.
+Entries = tuple[np.ndarray, ...]
 # A function that gives entries, and its first arguments.
 Step = tuple[Any, ...]
 
@@ -42,12 +44,12 @@ def shuffled(
 ) -> dict[Parcel, TaskRef]:
     """Add the tasks of each dealer. Rows lie along `axis`, and `merge` joins parcels."""
     sent: dict[Parcel, TaskRef] = {}
-    for number, (parcels, digit, outputs) in enumerate(routes.dealers):
-        if not outputs:
+    for number, (parcels, digit) in enumerate(routes.dealers):
+        if not digit.values:
             continue
         step = (*merge, *[sent[parcel] for parcel in parcels]) if parcels else of_batch(number)
         dealt = graph.add(_deal, packing, digit, axis, *step)
-        sent |= {Parcel(number, value): graph.add(dict.get, dealt, value) for value in outputs}
+        sent |= {(number, k): graph.add(item, dealt, k) for k in range(len(digit.values))}
     return sent
 
 
@@ -61,20 +63,17 @@ def merged_in_a_tree(graph: Graph, merge: Step, runs: list[list[TaskRef]]) -> li
 
 
 def _deal(
-    packing: Packing, digit: Digit, axis: int, function: Callable[..., Entries], *arguments: object
-) -> dict[int, Entries]:
-    if (entries := function(*arguments)) is None:
-        return {}
-    (addresses, *arrays), before = entries, (slice(None),) * axis
-    return {
-        value: (getitem(addresses, choice), *[getitem(rows, (*before, choice)) for rows in arrays])
-        for value, choice in partition(addresses, packing, digit).items()
-    }
+    packing: Packing, digit: Digit, axis: int, step: Callable[..., Entries], *arguments: object
+) -> list[Entries]:
+    (addresses, *arrays), before = step(*arguments), (slice(None),) * axis
+    return [
+        (getitem(addresses, choice), *[getitem(rows, (*before, choice)) for rows in arrays])
+        for choice in partition(addresses, packing, digit)
+    ]
 
 
 def joined(parcels: Sequence[Entries], axis: int = 0) -> Entries:
-    if not (filled := [parcel for parcel in parcels if parcel is not None]):
-        return None
+    filled = [parcel for parcel in parcels if len(parcel[0])] or parcels[:1]
     addresses, *arrays = zip(*filled, strict=True)
     return concatenated(addresses), *[concatenated(rows, axis) for rows in arrays]
 
@@ -83,22 +82,19 @@ def concatenated(arrays: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis)
 
 
-def partition(addresses: np.ndarray, packing: Packing, digit: Digit) -> dict[int, Choice]:
-    """The entries that have each value of the digit."""
-    if not len(addresses):
-        return {}
-    if packing.cells == 1:
-        return {0: slice(None)}
+def partition(addresses: np.ndarray, packing: Packing, digit: Digit) -> list[Choice]:
+    """The entries for each of the digit's values. Those that are dropped go nowhere."""
+    if not len(addresses) or (len(digit.values) == 1 and addresses.min() >= 0):
+        return [slice(None)] * len(digit.values)
     values = addresses >> packing.bits
     if digit.stride > 1 or digit.ways < packing.cells:
         table = np.arange(packing.cells, dtype=np.int32) // digit.stride % digit.ways
-        values = getitem(table, values)
+        values = getitem(table, values, fill_value=-1, mode="drop", wrap_negative_indices=False)
     if values.min() == values.max():
-        return {int(values[0]): slice(None)}
+        return [slice(None) if value == values[0] else np.empty(0, int) for value in digit.values]
     groups = _group(values, digit.ways)
-    starts, order = groups.starts.owner, groups.order.owner
-    keys = groups.keys.owner[: groups.length].tolist()
-    return {key: order[starts[g] : starts[g + 1]] for g, key in enumerate(keys)}
+    firsts = np.searchsorted(groups.keys.owner[: groups.length], [*digit.values, digit.ways])
+    return [groups.order.owner[start:stop] for start, stop in pairwise(groups.starts.owner[firsts])]
 
 
 def repeats_often(addresses: np.ndarray) -> bool:
@@ -106,11 +102,15 @@ def repeats_often(addresses: np.ndarray) -> bool:
     n = len(addresses)
     size = min(n, _SAMPLE * math.isqrt(n))
     sample = addresses[np.random.default_rng(0).choice(n, size, replace=False, shuffle=False)]
-    return size - len(np.unique(sample)) > min(_SAMPLE**2, size // _SAMPLE)
+    repeats = int(np.count_nonzero(np.diff(np.sort(sample[sample >= 0])) == 0))
+    return repeats > min(_SAMPLE**2, size // _SAMPLE)
 
 
 def distinct(addresses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct addresses, and each entry's place among them."""
+    if least := int(addresses.min()):
+        found, places = distinct(addresses - least)
+        return found.astype(addresses.dtype) + least, places
     span = int(addresses.max()) + 1
     if span > _DENSE * len(addresses):
         groups = _group(addresses, span, ranks=True)

@@ -1,6 +1,5 @@
 """Reads. Addresses go to the cells, and rows come back by the same routes."""
 
-from collections.abc import Sequence
 from operator import getitem as item
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from dask.task_spec import TaskRef
 
 from .._api.core import getitem, setitem
 from .._arrays.buffer import Ints
-from ._batches import Batches, Column
+from ._batches import Batches
 from ._chunks import in_c_order, starts_of, unknown
 from ._graph import Graph
 from ._grid import Lane, Packing
@@ -41,26 +40,21 @@ def read_masked(indexing: Indexing, mask: da.Array) -> da.Array:
     return graph.array(indexing.chunks((unknown(mask.npartitions),)), x.dtype)
 
 
-def read_entries(
-    indexing: Indexing, columns: Sequence[Column], fill: np.ndarray | None = None
-) -> da.Array:
+def read_entries(indexing: Indexing, fill: np.ndarray | None = None) -> da.Array:
     """`fill` is what a dropped entry reads."""
-    batches = Batches(indexing, columns, indexing.resolved.broadcast_shape)
+    batches = Batches(indexing)
     x, grid, routes = indexing.x, indexing.grid, batches.routes
     fill = np.zeros((), x.dtype) if fill is None else fill
     graph = Graph("getitem", batches.identity, fill.tobytes())
     addresses = batches.addresses()
     requests: dict[Parcel, TaskRef] = {}
     receipts = []
-    for number, (parcels, digit, outputs) in enumerate(routes.dealers):
+    for number, (parcels, digit) in enumerate(routes.dealers):
         inputs = [requests[parcel] for parcel in parcels]
         inputs = inputs or [graph.chunk(addresses, batches.blocks[number])]
         dealt = graph.add(_deal_requests, grid.packing, digit, *inputs)
-        receipts.append(graph.add(item, dealt, 1))
-        requests |= {
-            Parcel(number, value): graph.add(_request, dealt, value, grid.dtype)
-            for value in outputs
-        }
+        receipts.append(graph.add(item, dealt, -1))
+        requests |= {(number, k): graph.add(item, dealt, k) for k in range(len(digit.values))}
 
     for lane in indexing.lanes:
         answers: dict[Parcel, TaskRef] = {}
@@ -68,9 +62,9 @@ def read_entries(
             chunk = graph.chunk(x, lane.source_block(grid.block_of(cell)))
             for parcel, _ in arrivals:
                 answers[parcel] = graph.add(_answer, lane, grid.packing, chunk, requests[parcel])
-        for number, (parcels, _, outputs) in reversed(list(enumerate(routes.dealers))):
-            inputs = [answers[Parcel(number, value)] for value in outputs]
-            rows = graph.add(_collect, lane, fill, receipts[number], outputs, *inputs)
+        for number, (parcels, digit) in reversed(list(enumerate(routes.dealers))):
+            inputs = [answers[number, k] for k in range(len(digit.values))]
+            rows = graph.add(_collect, lane, fill, receipts[number], *inputs)
             if not parcels:
                 graph.put(lane.target_block(batches.blocks[number]), rows)
             for place, parcel in enumerate(parcels):
@@ -91,52 +85,35 @@ class _Receipt(NamedTuple):
     """What a dealer did to its entries, in order. `_collect` undoes it."""
 
     shapes: list[Ints]
-    # Which were not dropped; and for each of those, its place among the distinct ones.
-    kept: np.ndarray | None
+    # Of each entry among the distinct ones, if duplicates were combined.
     places: np.ndarray | None
     dealt: int
-    choices: dict[int, Choice]
+    choices: list[Choice]
 
 
-_Dealt = tuple[dict[int, np.ndarray], _Receipt]
-
-
-def _deal_requests(packing: Packing, digit: Digit, *parcels: np.ndarray) -> _Dealt:
-    addresses = concatenated([parcel.reshape(-1) for parcel in parcels])
-    kept = places = None
-    if addresses.size and addresses.min() < 0:
-        kept = addresses >= 0
-        addresses = getitem(addresses, kept)
+def _deal_requests(packing: Packing, digit: Digit, *parcels: np.ndarray) -> tuple[object, ...]:
+    """The addresses for each of the digit's values, and then the receipt."""
+    addresses, places = concatenated([parcel.reshape(-1) for parcel in parcels]), None
     if packing.cells > 1 and repeats_often(addresses):
         addresses, places = distinct(addresses)
     choices = partition(addresses, packing, digit)
-    requests = {value: getitem(addresses, choice) for value, choice in choices.items()}
-    return requests, _Receipt([p.shape for p in parcels], kept, places, len(addresses), choices)
-
-
-def _request(dealt: _Dealt, value: int, dtype: np.dtype) -> np.ndarray:
-    return dealt[0].get(value, np.empty(0, dtype))
+    receipt = _Receipt([parcel.shape for parcel in parcels], places, len(addresses), choices)
+    return *[getitem(addresses, choice) for choice in choices], receipt
 
 
 def _answer(lane: Lane, packing: Packing, chunk: np.ndarray, addresses: np.ndarray) -> np.ndarray:
     return getitem(lane.view(chunk), lane.at(*packing.places(addresses)))
 
 
-def _collect(
-    lane: Lane, fill: np.ndarray, receipt: _Receipt, values: list[int], *answers: np.ndarray
-) -> np.ndarray:
-    shapes, kept, places, dealt, choices = receipt
-    by_value = dict(zip(values, answers, strict=True))
-    if len(choices) == 1:
-        rows = by_value[next(iter(choices))]
-    else:
-        rows = np.empty(lane.shape((dealt,)), fill.dtype)
-        for value, choice in choices.items():
-            setitem(rows, lane.at(choice), by_value[value])
+def _collect(lane: Lane, fill: np.ndarray, receipt: _Receipt, *answers: np.ndarray) -> np.ndarray:
+    shapes, places, dealt, choices = receipt
+    rows = next((answer for answer in answers if answer.shape[lane.position] == dealt), None)
+    if rows is None:
+        rows = np.full(lane.shape((dealt,)), fill)
+        for choice, answer in zip(choices, answers, strict=True):
+            setitem(rows, lane.at(choice), answer)
     if places is not None:
         rows = getitem(rows, lane.at(places))
-    if kept is not None:
-        rows = setitem(np.full(lane.shape(kept.shape), fill), lane.at(kept), rows)
     return rows.reshape(lane.shape(shapes[0])) if len(shapes) == 1 else rows
 
 
