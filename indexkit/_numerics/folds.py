@@ -76,9 +76,11 @@ class Source(NamedTuple):
     weights: Number | None = None
     skipna: bool = False
     dated: bool = False
+    in_parts: bool = False
 
     def __repr__(self) -> str:
-        return f"{self.values}*{self.weights}" + " skipna" * self.skipna + " dated" * self.dated
+        flags = " skipna" * self.skipna + " dated" * self.dated + " in parts" * self.in_parts
+        return f"{self.values}*{self.weights}{flags}"
 
 
 class Use(NamedTuple):
@@ -99,7 +101,7 @@ class _Reader:
     def __init__(self, source: Source, use: Use, number: Number) -> None:
         self._source = source
         self._weighs = use.row.weights is not Weights.SCALE and source.weights is not None
-        self.terms = Terms(number, self._weighs, source.dated)
+        self.terms = Terms(number, self._weighs, source.dated, source.in_parts)
         formed = number if self._weighs else use.compute
         self._value, self._widen = converter(source.values, formed), converter(formed, number)
         self._weight = source.weights and converter(source.weights, formed)

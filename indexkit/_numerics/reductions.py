@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from . import combine
+from .convert import converter
 from .elementary import (
     conjugate,
     exp_of_negative,
@@ -146,7 +147,26 @@ def times(factor: Scalar, slope: Scalar) -> Scalar:
 def _product(terms: Terms) -> Rule:
     # Cut in two, a float product could be 0 times an overflow.
     split = Split.NEVER if terms.number.kind in "fc" else Split.ANYWHERE
+    if terms.in_parts and split is Split.NEVER:
+        return _product_in_parts(terms.number)
     return combining(np.multiply, (terms.number.scalar(1),), split)
+
+
+def _product_in_parts(number: Number) -> Rule:
+    """As a fraction and a power of two, so that no part overflows or underflows."""
+    double = Number("complex128" if number.kind == "c" else "float64")
+    widen, narrow = converter(number, double), converter(double, number)
+
+    def merge(state: State, other: State) -> State:
+        fraction, carry = fraction_and_exponent(product(state[0], other[0]))
+        return fraction, state[1] + other[1] + carry
+
+    return Rule(
+        (double.scalar(1), np.int64(0)),
+        lambda state, term, weight, edge: merge(state, fraction_and_exponent(widen(term))),
+        lambda state, given: narrow(times_power_of_two(*state)),
+        merge,
+    )
 
 
 def _factors(term: Scalar) -> State:

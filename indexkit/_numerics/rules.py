@@ -26,6 +26,8 @@ class Terms(NamedTuple):
     weighted: bool = False
     # Whether they are dates or durations, as int64. NaT is then the least, and acts as NaN.
     dated: bool = False
+    # Whether the edges are cut whatever the rule's `split` says, as Dask's chunks cut them.
+    in_parts: bool = False
 
 
 class Given(NamedTuple):

@@ -51,7 +51,7 @@ class Job(NamedTuple):
 
     @property
     def fold(self) -> Fold:
-        return forward(self.recipe.source, self.recipe.uses, self.fills)
+        return forward(self.recipe.source._replace(in_parts=True), self.recipe.uses, self.fills)
 
 
 def reduce_chunk(

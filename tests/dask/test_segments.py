@@ -107,6 +107,18 @@ def test_a_variance_whose_first_term_is_far_from_the_rest():
     np.testing.assert_allclose(got, values.reshape(-1, 2).var(axis=0), 1e-9)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "acc", "big"), [("f8", None, 1e200), ("c16", None, 1e200), ("f4", "f4", 1e30)]
+)
+@pytest.mark.parametrize("copies", [1, 3000], ids=["small", "kernel"])
+def test_a_product_survives_a_chunk_that_overflows(dtype, acc, big, copies):
+    columns = [[-3, 0, big, big], [1 / big, 1, big, big], [1, 0, np.inf, 1], [1, 0, np.nan, 1]]
+    values, ids = np.tile(np.array(columns, dtype).T, copies), [0] * 4
+    got = computed(dk.segment_reduce(lazy(values, (2, -1)), ids, 2, "prod", acc_dtype=acc))
+    assert got[0, 0] == 0
+    assert_close(got, ik.segment_reduce(values, ids, 2, "prod", acc_dtype=acc))
+
+
 def test_sums_have_numpys_bits():
     rng = np.random.default_rng(0)
     ids, weights = rng.integers(0, 7, 500), rng.normal(size=500) * 10.0 ** rng.integers(9, size=500)
