@@ -1,5 +1,8 @@
 """A call that is planned once for its signature gives what the general path gives."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -68,3 +71,25 @@ def test_a_known_signature_is_still_checked(route, change, error):
     assert ik.segment_reduce(**arguments | {"weights": np.full(1, 2.0)}).tolist() == [2, 4]
     with pytest.raises(error):
         ik.segment_reduce(**arguments | change)
+
+
+@pytest.mark.parametrize("edges", [6, 60_000])
+@pytest.mark.parametrize("inner", [(4, 2), (-1, 2), (2, 10**6), (2**63 - 1, -2)])
+def test_bad_offsets_of_a_known_signature_are_refused(route, edges, inner):
+    values, good = np.ones(edges), np.array([0, 2, 4, edges])
+    bad = np.array([0, *inner, edges])
+    assert ik.segment_reduce(values, offsets=good).tolist() == [2, 2, edges - 4]
+    assert ik.segment_reduce_grad(np.ones(3), values, offsets=good)[0].all()
+    with pytest.raises(ValueError, match="must not decrease"):
+        ik.segment_reduce(values, offsets=bad)
+    with pytest.raises(ValueError, match="must not decrease"):
+        ik.segment_reduce_grad(np.ones(3), values, offsets=bad)
+
+
+def test_a_replay_keeps_no_array_alive(route):
+    values, ids = np.ones((3000, 16)), np.arange(3000) % 37
+    arrays = [values, ids, ik.segment_reduce(values, ids, 37, "mean")]
+    references = list(map(weakref.ref, arrays))
+    del values, ids, arrays
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 3

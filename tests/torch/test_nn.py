@@ -210,6 +210,10 @@ def test_calls_of_middling_size_have_the_same_bits_on_both_routes(count, width, 
     for mode in "sum", "mean":
         on_both_routes("embedding_bag", ids, width, starts, mode=mode, sparse=sparse)
         on_both_routes("embedding_bag", ids.view(-1, 3), width, mode=mode, sparse=sparse)
+    ends = torch.tensor([0, 0, 2, 2, count, count])
+    for has_end in False, True:
+        options = {"mode": "sum", "sparse": sparse, "include_last_offset": has_end}
+        on_both_routes("embedding_bag", ids, width, ends, **options)
 
 
 @pytest.mark.parametrize("width", [1, 64])

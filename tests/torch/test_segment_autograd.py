@@ -305,3 +305,30 @@ def test_a_plain_gradient_has_the_same_bits_on_both_routes(route, shape, dtype, 
     (got,) = torch.autograd.grad(ik.segment_reduce(values, ids, 41, op), values, incoming)
     want = ik.segment_reduce_grad(incoming.numpy(), values.detach().numpy(), ids.numpy(), op)[0]
     assert got.numpy().tobytes() == want.tobytes()
+
+
+@pytest.mark.parametrize("op", ["sum", "scaled_mean", "max", "softmax"])
+@pytest.mark.parametrize("form", ["ids", "dropped", "offsets", "messages"])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_replayed_call_has_the_operator_s_gradients(route, op, form, create_graph):
+    ids = [2, 0, 2, -1 if form == "dropped" else 1, 2, 0]
+    indices = {"offsets": [0, 2, 2, 6]} if form == "offsets" else {"segment_ids": ids}
+    options = {"mode": "drop"} if form == "dropped" else {}
+    found = []
+    for held in list, torch.tensor:  # only an operator takes a list
+        values, weights = leaves(6)
+        given, followed = {name: held(index) for name, index in indices.items()}, [values]
+        if op == "softmax":
+            result = ik.segment_softmax(values, num_segments=3, **given, **options)
+        else:
+            if form == "messages":
+                given["gather"], options["weights"] = held([1, 1, 3, 0, 0, 5]), weights
+                followed.append(weights)
+            options |= {"num_segments": 3, "op": op, "fill_value": 0}
+            result = ik.segment_reduce(values, **given, **options)
+        for index in given.values():
+            index[1] = 1  # which the backward pass must not see
+        grads = torch.autograd.grad(result.square().sum(), followed, create_graph=create_graph)
+        second = torch.autograd.grad(grads[0].square().sum(), values) if create_graph else ()
+        found.append([result, *grads, *second])
+    torch.testing.assert_close(*found, rtol=0, atol=0)

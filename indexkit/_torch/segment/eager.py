@@ -13,7 +13,7 @@ from ..._arrays.torch import HUGE_PAGES_FROM, torch_dtype
 from ..._arrays.watched import PLAIN, is_eager
 from ..._frontend.segments import Options, parse_options
 from ..._numerics.reductions import SUM
-from ..._numerics.rules import Curve, Reduction
+from ..._numerics.rules import Curve
 from ..._ops.segment import replay
 from ..._ops.segment.arguments import Arguments
 from ..._settings import on_tensors
@@ -23,7 +23,7 @@ from ..tracking import is_compiling, needs_grad
 from ..write_gradients import host_stand_in, stand_in
 from . import reduce as operators
 from .edges import Edges
-from .rule import Rule
+from .rule import Rule, before_edges
 from .softmax import times_jacobian
 
 _KEPT = frozenset([type(None), *PLAIN])
@@ -40,15 +40,15 @@ def reduce(how: replay.How, arguments: Any, fill: Any) -> Any:
         return None
     if (result := replay.reduce(how, arguments, fill, TENSORS)) is None:
         return None
-    row, rule = _row_and_rule(how)
-    if not row.slope:
+    options, rule, acc_dtype = _parsed(how)
+    if not (row := options.rows[0]).slope:
         return result
     indices = _copies(arguments)
-    if row is SUM and _is_plain(arguments, rule):
+    if row is SUM and not (options.skipna or acc_dtype) and _is_plain(arguments):
         return _attach_sum(values, None, (result, (), indices[:1]))
-    needs_values = row.curve is not Curve.LINEAR or rule[1] or follows_weights
+    needs_values = row.curve is not Curve.LINEAR or options.skipna or follows_weights
     held = values if needs_values else host_stand_in(values.dtype, values.shape)
-    constants = how, rule, mode, bool(wrap)
+    constants = how, rule, acc_dtype, mode, bool(wrap)
     return _attach_reduce(values, weights, (result, (held, weights, *indices), constants))
 
 
@@ -73,9 +73,8 @@ def softmax(arguments: Arguments) -> MaybeTensor:
 def _can_be_kept(arguments: Any) -> bool:
     _, ids, size, offsets, _, gather, weights, _, wrap = arguments
     # The backward pass knows the number of segments, and so would wrap an id that this does not.
-    return _KEPT.issuperset(map(type, (ids, offsets, gather, weights))) and not (
-        wrap and size is None
-    )
+    wraps_later = wrap and size is None
+    return _KEPT.issuperset(map(type, (ids, offsets, gather, weights))) and not wraps_later
 
 
 def _copies(arguments: Any) -> tuple[MaybeTensor, ...]:
@@ -85,30 +84,29 @@ def _copies(arguments: Any) -> tuple[MaybeTensor, ...]:
     return *keys, gather if gather is None else gather.clone()
 
 
-def _is_plain(arguments: Any, rule: tuple[Any, ...]) -> bool:
+def _is_plain(arguments: Any) -> bool:
     """Whether a sum's gradient is just a read of rows, of a size that torch starts sooner."""
     values, ids, _, _, _, gather, weights, mode, wrap = arguments
     if ids is None or not (gather is weights is None and mode == "raise") or wrap:
         return False
-    _, skipna, _, acc_dtype = rule
-    return not (skipna or acc_dtype) and ids.dtype in INDICES and values.nbytes < HUGE_PAGES_FROM
+    return ids.dtype in INDICES and values.nbytes < HUGE_PAGES_FROM
 
 
 @lru_cache(maxsize=1024)
-def _row_and_rule(how: replay.How) -> tuple[Reduction, tuple[Any, ...]]:
-    """The rule is in constants that compiled autograd can read, and lacks its edges."""
-    (row,), _, acc, skipna, ddof, *_ = parse_options(*how)
-    return row, (row.name, skipna, ddof, None if acc is None else torch_dtype(acc))
+def _parsed(how: replay.How) -> tuple[Options, tuple[Any, ...], torch.dtype | None]:
+    """The last two are for a `Rule`, as constants that compiled autograd can read."""
+    options = parse_options(*how)
+    acc_dtype = None if options.acc is None else torch_dtype(options.acc)
+    return options, before_edges(options, options.rows[0]), acc_dtype
 
 
 def _reduce_backward(grad: Tensor, wanted: Any, *kept: Any) -> Any:
-    values, weights, ids, offsets, gather, how, rule, mode, wrap = kept
+    values, weights, ids, offsets, gather, how, rule, acc_dtype, mode, wrap = kept
     if not (is_compiling() or torch.is_grad_enabled()) and is_eager():
         arguments = values, ids, None, offsets, 0, gather, weights, mode, wrap
         if found := on_tensors(replay.gradients, (how, arguments, grad, wanted, TENSORS), {}):
             return found
-    (op, skipna, ddof, acc_dtype), bounds = rule, (mode, wrap)
-    flat = Rule(op, skipna, ddof, Edges(0, ids, offsets, *bounds, gather, *bounds), True).flat()
+    flat = Rule(*rule, Edges(0, ids, offsets, mode, wrap, gather, mode, wrap), True).flat()
     return operators.gradients(grad, wanted, values, weights, *flat, acc_dtype)
 
 
