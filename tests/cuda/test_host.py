@@ -125,13 +125,6 @@ def test_a_write_waits_once_and_before_it_writes(card, op, deterministic):
     assert x.data.ptr in card.calls[-1].words
 
 
-def test_a_long_index_into_a_small_array_is_read_once(card):
-    index = zeros(card, 2**23, "i8")
-    ik.accumulate(zeros(card, 1000), index, 1, deterministic=False)
-    assert sum(index.data.ptr in launch.words for launch in card.launches) == 1
-    assert card.steps.count("wait") == 1
-
-
 @pytest.mark.parametrize(("rows", "is_grouped"), [(50_000, False), (500_000, True)])
 def test_any_order_sorts_wide_rows_only_for_an_array_beyond_the_cache(card, rows, is_grouped):
     x, index = zeros(card, (rows, 256)), zeros(card, 2**18, "i4")

@@ -40,9 +40,8 @@ def sizes(request):
         pytest.skip("runs with --device softcard or --device cuda")
     from indexkit._cuda.jit import BLOCK
     from indexkit._cuda.kernels import group, mask
-    from indexkit._cuda.plan.group import FEW_KEYS
 
-    return SimpleNamespace(block=BLOCK, tile=mask.TILE, few=FEW_KEYS, long=group.LONG_RUN)
+    return SimpleNamespace(block=BLOCK, tile=mask.TILE, long=group.LONG_RUN)
 
 
 @pytest.fixture
@@ -93,7 +92,7 @@ def test_every_mode_with_the_extreme_indices(library, mode, dtype):
 @pytest.mark.parametrize("tiles", [0.1, 1, 3.3])
 @pytest.mark.parametrize(("size", "dtype"), [(1, "i4"), (8, "i4"), (2**17, "i4"), (2**33, "i8")])
 def test_grouping_is_stable(library, rng, sizes, tiles, size, dtype):
-    keys = rng.choice(rng.integers(0, size, sizes.block), int(tiles * sizes.tile) + sizes.few // 2)
+    keys = rng.choice(rng.integers(0, size, sizes.block), int(tiles * sizes.tile) + 512)
     keys[rng.random(keys.size) < 0.1 * (tiles != 1)] = -1
     check_groups(library, keys.astype(dtype), size)
 
@@ -206,9 +205,7 @@ def test_any_order_never_tears_an_element(library, rng, dtype, given, width):
 
 @pytest.mark.parametrize(("dtype", "row"), [("f4", 1), ("f4", 4), ("i8", 3), ("c8", 1), ("f2", 1)])
 @pytest.mark.parametrize("layout", ["c", "reversed", "padded"])
-def test_sums_into_a_replica_reach_x_only_if_all_is_well(library, rng, tune, dtype, row, layout):
-    tune("plan.partial_sums.FROM_INDEX_BYTES", 1)
-    tune("plan.partial_sums._SIZE_RATIO", 0)
+def test_atomic_sums_reach_x_only_if_all_is_well(library, rng, dtype, row, layout):
     x = laid_out(-rng.integers(0, 2, (2, 5, row)).astype(dtype), layout)
     index, value = rng.integers(0, 3, 11), rng.integers(1, 9, (2, 11, row)).astype(dtype)
     want, ours = expected_write(x, np.s_[:, index], value, "add"), library.put(x)
@@ -337,8 +334,8 @@ def test_offsets_past_2_to_the_31(library):
     assert library.get(ik.getitem(x, index)).tolist() == [24, 12, 13, 24]
 
 
-def test_threads_share_a_selection(library, rng, sizes):
-    index, value = rng.integers(0, 3, sizes.few + 1), random_numbers(rng, (sizes.few + 1,), "f4")
+def test_threads_share_a_selection(library, rng):
+    index, value = rng.integers(0, 3, 1025), random_numbers(rng, (1025,), "f4")
     selection = ik.prepare((3,), library.put(index))
     results = [library.put(np.zeros(3, "f4")) for _ in range(3)]
     threads = [
@@ -353,7 +350,7 @@ def test_threads_share_a_selection(library, rng, sizes):
 
 def test_kernels_loop_over_a_grid_that_is_too_small(library, rng, sizes, tune):
     tune("launch.MAX_BLOCKS", 2)
-    x, index = counting(700, 7, dtype="f4"), rng.integers(0, 700, sizes.few // 2)
+    x, index = counting(700, 7, dtype="f4"), rng.integers(0, 700, 2 * sizes.block)
     value = random_numbers(rng, (index.size, 7), "f4", specials=False)
     check_get(library, x, index)
     for op in "set", "add":

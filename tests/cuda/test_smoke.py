@@ -8,7 +8,7 @@ import indexkit as ik
 from ..support.oracle import assert_same, check_get, check_write, expected_write, write
 
 ROWS = 40
-# Keys that one block ranks, and keys that the radix sort takes in more than one tile.
+# Keys that the radix sort takes in one tile, and in several.
 FEW, MANY = 100, 5000
 
 

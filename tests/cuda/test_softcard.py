@@ -17,7 +17,7 @@ PARTS = {
     "sm_90-shuffled": (
         "test_arrays or is_stable or more_tiles or long_runs_keep or last_duplicate or too_small"
         " or (masks_across and 0.5) or (any_order_loses and (add or max) and (f4 or f2 or c8))"
-        " or subnormals or (replica and reversed and f4) or (extreme_indices and u8) or tears"
+        " or subnormals or (all_is_well and reversed and f4) or (extreme_indices and u8) or tears"
         " or (conversions and f8) or (helper_ops and f2-swap) or 64_bits or past_2"
         " or (cpu_s_bits and (logsumexp or argmin) and not float64 and not -1] and not -5])"
         " or (test_quantiles and float32)"

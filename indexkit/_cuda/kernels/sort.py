@@ -14,13 +14,6 @@ from .scan import ALL_LANES, block_scan, count_lanes, tile_bounds, tile_position
 
 # A block has one thread for each value of a digit.
 DIGIT_BITS = BLOCK.bit_length() - 1
-# Keys that each thread compares between branches.
-_COMPARED = 8
-
-
-@device
-def _sort_key(key: int, size: int) -> int:
-    return size if key < 0 else key
 
 
 @device
@@ -36,26 +29,8 @@ def _load_tile(own: Array, keys: Pointer, count: int, size: int) -> None:
         position = tile_position(item, len(own))
         own[item] = keys[start + position] if position < length else 0
     for item in range(len(own)):
-        own[item] = _sort_key(own[item], size) if tile_position(item, len(own)) < length else -1
-
-
-@kernel
-def key_ranker(given: str, integer: str) -> Definition:
-    """For few keys: each thread counts those that come before its own."""
-
-    @cuda.jit
-    def rank_keys(keys: Pointer, count: int, size: int, new_keys: Pointer, order: Pointer) -> None:
-        own = cuda.grid(1)
-        if own < count:
-            key, rank = _sort_key(keys[own], size), 0
-            for first in range(0, count, _COMPARED):
-                for k in range(_COMPARED):
-                    other = first + k
-                    rival = _sort_key(keys[min(other, count - 1)], size)
-                    rank += (rival < key + (other < own)) & (other < count)
-            new_keys[rank], order[rank] = key, own
-
-    return rank_keys, (pointer_to(given), int64, int64, pointer_to(integer), pointer_to(integer))
+        key = size if own[item] < 0 else own[item]
+        own[item] = key if tile_position(item, len(own)) < length else -1
 
 
 @kernel

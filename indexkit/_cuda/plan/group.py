@@ -15,11 +15,9 @@ from ..kernels.group import (
     run_lister,
 )
 from ..kernels.scan import row_scanner
-from ..kernels.sort import DIGIT_BITS, digit_counter, key_placer, key_ranker
+from ..kernels.sort import DIGIT_BITS, digit_counter, key_placer
 from ..launch import Queue, blocks_for
 
-# Up to here, one launch that compares every pair of keys is quicker than three for each pass.
-FEW_KEYS = 1024
 # Bytes of keys for each thread of a tile. More would spill registers.
 _TILE_BYTES = 32
 
@@ -68,11 +66,6 @@ def _sort(queue: Queue, keys: Buffer, size: int, has_negatives: bool, order: Buf
     count, width = keys.shape[0], order.dtype.itemsize
     given, integer = keys.dtype.name, order.dtype.name
     result = order.empty((count,))
-    if count <= FEW_KEYS:
-        arguments = keys.address, count, size, result.address, order.address
-        queue.launch(key_ranker(given, integer), blocks_for(count), *arguments)
-        return result
-
     key_bits = max(size - 1 + has_negatives, 1).bit_length()
     passes = blocks_for(key_bits, DIGIT_BITS)
     bits = blocks_for(key_bits, passes)

@@ -40,7 +40,7 @@ class Keys(NamedTuple):
     offset: int
 
 
-def _reach(problem: Problem) -> list[tuple[int, int]]:
+def reach_of(problem: Problem) -> list[tuple[int, int]]:
     """The (extent, stride in x) of each index array's axis, then of each entry loop."""
     axes = [(size, stride * (size > 1)) for _, size, stride in problem.axes]
     return axes + [(loop.extent, loop.indexed) for loop in problem.entries]
@@ -48,11 +48,11 @@ def _reach(problem: Problem) -> list[tuple[int, int]]:
 
 def overlaps_partly(problem: Problem) -> bool:
     """Whether two different destinations might share some bytes."""
-    return 0 < math.gcd(*[step for _, step in _reach(problem)]) < problem.indexed_dtype.itemsize
+    return 0 < math.gcd(*[step for _, step in reach_of(problem)]) < problem.indexed_dtype.itemsize
 
 
 def number_destinations(problem: Problem) -> Keys:
-    reach = _reach(problem)
+    reach = reach_of(problem)
     if problem.aliased:
         # Only the offset tells whether two entries collide.
         unit = math.gcd(*[step for _, step in reach]) or 1

@@ -1,5 +1,6 @@
 """Choose the kernels for a problem."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -16,8 +17,7 @@ from ..launch import Queue
 from .direct import Direct, in_memory_order, nest_of
 from .mask import choose_sweep, mask_nest
 from .nest import points_of
-from .ordered import Ordered, overlaps_partly
-from .partial_sums import PartialSums, saves_time, span
+from .ordered import Ordered, overlaps_partly, reach_of
 from .words import Addresses, choose_step
 
 # Cards from this capability add up to four float32 in one instruction.
@@ -57,8 +57,6 @@ def schedule(
         step, slices = choose_step(problem, addresses, _atomic_lanes(problem, capability))
         step = step._replace(atomic=True)
         loops = in_memory_order(problem, [*problem.entries, *slices])
-        if saves_time(problem):
-            return Schedule(step, PartialSums(problem, step, loops, index).launch)
         return Schedule(step, _direct(problem, step, loops, index))
     ordered = Ordered(problem, step, slices, index)
     return Schedule(step, lambda q, x, v, i, operands: ordered.launch(q, x, v, i, operands.memo))
@@ -102,8 +100,8 @@ def _suits_atomics(problem: Problem, step: Step, capability: Capability) -> bool
         return False
     entry_bytes = points_of(problem.slices) * problem.indexed_dtype.itemsize
     has_vectors = _atomic_lanes(problem, capability) > 1 and step.x.size == WORD_BYTES
-    low, high = span(problem)
-    if has_vectors and high - low <= CACHED_BYTES:
+    destinations = math.prod([extent for extent, stride in reach_of(problem) if stride])
+    if has_vectors and destinations * entry_bytes <= CACHED_BYTES:
         return True
     all_bytes = entry_bytes * points_of(problem.entries)
     return entry_bytes < GROUPED_FROM_ENTRY_BYTES or all_bytes < GROUPED_FROM_BYTES
