@@ -1,6 +1,7 @@
 """The CUDA `Engine`."""
 
 import ctypes
+from functools import partial
 
 import numpy as np
 
@@ -8,11 +9,10 @@ from .._arrays import driver
 from .._arrays.buffer import HOST, Buffer
 from .._lowering.ops import LOCATE
 from .._lowering.problem import Groups, Launch, Operands, Problem, Tally
-from .kernels.group import length_reporter
 from .kernels.numbers import WORD_BYTES, splat
 from .launch import Queue
 from .plan import mask
-from .plan.group import find_runs, number_dtype
+from .plan.group import empty_groups, find_groups
 from .plan.schedule import schedule
 from .segment.plan import fold
 
@@ -70,14 +70,9 @@ def count(problem: Problem, operands: Operands) -> Tally:
 
 def group(keys: Buffer, size: int, ranks: bool = False) -> Groups:
     """This waits for the device, to learn the number of groups."""
-    entries = keys.shape[0]
-    dtype = number_dtype(keys.dtype, entries, size)
-    numbers = keys.empty((entries,), dtype) if ranks else None
-    if not entries:
-        nothing = keys.empty((0,), dtype)
-        return Groups(0, nothing, keys.library.upload(np.zeros(1, dtype), keys), nothing, numbers)
+    groups = empty_groups(keys, size, ranks)
+    if not keys.shape[0]:
+        return groups._replace(starts=keys.library.upload(np.zeros(1, groups.order.dtype), keys))
     with Queue(keys) as queue:
-        runs = find_runs(queue, keys, size, True, numbers)
-        summary = runs.summary.address
-        length = queue.ask(lambda at: queue.launch(length_reporter(), 1, summary, at, threads=1))
-    return Groups(length, runs.keys, runs.starts, runs.order, numbers)
+        length = queue.ask(partial(find_groups, queue, keys, size, True, groups))
+    return groups._replace(length=length)

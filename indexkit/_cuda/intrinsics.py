@@ -19,7 +19,7 @@ _INDEX = ir.IntType(32)
 def mover(size: int, part: int, align: int, swaps: bool = False) -> DeviceFunction:
     """`move(target, source)` copies `size` bytes, in one access where `align` allows.
 
-    Each side is a global address, or a local or shared array. A source may also be the bytes
+    Each side is a global address, or a local array. A source may also be the bytes
     themselves, as two int64s. With `swaps`, the bytes of each `part` are reversed.
     """
     # A vector of narrower chunks would take several accesses.

@@ -70,7 +70,7 @@ def test_every_kernel_family(card):
 
     # One division for each long run, and none anywhere else.
     assert {call.name for call in card.launches if divides(call.handle.loaded)} == {
-        "fold_long_runs"
+        "walk_long_groups"
     }
 
     weights = zeros(card, 5000)
@@ -87,7 +87,7 @@ def test_rows_move_in_16_byte_words(card, dtype):
     value = ik.getitem(x, index, mode="clip")
     assert re.search(r"ld\.global\.v2\.u64.*st\.global\.v2\.u64", last_ptx(card), re.S)
     ik.accumulate(x, index, value, "mul", mode="clip")
-    assert {"u1": "ld.global.v2.u32"}.get(dtype, "ld.global.v4.u32") in last_ptx(card)
+    assert re.search(rf"ld\.global\.v{2 if dtype == 'u1' else 4}\.[uf]32", last_ptx(card))
 
 
 def test_vector_atomics_are_only_for_cards_that_have_them(card):

@@ -189,7 +189,7 @@ def test_a_selection_groups_once_for_each_stream(card):
         card.cupy.streams[0] = stream
         card.calls.clear()
         ik.accumulate(x, selection, value)
-        return card.steps != ["fold_runs"]
+        return card.steps != ["walk_groups"]
 
     assert [groups_again(stream) for stream in (0, 0, 0x70, 0x70, 0)] == [1, 0, 1, 0, 0]
     # A captured grouping has not run, so it must not be kept.

@@ -39,9 +39,10 @@ def sizes(request):
     if request.config.getoption("--device") == "cpu":
         pytest.skip("runs with --device softcard or --device cuda")
     from indexkit._cuda.jit import BLOCK
-    from indexkit._cuda.kernels import group, mask
+    from indexkit._cuda.kernels import mask
+    from indexkit._cuda.segment.plan import LONG_GROUP
 
-    return SimpleNamespace(block=BLOCK, tile=mask.TILE, long=group.LONG_RUN)
+    return SimpleNamespace(block=BLOCK, tile=mask.TILE, long=LONG_GROUP)
 
 
 @pytest.fixture
@@ -349,9 +350,9 @@ def test_threads_share_a_selection(library, rng):
 
 
 def test_kernels_loop_over_a_grid_that_is_too_small(library, rng, sizes, tune):
-    tune("launch.MAX_BLOCKS", 2)
-    x, index = counting(700, 7, dtype="f4"), rng.integers(0, 700, 2 * sizes.block)
-    value = random_numbers(rng, (index.size, 7), "f4", specials=False)
+    tune("launch.MAX_BLOCKS", 32)  # the sort needs a block for each value of a digit
+    x, index = counting(700, 91, dtype="f4"), rng.integers(0, 700, 2 * sizes.block)
+    value = random_numbers(rng, (index.size, 91), "f4", specials=False)
     check_get(library, x, index)
     for op in "set", "add":
         check_write(library, x, index, value, op)

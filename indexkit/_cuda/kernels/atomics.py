@@ -10,7 +10,8 @@ from ..._numerics.number import FLOAT32, Number
 from ..._numerics.primitives import Scalar
 from ..intrinsics import atomic_adder, swapping, vector_adder
 from ..jit import Array, DeviceFunction, device
-from .numbers import Word, combiner, recoder
+from .numbers import Word, recoded
+from .tracing import traced
 
 # The types that a card adds, and their names in PTX.
 ADDS = {
@@ -28,9 +29,10 @@ _FLUSH_SAFE = np.float32(2.0**-100)
 
 
 @cache
-def atomic_updater(op: Op, x: Word, v: Number) -> DeviceFunction:
+def atomic_updater(op: Op, x: Word, v: Word) -> DeviceFunction:
     """`apply(address, value)` updates a word of x. Only float32 sums have several lanes."""
-    lanes, is_complex, recode = x.lanes, x.number.kind == "c", recoder(v, x.number)
+    lanes, is_complex = x.lanes, x.number.kind == "c"
+    recode = traced(lambda value: recoded(value, v.number, x.number), v.element)
     part = x._replace(number=x.number.part, lanes=1)
     count, kind, size = lanes * x.number.parts, part.stored, part.size
     apply_part, add_all, is_vector = _part_updater(op, part), vector_adder(count), lanes > 1
@@ -78,7 +80,9 @@ def _part_updater(op: Op, part: Word) -> DeviceFunction:
 @cache
 def _swapper(op: Op, number: Number) -> DeviceFunction:
     """For 4 or 8 bytes. Nothing is written if they would not change."""
-    kind, bits, combine = number.scalar, np.dtype(f"u{number.itemsize}").type, combiner(op, number)
+    assert op.combine
+    kind, bits = number.scalar, np.dtype(f"u{number.itemsize}").type
+    combine = traced(op.combine, number, number)
     peek, compare_and_swap = swapping(number.bits)
 
     @device

@@ -10,7 +10,8 @@ from ..._numerics.number import Number
 from ..jit import Array, DeviceFunction, device
 from .address import Packed, int64s
 from .atomics import atomic_updater
-from .numbers import WORD_BYTES, Word, chained, combiner, reader, recoder, writer
+from .numbers import WORD_BYTES, Word, decoded, encoded, recoded
+from .tracing import Traced, traced
 
 
 class Step(NamedTuple):
@@ -32,40 +33,17 @@ class Step(NamedTuple):
     def dense_type(self) -> Any:
         return int64s(2 if self.constant else 1)
 
+    def updated(self, old: Traced, value: Traced) -> Traced:
+        """The new element of x's word, from the old one and the value's."""
+        x, v, working = self.x.number, self.v.number, self.compute.working
+        if not self.op.combine:
+            return recoded(value, v, x)
+        new = self.op.combine(decoded(old, x, working), decoded(value, v, working))
+        return recoded(encoded(new.cast(working.scalar), working, self.compute), self.compute, x)
 
-@cache
-def value_loader(word: Word, constant: bool) -> DeviceFunction:
-    move = word.move
-    if constant:
-        return device(lambda value, dense, offset: move(value, dense))
-    return device(lambda value, dense, offset: move(value, dense[0] + offset))
-
-
-@cache
-def updater(op: Op, x: Number, v: Number, compute: Number) -> DeviceFunction:
-    """The new element of x's word, from the old one and the value's."""
-    if not op.combine:
-        recode = recoder(v, x)
-        return device(lambda old, value: recode(value))
-    working = compute.working
-    read_x, read_v, combine = reader(x, working), reader(v, working), combiner(op, working)
-    write = chained(writer(working, compute), recoder(compute, x))
-    return device(lambda old, value: write(combine(read_x(old), read_v(value))))
-
-
-@cache
-def back_hander(x: Word, v: Word) -> DeviceFunction:
-    """Stores the old word of x on the dense side."""
-    lanes, kind, move, recode = v.lanes, v.stored, v.move, recoder(x.number, v.number)
-
-    @device
-    def hand_back(address: int, old: Array) -> None:
-        word = cuda.local.array(lanes, kind)
-        for lane in range(lanes):
-            word[lane] = recode(old[lane])
-        move(address, word)
-
-    return hand_back
+    def handed_back(self, old: Traced) -> Traced:
+        """An element of x's word, as the dense side gets it."""
+        return recoded(old, self.x.number, self.v.number)
 
 
 @cache
@@ -74,9 +52,10 @@ def performer(step: Step, items: int) -> DeviceFunction:
 
     The last three are arrays: each point's offset on either side, and whether it takes part.
     """
-    op, lanes, x_kind, v_kind = step.op, step.x.lanes, step.x.stored, step.v.stored
-    move_x, load_value = step.x.move, value_loader(step.v, step.constant)
-    reads_x, writes_x, writes_dense = op.reads_x, op.writes_x, op.writes_dense
+    op, x_word, v_word, _, is_constant, is_atomic = step
+    lanes, x_kind, v_kind = x_word.lanes, x_word.stored, v_word.stored
+    move_x, move_v = x_word.move, v_word.move
+    reads_x, writes_x, writes_dense = op.reads_x and not is_atomic, op.writes_x, op.writes_dense
     if op is CHECK:
         return device(lambda x, dense, indexed, offsets, live: None)
 
@@ -90,42 +69,32 @@ def performer(step: Step, items: int) -> DeviceFunction:
 
     if op is LOCATE:
         return note_offsets
-    if step.atomic:
-        apply = atomic_updater(op, step.x, step.v.number)
-
-        @device
-        def in_any_order(
-            x: int, dense: Packed, indexed: Array, offsets: Array, live: Array
-        ) -> None:
-            values = cuda.local.array((items, lanes), v_kind)
-            for item in range(items):
-                if live[item]:
-                    load_value(values[item], dense, offsets[item])
-            for item in range(items):
-                if live[item]:
-                    apply(x + indexed[item], values[item])
-
-        return in_any_order
-
-    update = updater(op, step.x.number, step.v.number, step.compute)
-    hand_back = back_hander(step.x, step.v)
+    update = traced(step.updated, x_word.element, v_word.element)
+    hand_back = traced(step.handed_back, x_word.element)
+    apply_atomically: Any = is_atomic and atomic_updater(op, x_word, v_word)
 
     @device
     def perform(x: int, dense: Packed, indexed: Array, offsets: Array, live: Array) -> None:
-        words = cuda.local.array((items, lanes), x_kind)
+        words, old = cuda.local.array((items, lanes), x_kind), cuda.local.array(lanes, v_kind)
         values = cuda.local.array((items, lanes), v_kind)
         # All loads come before any store, so that they overlap.
         for item in range(items):
             if live[item]:
                 if reads_x:
                     move_x(words[item], x + indexed[item])
-                if writes_x:
-                    load_value(values[item], dense, offsets[item])
+                if is_constant:
+                    move_v(values[item], dense)
+                elif writes_x:
+                    move_v(values[item], dense[0] + offsets[item])
         for item in range(items):
             if live[item]:
                 if writes_dense:
-                    hand_back(dense[0] + offsets[item], words[item])
-                if writes_x:
+                    for lane in range(lanes):
+                        old[lane] = hand_back(words[item, lane])
+                    move_v(dense[0] + offsets[item], old)
+                if is_atomic:
+                    apply_atomically(x + indexed[item], values[item])
+                elif writes_x:
                     for lane in range(lanes):
                         words[item, lane] = update(words[item, lane], values[item, lane])
                     move_x(x + indexed[item], words[item])

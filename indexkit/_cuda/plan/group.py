@@ -3,17 +3,9 @@
 import numpy as np
 
 from ..._arrays.buffer import Buffer
+from ..._lowering.problem import Groups
 from ..jit import BLOCK
-from ..kernels.address import Packed
-from ..kernels.group import (
-    LONG_RUN,
-    LONG_RUNS,
-    RUN_TILE,
-    Runs,
-    long_run_lister,
-    run_counter,
-    run_lister,
-)
+from ..kernels.group import RUN_TILE, run_counter, run_lister
 from ..kernels.scan import row_scanner
 from ..kernels.sort import DIGIT_BITS, digit_counter, key_placer
 from ..launch import Queue, blocks_for
@@ -24,41 +16,34 @@ _TILE_BYTES = 32
 _INT64 = np.dtype(np.int64)
 
 
-def addresses_of(runs: Runs) -> Packed:
-    return tuple([array.address for array in runs])
-
-
 def number_dtype(keys: np.dtype, count: int, size: int) -> np.dtype:
-    """The dtype of the arrays of `Runs`."""
+    """The dtype of the arrays of `Groups`."""
     return keys if max(count, size) < 2**31 else _INT64
 
 
-def find_runs(
-    queue: Queue, keys: Buffer, size: int, has_negatives: bool, ranks: Buffer | None = None
-) -> Runs:
-    """Group at least one key. `ranks`, of `number_dtype`, is filled if given."""
-    count, like = keys.shape[0], queue.like
+def empty_groups(keys: Buffer, size: int, ranks: bool = False) -> Groups:
+    """Room for the groups of some keys. Its length is the most that there can be."""
+    count = keys.shape[0]
     dtype, most = number_dtype(keys.dtype, count, size), min(count, size)
-    runs = Runs(
-        like.empty((LONG_RUNS + count // LONG_RUN,), _INT64),
-        like.empty((most,), dtype),
-        like.empty((most + 1,), dtype),
-        like.empty((count,), dtype),
-    )
-    ordered = _sort(queue, keys, size, has_negatives, runs.order)
+    distinct, starts, order = [keys.empty((n,), dtype) for n in (most, most + 1, count)]
+    return Groups(most, distinct, starts, order, order.empty((count,)) if ranks else None)
 
+
+def find_groups(
+    queue: Queue, keys: Buffer, size: int, has_negatives: bool, groups: Groups, length: int
+) -> None:
+    """Fill `empty_groups` for at least one key. Their number goes to the address `length`."""
+    count, integer = keys.shape[0], groups.order.dtype.name
+    ordered = _sort(queue, keys, size, has_negatives, groups.order)
     tiles, earlier = blocks_for(count, RUN_TILE), 0
     if tiles > 1:
-        counts = like.empty((tiles + 1,), _INT64)
+        counts = keys.empty((tiles + 1,), _INT64)
         earlier = counts.address
-        queue.launch(run_counter(dtype.name), tiles, ordered.address, count, earlier)
+        queue.launch(run_counter(integer), tiles, ordered.address, count, earlier)
         queue.launch(row_scanner(), 1, earlier, tiles, earlier + tiles * 8)
-    found = *addresses_of(runs), ranks.address if ranks else 0
-    lister = run_lister(dtype.name, ranks is not None)
-    queue.launch(lister, tiles, ordered.address, count, size, earlier, *found)
-    if count > LONG_RUN and most:
-        queue.launch(long_run_lister(dtype.name), blocks_for(most), *addresses_of(runs))
-    return runs
+    found = [array.address if array else 0 for array in groups[1:]]
+    lister = run_lister(integer, groups.ranks is not None)
+    queue.launch(lister, tiles, ordered.address, count, size, earlier, *found, length)
 
 
 def _sort(queue: Queue, keys: Buffer, size: int, has_negatives: bool, order: Buffer) -> Buffer:

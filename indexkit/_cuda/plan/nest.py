@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..._lowering.problem import IndexAxis, Loop
+from ..._lowering.problem import Axis, IndexAxis, Loop
 from ..._numerics.number import Number
-from ..kernels.address import Form, Packed
+from ..kernels.address import COLUMN, Form, Packed
 from ..kernels.numbers import Word
 
 # From this many points a nest divides in 64 bits, which takes about four times the instructions.
@@ -19,7 +19,7 @@ class Nest(NamedTuple):
     points: int
 
 
-def points_of(loops: Iterable[Loop]) -> int:
+def points_of(loops: Iterable[Loop | Axis]) -> int:
     return math.prod([loop.extent for loop in loops])
 
 
@@ -43,21 +43,26 @@ def fuse(loops: Iterable[Loop]) -> list[Loop]:
     return fused
 
 
-def plain_nest(loops: Sequence[Loop], columns: int = 0) -> Nest:
-    """A nest for `offset_finder`. Loops that have no index strides get zeros."""
-    loops = loops or [Loop(1, 0, 0)]
-    points = points_of(loops)
+def strided_nest(axes: Sequence[Axis]) -> Nest:
+    """A nest for `offset_finder`, of at least one axis with at least two strides."""
+    points = points_of(axes)
     wide = points >= WIDE_FROM
     table: list[int] = []
-    for extent, indexed, dense, index in reversed(loops):
-        table += extent, *_reciprocal(extent, wide), indexed, dense, *(index or (0,) * columns)
-    return Nest(Form(wide, len(loops), columns), tuple(table), points)
+    for extent, strides in reversed(axes):
+        table += extent, *_reciprocal(extent, wide), *strides
+    return Nest(Form(wide, len(axes), len(axes[0].strides) - COLUMN), tuple(table), points)
+
+
+def plain_nest(loops: Sequence[Loop], columns: int = 0) -> Nest:
+    """Loops that have no index strides get zeros."""
+    loops, zeros = loops or [Loop(1, 0, 0)], (0,) * columns
+    return strided_nest([Axis(n, (x, dense, *(index or zeros))) for n, x, dense, index in loops])
 
 
 def indexed_nest(
     loops: Sequence[Loop], axes: Sequence[IndexAxis], mode: str, wraps: bool, index_bits: int
 ) -> Nest:
-    """A nest for `locator`. `index_bits` are the low bits set in any index array's address."""
+    """For `index_follower`. `index_bits` are the low bits set in any index array's address."""
     form, table, points = plain_nest(loops, len(axes))
     words, head = [], []
     for k, (dtype, size, stride) in enumerate(axes):

@@ -58,8 +58,7 @@ def schedule(
         step = step._replace(atomic=True)
         loops = in_memory_order(problem, [*problem.entries, *slices])
         return Schedule(step, _direct(problem, step, loops, index))
-    ordered = Ordered(problem, step, slices, index)
-    return Schedule(step, lambda q, x, v, i, operands: ordered.launch(q, x, v, i, operands.memo))
+    return Schedule(step, Ordered(problem, step, slices, index).launch)
 
 
 def _needs_no_order(problem: Problem, step: Step) -> bool:

@@ -1,1 +1,1 @@
-"""Segment reductions on a GPU."""
+"""Segment reductions on a GPU. Their walks serve ordered writes too."""

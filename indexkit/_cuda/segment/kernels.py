@@ -13,6 +13,7 @@ from numba.cuda.types import int64
 from ..._numerics.primitives import Scalar
 from ..intrinsics import advance, take_ticket
 from ..jit import BLOCK, Array, Definition, DeviceFunction, Pointer, device, kernel, pointer_to
+from ..kernels.address import DENSE, Form, Packed, Table, int64s, offset_finder
 from ..kernels.scan import ALL_LANES
 from . import steps
 from .steps import Variant
@@ -21,8 +22,6 @@ from .steps import Variant
 _BATCH = 4
 # The int64s that each thread stages for a long group, unless one edge has more. They fill 32 KB.
 _STAGED_PER_THREAD = 16
-# Columns that a block stages: fewer would waste its loads, and more would shorten its stretch.
-MOST_STAGED_COLUMNS = 8
 
 # The long groups: how many there are, and then their numbers.
 _LIST = pointer_to("int64")
@@ -36,50 +35,57 @@ class Job(NamedTuple):
     starts: Pointer
     order: Pointer
     others: Pointer
-    # In a row.
-    words: int
+    # For a write: the number of groups.
+    length: Pointer
     block: int
+    rows: Packed
+    # From an item of `order` to the edge's number.
+    edges: Table
+    # The words of a row, with a stride in each array, and a last one in the number of the group.
+    words: Table
 
 
-def _arguments(variant: Variant) -> tuple[Any, Any]:
-    """The types of a job and of a layout."""
-    pointers = map(pointer_to, [*[variant.own] * 3, variant.other or "int64"])
-    length = variant.rank + len(variant.words) * (2 + variant.rank)
-    return types.NamedTuple([*pointers, int64, int64], Job), types.UniTuple(int64, length)
+def _job_type(variant: Variant, edges: Form, words: Form) -> Any:
+    pointers = map(pointer_to, [*[variant.own] * 3, variant.other or "int64", "int64"])
+    rows = int64s(2 * len(variant.words))
+    return types.NamedTuple([*pointers, int64, rows, edges.table_type, words.table_type], Job)
 
 
-def _walk(variant: Variant, in_blocks: bool) -> tuple[DeviceFunction, ...]:
+def _walk(variant: Variant, edges: Form) -> tuple[DeviceFunction, ...]:
     """`start`, `fetch`, `absorb` and `finish`, on what a thread *keeps* for a group.
 
     In blocks, that is a state, the merged ones of earlier blocks, and where its own ends.
     """
     fresh, step, finish = steps.starter(variant), steps.stepper(variant), steps.finisher(variant)
-    load = steps.fetcher(variant)
+    load, number_of = steps.fetcher(variant), offset_finder(edges.wide)
 
     @device
-    def fetch(fetched: Array, job: Job, layout: Any, origins: Any, own: int, place: int) -> None:
-        load(fetched, layout, origins, own, int64(job.others[place]), int64(job.order[place]))
+    def fetch(fetched: Array, job: Job, origins: Packed, own: int, place: int) -> None:
+        edge = number_of(job.edges, int64(job.order[place]), DENSE)
+        load(fetched, job.rows, origins, own, int64(job.others[place]), edge)
 
-    if not in_blocks:
-        return fresh, fetch, device(lambda kept, fetched, job: step(kept, fetched)), finish
+    if not variant.in_blocks:
+        plain = device(lambda kept, fetched, job, origins: step(kept, fetched, job.rows, origins))
+        return fresh, fetch, plain, finish
     merge = steps.merger(variant)
 
     @device
-    def absorb(kept: Any, fetched: Array, job: Job) -> Any:
-        state, total, end = kept
-        if fetched[0] >= end:
-            state, total, end = (
-                fresh(),
-                merge(total, state),
-                (fetched[0] // job.block + 1) * job.block,
-            )
-        return step(state, fetched), total, end
+    def start(rows: Packed, origins: Packed, own: int) -> Any:
+        return fresh(rows, origins, own), fresh(rows, origins, own), int64(0)
 
     @device
-    def finish_blocks(kept: Any, count: int, layout: Any, origins: Any, own: int) -> None:
-        finish(merge(kept[1], kept[0]), count, layout, origins, own)
+    def absorb(kept: Any, fetched: Array, job: Job, origins: Packed) -> Any:
+        state, total, end = kept
+        if fetched[0] >= end:
+            state, total = fresh(job.rows, origins, 0), merge(total, state)
+            end = (fetched[0] // job.block + 1) * job.block
+        return step(state, fetched, job.rows, origins), total, end
 
-    return device(lambda: (fresh(), fresh(), int64(0))), fetch, absorb, finish_blocks
+    @device
+    def finish_blocks(kept: Any, count: int, rows: Packed, origins: Packed, own: int) -> None:
+        finish(merge(kept[1], kept[0]), count, rows, origins, own)
+
+    return start, fetch, absorb, finish_blocks
 
 
 @kernel
@@ -92,66 +98,69 @@ def list_clearer() -> Definition:
 
 
 @kernel
-def short_walker(variant: Variant, in_blocks: bool) -> Definition:
+def short_walker(variant: Variant, edges: Form, words: Form) -> Definition:
     """A thread for each word of each group. Groups over `longest` are listed instead."""
-    (start, fetch, absorb, finish), locate = _walk(variant, in_blocks), steps.locator(variant)
-    slots = variant.fetched
+    (start, fetch, absorb, finish), locate = _walk(variant, edges), steps.locator(variant, words)
+    offset, slots, arrays = offset_finder(words.wide), variant.fetched, len(variant.words)
+    is_write, overwrites = bool(variant.write), bool(variant.write and not variant.write.reads_x)
+    batch = 1 if overwrites else _BATCH
 
     @cuda.jit
-    def walk_groups(job: Job, layout: Any, total: int, longest: int, listed: Pointer) -> None:
-        fetched = cuda.local.array((_BATCH, slots), np.int64)
+    def walk_groups(job: Job, total: int, longest: int, listed: Pointer) -> None:
+        fetched = cuda.local.array((batch, slots), np.int64)
         position = cuda.grid(1)
         while position < total:
-            group = position // job.words
-            column, own = position - group * job.words, int64(job.owns[group])
-            begin, end = int64(job.starts[group]), int64(job.starts[group + 1])
-            if end - begin <= longest:
-                origins, kept, first = locate(layout, column), start(), begin
-                while first < end:
-                    for k in range(_BATCH):
-                        fetch(fetched[k], job, layout, origins, own, min(first + k, end - 1))
-                    for k in range(_BATCH):
-                        if first + k < end:
-                            kept = absorb(kept, fetched[k], job)
-                    first = advance(first, _BATCH)
-                finish(kept, end - begin, layout, origins, own)
-            elif column == 0:
-                listed[1 + take_ticket(listed)] = group
+            group, origins = offset(job.words, position, arrays), locate(job.words, position)
+            if not is_write or group < job.length[0]:
+                own = int64(job.owns[group])
+                begin, end = int64(job.starts[group]), int64(job.starts[group + 1])
+                if end - begin <= longest:
+                    kept, first = start(job.rows, origins, own), end - 1 if overwrites else begin
+                    while first < end:
+                        for k in range(batch):
+                            fetch(fetched[k], job, origins, own, min(first + k, end - 1))
+                        for k in range(batch):
+                            if first + k < end:
+                                kept = absorb(kept, fetched[k], job, origins)
+                        first = advance(first, batch)
+                    finish(kept, end - begin, job.rows, origins, own)
+                elif origins[-1] == 0:  # the group's first word
+                    listed[1 + take_ticket(listed)] = group
             position = advance(position, cuda.gridsize(1))
 
-    return walk_groups, (*_arguments(variant), int64, int64, _LIST)
+    return walk_groups, (_job_type(variant, edges, words), int64, int64, _LIST)
 
 
 @kernel
-def long_walker(variant: Variant, in_blocks: bool) -> Definition:
-    """A block for `2**shift` columns of each listed group. Words have one lane.
+def long_walker(variant: Variant, edges: Form, words: Form) -> Definition:
+    """A block for `2**shift` of the `width` words of each listed group.
 
-    All its threads fetch a stretch of edges into shared memory, then one for each column absorbs.
+    All its threads fetch a stretch of edges into shared memory, then one for each word absorbs.
     """
-    (start, fetch, absorb, finish), locate = _walk(variant, in_blocks), steps.locator(variant)
+    (start, fetch, absorb, finish), locate = _walk(variant, edges), steps.locator(variant, words)
     slots = variant.fetched
     items = max(1, _STAGED_PER_THREAD // slots)
     capacity = items * BLOCK
     staged_words = slots * capacity
 
     @cuda.jit
-    def walk_long_groups(job: Job, layout: Any, shift: int, listed: Pointer) -> None:
+    def walk_long_groups(job: Job, width: int, shift: int, listed: Pointer) -> None:
         staged = cuda.shared.array(staged_words, np.int64)
         fetched = cuda.local.array((items, slots), np.int64)
         columns, thread = 1 << shift, int64(cuda.threadIdx.x)
-        parts, stretch = (job.words + columns - 1) >> shift, capacity >> shift
+        parts, stretch = (width + columns - 1) >> shift, capacity >> shift
         task, tasks = int64(cuda.blockIdx.x), listed[0] * parts
         while task < tasks:
             position = task // parts
             column = ((task - position * parts) << shift) + (thread & (columns - 1))
-            absorbs, group = thread < columns and column < job.words, listed[1 + position]
-            origins, own = locate(layout, min(column, job.words - 1)), int64(job.owns[group])
+            absorbs, group = thread < columns and column < width, listed[1 + position]
+            origins, own = locate(job.words, min(column, width - 1)), int64(job.owns[group])
             begin, end = int64(job.starts[group]), int64(job.starts[group + 1])
-            kept, first = start(), begin
+            kept, first = start(job.rows, origins, own), begin
             while first < end:
                 for item in range(items):
                     place = first + ((thread + item * BLOCK) >> shift)
-                    fetch(fetched[item], job, layout, origins, own, min(place, end - 1))
+                    fetch(fetched[item], job, origins, own, min(place, end - 1))
                 for item in range(items):
                     for slot in range(slots):
                         staged[slot * capacity + thread + item * BLOCK] = fetched[item, slot]
@@ -161,27 +170,24 @@ def long_walker(variant: Variant, in_blocks: bool) -> Definition:
                         fetched[0, slot] = staged[
                             np.uint32(slot * capacity + thread + (done << shift))
                         ]
-                    kept = absorb(kept, fetched[0], job)
+                    kept = absorb(kept, fetched[0], job, origins)
                 cuda.syncthreads()
                 first = advance(first, stretch)
             if absorbs:
-                finish(kept, end - begin, layout, origins, own)
+                finish(kept, end - begin, job.rows, origins, own)
             task = advance(task, cuda.gridDim.x)
 
-    return walk_long_groups, (*_arguments(variant), int64, _LIST)
+    return walk_long_groups, (_job_type(variant, edges, words), int64, int64, _LIST)
 
 
 @kernel
-def map_walker(variant: Variant, team: int) -> Definition:
+def map_walker(variant: Variant, edges: Form, words: Form, team: int) -> Definition:
     """`team` neighbouring threads of a warp share the `summed` words that add up to one result."""
-    apply, locate, adds = steps.mapper(variant), steps.locator(variant), variant.fold.adds
-    add = steps.adder(variant) if adds else device(lambda total, layout, origins, edge: None)
+    apply, locate, adds = steps.mapper(variant), steps.locator(variant, words), variant.fold.adds
+    add = steps.adder(variant) if adds else device(lambda total, rows, origins, edge: None)
     zero = variant.fold.results[0].scalar(0) if adds else np.float32(0)
-    is_complex, has_others, levels = (
-        zero.dtype.kind == "c",
-        bool(variant.other),
-        team.bit_length() - 1,
-    )
+    is_complex, has_others = zero.dtype.kind == "c", bool(variant.other)
+    levels = team.bit_length() - 1
     kind: Any = type(zero)
 
     @device
@@ -192,9 +198,8 @@ def map_walker(variant: Variant, team: int) -> Definition:
         return total
 
     @cuda.jit
-    def walk_edges(job: Job, layout: Any, results: int, summed: int) -> None:
-        member, per_edge = cuda.threadIdx.x & (team - 1), job.words // summed
-        base = int64(cuda.blockIdx.x) * (BLOCK // team)
+    def walk_edges(job: Job, results: int, per_edge: int, summed: int) -> None:
+        member, base = cuda.threadIdx.x & (team - 1), int64(cuda.blockIdx.x) * (BLOCK // team)
         while base < results:
             position = base + cuda.threadIdx.x // team
             edge = min(position, results - 1) // per_edge
@@ -203,14 +208,14 @@ def map_walker(variant: Variant, team: int) -> Definition:
             total, is_live = zero, position < results and own >= 0 and other >= 0
             word = first + member
             while is_live and word < first + summed:
-                total += apply(layout, locate(layout, word), own, other, edge)[0]
+                total += apply(job.rows, locate(job.words, word), own, other, edge)
                 word = advance(word, team)
             if is_complex:
                 total = kind(complex(team_sum(total.real), team_sum(total.imag)))
             else:
                 total = team_sum(total)
             if is_live and member == team - 1:
-                add(total, layout, locate(layout, first), edge)
+                add(total, job.rows, locate(job.words, first), edge)
             base = advance(base, cuda.gridDim.x * (BLOCK // team))
 
-    return walk_edges, (*_arguments(variant), int64, int64)
+    return walk_edges, (_job_type(variant, edges, words), int64, int64, int64)

@@ -1,28 +1,72 @@
 """Choose the words and the kernels for a `Folding`, and launch them."""
 
 import ctypes
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._arrays.buffer import Buffer
-from ..._lowering.problem import Axis, Folding, Groups, Picks, feature_axes
+from ..._lowering.problem import Axis, Folding, Groups, Loop, Picks, feature_axes
 from ..._numerics.folds import At
 from ..._numerics.number import Number
 from ..jit import BLOCK, WARP
-from ..kernels.group import LONG_RUN
+from ..kernels.address import Packed
 from ..kernels.numbers import WORD_BYTES, Word, splat
 from ..launch import Queue, blocks_for
-from ..plan.nest import alignment
-from .kernels import MOST_STAGED_COLUMNS, Job, list_clearer, long_walker, map_walker, short_walker
+from ..plan.nest import Nest, alignment, plain_nest, points_of, strided_nest
+from .kernels import list_clearer, long_walker, map_walker, short_walker
 from .steps import Variant
 
+# A longer group goes to whole blocks. One thread takes about 100 µs over this many dependent loads.
+LONG_GROUP = 256
+# With this many words in a row, one long group already has threads enough to fill a card.
+_WIDE_ROW = 2**15
+# Columns that a block stages: fewer would waste its loads, and more would shorten its stretch.
+_STAGED_COLUMNS = 8
 # Columns that one thread keeps, and the fields of all their states. More would only add registers
 # and compile time.
 _MAX_LANES, _MAX_FIELDS = 4, 8
-# With this many words in a row, one long group already has threads enough to fill a card.
-_WIDE_ROW = 2**15
+
+
+class Walk(NamedTuple):
+    """A kernel's variant, and the parts of its `Job`."""
+
+    variant: Variant
+    lists: Packed
+    block: int
+    rows: Packed
+    edges: Nest
+    # The words of a row, with a stride in each array. The fastest axis is the last.
+    columns: list[Axis]
+
+    def prepared(self, groups: int = 0) -> tuple[tuple[Any, ...], Packed]:
+        """A kernel's constants and its job, whose nest covers one row or those of all `groups`."""
+        zeros = (0,) * len(self.variant.words)
+        axes = [Axis(extent, (*strides, 0)) for extent, strides in self.columns]
+        # The loop over groups goes where its stride in the last result puts it.
+        outer = [axis for axis in axes if abs(axis.strides[-2]) > abs(self.rows[-1])]
+        if groups or not axes:
+            inner = [axis for axis in axes if axis not in outer]
+            axes = [*outer, Axis(groups or 1, (*zeros, 1)), *inner]
+        words = strided_nest(axes)
+        job = *self.lists, self.block, *self.rows, *self.edges.table, *words.table
+        return (self.variant, self.edges.form, words.form), job
+
+
+def walk_groups(queue: Queue, walk: Walk, groups: int, staged: Walk | None) -> None:
+    """`staged` takes the long groups, if there may be any."""
+    (constants, job), words, edges = walk.prepared(groups), points_of(walk.columns), walk.edges
+    short: Any = short_walker(*constants), blocks_for(groups * words), *job, groups * words
+    if staged is None or words >= _WIDE_ROW:
+        queue.launch(*short, edges.points, 0)
+        return
+    listed = queue.like.empty((1 + edges.points // LONG_GROUP,), np.dtype(np.int64))
+    queue.launch(list_clearer(), 1, listed.address, threads=1)
+    queue.launch(*short, LONG_GROUP, listed.address)
+    (constants, job), words = staged.prepared(), points_of(staged.columns)
+    shift = (min(words, _STAGED_COLUMNS // staged.variant.lanes) - 1).bit_length()
+    long = long_walker(*constants), queue.card.filling_blocks
+    queue.launch(*long, *job, words, shift, listed.address)
 
 
 def fold(folding: Folding) -> bool:
@@ -35,37 +79,26 @@ def fold(folding: Folding) -> bool:
     lists = [*own[1:4]] if isinstance(own, Groups) else [own.array] * 3
     lists.append(folding.other.array if isinstance(folding.other, Picks) else lists[0])
     most_lanes = min(_MAX_LANES, max(1, _MAX_FIELDS // max(1, len(folding.fold.start))))
-    variant, layout = _words(folding, axes, lists, 1 << most_lanes.bit_length() - 1)
-    words = math.prod(folding.features) // variant.lanes
-    job = Job._make([*[array.address for array in lists], words, folding.block])
+    walk = _in_words(folding, axes, lists, 1 << most_lanes.bit_length() - 1)
     with Queue(folding.results[0], [*arrays, *lists]) as queue:
         if isinstance(own, Groups):
-            in_blocks, total = folding.block < folding.edges, own.length * words
-            short: Any = short_walker(variant, in_blocks), blocks_for(total), *job, *layout, total
-            if folding.edges - own.length < LONG_RUN or words >= _WIDE_ROW:
-                queue.launch(*short, folding.edges, 0)
-                return True
-            listed = queue.like.empty((1 + folding.edges // LONG_RUN,), np.dtype(np.int64))
-            queue.launch(list_clearer(), 1, listed.address, threads=1)
-            queue.launch(*short, LONG_RUN, listed.address)
-            variant, layout = _words(folding, axes, lists, 1)
-            job = job._replace(words=math.prod(folding.features))
-            shift = (min(job.words, MOST_STAGED_COLUMNS) - 1).bit_length()
-            long = long_walker(variant, in_blocks), queue.card.filling_blocks
-            queue.launch(*long, *job, *layout, shift, listed.address)
+            # With one lane, the inputs of any fold fit in shared memory.
+            stages = folding.edges - own.length >= LONG_GROUP
+            staged = _in_words(folding, axes, lists, 1) if stages else None
+            walk_groups(queue, walk, own.length, staged)
             return True
-        kept = math.prod([axis.extent for axis in axes if axis.strides[-1]])
-        summed = words // kept if folding.fold.adds else 1
-        team, results = min(WARP, 1 << (summed - 1).bit_length()), folding.edges * words // summed
+        (constants, job), words = walk.prepared(), points_of(walk.columns)
+        kept = [axis for axis in walk.columns if axis.strides[-1] or not folding.fold.adds]
+        per_edge = points_of(kept)
+        summed, results = words // per_edge, folding.edges * per_edge
+        team = min(WARP, 1 << (summed - 1).bit_length())
         blocks = blocks_for(results, BLOCK // team)
-        queue.launch(map_walker(variant, team), blocks, *job, *layout, results, summed)
+        queue.launch(map_walker(*constants, team), blocks, *job, results, per_edge, summed)
     return True
 
 
-def _words(
-    folding: Folding, axes: list[Axis], lists: list[Buffer], most_lanes: int
-) -> tuple[Variant, list[int]]:
-    """With the widest words that the arrays allow; and their layout."""
+def _in_words(folding: Folding, axes: list[Axis], lists: list[Buffer], most_lanes: int) -> Walk:
+    """With the widest words that the arrays allow."""
     arrays, places = folding.inputs + folding.extras + folding.results, folding.places
     columns, *outer = axes
     lanes, aligns = alignment(columns.extent, most=most_lanes), []
@@ -78,14 +111,19 @@ def _words(
     if folding.fold.adds and columns.strides[-1]:
         lanes = 1
 
-    words, layout = [], [columns.extent // lanes, *[axis.extent for axis in outer]]
+    words: list[Word] = []
+    rows: Packed = ()
     for k, (array, step) in enumerate(zip(arrays, columns.strides, strict=True)):
         number, own_lanes = Number.of(array.dtype), lanes if step else 1
         words.append(Word(number, own_lanes, min(aligns[k], own_lanes * number.itemsize)))
         if places[k] is At.ONCE:
-            layout += splat(ctypes.string_at(array.address, number.itemsize))
+            rows += splat(ctypes.string_at(array.address, number.itemsize))
         else:
-            layout += array.address, array.strides[0]
-        layout += step * lanes, *[axis.strides[k] for axis in outer]
+            rows += array.address, array.strides[0]
     ends = lists[0].dtype.name, lists[-1].dtype.name if folding.other else None
-    return Variant(folding.fold, tuple(words), places, lanes, len(axes), *ends), layout
+    in_blocks = folding.block < folding.edges
+    variant = Variant(folding.fold, tuple(words), places, lanes, *ends, in_blocks)
+    addresses = *[array.address for array in lists], 0
+    edges = plain_nest([Loop(folding.edges, 0, 1)])
+    fastest = Axis(columns.extent // lanes, tuple([step * lanes for step in columns.strides]))
+    return Walk(variant, addresses, folding.block, rows, edges, [*outer[::-1], fastest])

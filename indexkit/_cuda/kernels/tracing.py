@@ -1,6 +1,6 @@
 """Run scalar functions on stand-ins that write a device function, one typed line for each step.
 
-So a fold may be any Python over tuples, and Numba sees only straight code in which nothing widens.
+So they may be any Python over tuples, and Numba sees only straight code in which nothing widens.
 """
 
 import math
@@ -11,9 +11,8 @@ import numpy as np
 from numba import cuda
 
 from ..._numerics.number import BOOL, INT64, Number
-from ..._numerics.primitives import Scalar
+from ..._numerics.primitives import Scalar, ScalarFunction
 from ..jit import DeviceFunction, device
-from ..kernels.numbers import Word, reader, writer
 
 # As NumPy adds and multiplies booleans.
 _LOGIC = {"+": "|", "*": "&"}
@@ -47,25 +46,20 @@ class Source:
     def constant(self, value: np.generic) -> "Traced":
         return Traced(self, self.name_of(value), Number.of(value.dtype))
 
-    def load(self, word: Word, address: object) -> list["Traced"]:
-        array, read = self._array(word), self.name_of(reader(word.number, word.number))
-        self.run(f"{self.name_of(word.move)}({array}, {address})")
-        return [self.value(f"{read}({array}[{k}])", word.number) for k in range(word.lanes)]
-
-    def store(self, word: Word, address: object, lanes: list["Traced"]) -> None:
-        array = self._array(word)
-        for k, lane in enumerate(lanes):
-            self.run(f"{array}[{k}] = {self.name_of(writer(lane.number, word.number))}({lane})")
-        self.run(f"{self.name_of(word.move)}({address}, {array})")
-
-    def compiled(self, results: list[Any] | None = None) -> DeviceFunction:
-        """It gives a tuple of any results."""
-        self.run("return" if results is None else f"return ({''.join(f'{r}, ' for r in results)})")
+    def compiled(self, result: Any = None) -> DeviceFunction:
+        """The function. It returns a list as a tuple."""
+        if isinstance(result, list):
+            result = f"({''.join(f'{item}, ' for item in result)})"
+        self.run(f"return {result}")
         exec("\n".join(self._lines), self._globals)
         return device(self._globals[self._name])
 
-    def _array(self, word: Word) -> str:
-        return self.bind(f"cuda.local.array({word.lanes}, {self.name_of(word.stored)})")
+
+def traced(function: ScalarFunction, *numbers: Number) -> DeviceFunction:
+    """A scalar function as a device function, for arguments of these types."""
+    names = [f"argument{k}" for k in range(len(numbers))]
+    source = Source("scalar", ", ".join(names))
+    return source.compiled(function(*map(source.value, names, numbers)))
 
 
 class Traced:
@@ -89,6 +83,9 @@ class Traced:
     def with_imaginary(self, other: "Traced") -> "Traced":
         number = Number(f"complex{2 * self.number.bits}")
         return self.source.typed(f"complex({self}, {other})", number)
+
+    def through(self, function: DeviceFunction, result: Number) -> "Traced":
+        return self.source.value(f"{self.source.name_of(function)}({self})", result)
 
     def view(self, kind: type[np.generic]) -> "Traced":
         number = Number.of(np.dtype(kind))
