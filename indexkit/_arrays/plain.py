@@ -113,12 +113,37 @@ def _are_rows_of_scalars(rows: Any) -> bool:
 def as_array(given: ArrayLike, role: str) -> ndarray:
     """As `np.asarray`. Among ids or indices, NaN and `None` count as nulls too."""
     if role not in _ADVICE:
-        return np.asarray(as_plain(given, role))
+        try:
+            array = np.asarray(as_plain(given, role))
+        except MissingValueError:
+            _explain_objects(given, role)
+            raise
+        if array.dtype == object:
+            _explain_objects(given, role)
+        return array
     with suppress(MissingValueError):
         array = np.asarray(as_plain(given, role, np.dtype(np.intp)))
         if not (array.ndim and array.dtype.kind in "fO" and _has_nulls(array)):
             return array
     raise MissingIndexError(f"{role} has missing values (nulls); {_ADVICE[role]}")
+
+
+def _explain_objects(given: Any, role: str) -> None:
+    """Raise with the cause, if it is for its dtypes that pandas gives NumPy objects."""
+    if not hasattr(given, "isna") or is_lazy(given) or np.asarray(given).dtype != object:
+        return
+    types = list(given.dtypes) if given.ndim == 2 else [given.dtype]
+    if all(own.kind == "M" for own in types):
+        raise TypeError(
+            f"{role} has dates with a time zone, which NumPy cannot hold; pass "
+            '`.to_numpy("datetime64[ns]")`, which gives them in UTC, with NaT for each null'
+        ) from None
+    if len(types) > 1:
+        names = ", ".join(dict.fromkeys(map(str, types)))
+        raise TypeError(
+            f"{role} has columns of dtype {names}, which pandas joins only as objects; pass each "
+            "column alone, or `.to_numpy(float, na_value=np.nan)`"
+        ) from None
 
 
 def unlabelled(given: Any) -> Any:

@@ -139,3 +139,28 @@ def test_other_columns_convert_as_before():
     assert ik.setitem(np.zeros(2, "M8[ns]"), ..., dates).tolist() == [1, None]
     with pytest.raises(IndexError, match=r"fillna\(False\)"):
         ik.getitem(np.zeros(2), pandas.array([True, None]))
+
+
+@pytest.mark.parametrize("second", ["2020-06-01", None])
+@pytest.mark.parametrize("holder", ["Series", "Index", "DataFrame"])
+def test_dates_with_a_time_zone_are_named_with_the_way_out(holder, second):
+    pandas = pytest.importorskip("pandas")
+    local = pandas.to_datetime(["2020-01-01", second]).tz_localize("Europe/Paris")
+    dates = getattr(pandas, holder)(local)
+    with pytest.raises(TypeError, match=r'time zone.*to_numpy\("datetime64\[ns\]"\)'):
+        ik.segment_reduce(dates, [0, 0], op="min", skipna=True)
+    first = ik.segment_reduce(dates.to_numpy("datetime64[ns]"), [0, 0], op="min", skipna=True)
+    assert first == np.datetime64("2019-12-31T23:00")
+
+
+@pytest.mark.parametrize("second", [2, None])
+@pytest.mark.parametrize("dtype", ["Int64", "Float64", "float64"])
+def test_a_frame_of_nullable_columns_is_named_with_the_way_out(dtype, second):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"a": pandas.array([1, second], "Int64"), "b": [3, 4]})
+    frame = frame.astype({"b": dtype})
+    with pytest.raises(TypeError, match=r"columns of dtype Int64.*to_numpy\(float, na_value"):
+        ik.segment_reduce(frame, [0, 0], skipna=True)
+    sums = ik.segment_reduce(frame.to_numpy(float, na_value=np.nan), [0, 0], skipna=True)
+    assert sums.tolist() == [[1 + (second or 0), 7]]
+    assert ik.segment_reduce(frame[["a"]], [0, 0], skipna=True) == sums[0, 0]
