@@ -11,8 +11,9 @@ import numpy as np
 from . import dlpack, driver
 from .buffer import AnyArray, Buffer, Ints, Library, c_strides
 from .driver import LEGACY_STREAM, download, upload
+from .numpy import mark_written
 
-__all__ = ["download", "upload"]
+__all__ = ["download", "mark_written", "upload"]
 
 _LIBRARY = cast(Library, sys.modules[__name__])
 
@@ -83,10 +84,6 @@ def check_writable(array: AnyArray) -> None:
     raise ValueError(
         "assignment destination is read-only: only torch, CuPy and Numba device arrays are written"
     )
-
-
-def mark_written(array: AnyArray, buffer: Buffer) -> None:
-    """Nothing is."""
 
 
 def stream(buffer: Buffer) -> int | None:

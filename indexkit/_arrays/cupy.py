@@ -8,8 +8,9 @@ import numpy as np
 
 from .buffer import AnyArray, Buffer, Ints, Library
 from .driver import LEGACY_STREAM, download, upload
+from .numpy import mark_written
 
-__all__ = ["download", "upload"]
+__all__ = ["download", "mark_written", "upload"]
 
 _LIBRARY = cast(Library, sys.modules[__name__])
 
@@ -33,10 +34,6 @@ def view(array: AnyArray, buffer: Buffer, index: tuple[Any, ...]) -> Any:
 
 def check_writable(array: AnyArray) -> None:
     """CuPy has no read-only arrays."""
-
-
-def mark_written(array: AnyArray, buffer: Buffer) -> None:
-    """CuPy keeps no record of writes."""
 
 
 def stream(buffer: Buffer) -> int:

@@ -1,13 +1,13 @@
 """DLPack capsules of CUDA memory, in both directions."""
 
 import ctypes
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from .buffer import Buffer
 from .dtypes import name_of, placeholder
+from .numpy import look_at
 
 CUDA, CUDA_MANAGED = 2, 13  # kinds of device
 
@@ -63,14 +63,9 @@ def dtype_of(tensor: Tensor) -> np.dtype:
 def capsule_of(buffer: Buffer) -> Any:
     """NumPy makes it, for a host array that is never read, and keeps the owner alive for it."""
     code = _EXTRA_CODES.get(name_of(buffer.dtype))
-    interface = {
-        "version": 3,
-        "data": (buffer.address or 1, False),  # NumPy takes 0 for no address at all
-        "shape": buffer.shape,
-        "strides": buffer.strides,
-        "typestr": buffer.dtype.str if code is None else f"u{buffer.dtype.itemsize}",
-    }
-    capsule = np.asarray(SimpleNamespace(__array_interface__=interface, held=buffer)).__dlpack__()
+    dtype = buffer.dtype if code is None else np.dtype(f"u{buffer.dtype.itemsize}")
+    stand_in = look_at(buffer.restride(buffer.shape, buffer.strides, dtype=dtype), writable=True)
+    capsule = stand_in.__dlpack__()
     tensor = tensor_in(capsule)
     tensor.data, tensor.code = buffer.address, code or tensor.code
     tensor.device_type, tensor.device_id = CUDA, int(buffer.device.removeprefix("cuda:"))

@@ -11,8 +11,9 @@ from . import dlpack, driver
 from . import numpy as host
 from .buffer import AnyArray, Buffer, Ints, Library, c_strides
 from .driver import LEGACY_STREAM, download, upload
+from .numpy import mark_written
 
-__all__ = ["download", "upload"]
+__all__ = ["download", "mark_written", "upload"]
 
 _LIBRARY = cast(Library, sys.modules[__name__])
 
@@ -71,23 +72,13 @@ def view(array: AnyArray, buffer: Buffer, index: tuple[Any, ...]) -> Any:
     layout = host.download(buffer)[index]
     if not layout.size or min(layout.strides, default=0) < 0:
         return None  # Numba cannot copy an array with negative strides
-    interface = {
-        "version": 3,
-        "data": (host.address_of(layout), False),
-        "shape": layout.shape,
-        "strides": layout.strides,
-        "typestr": buffer.dtype,
-    }
+    interface = layout.__array_interface__ | {"strides": layout.strides, "typestr": buffer.dtype}
     with driver.on_device(buffer.device):
         return cuda.from_cuda_array_interface(interface, owner=array).bind(array.stream)
 
 
 def check_writable(array: AnyArray) -> None:
     """Numba has no read-only device arrays."""
-
-
-def mark_written(array: AnyArray, buffer: Buffer) -> None:
-    """Numba keeps no record of writes."""
 
 
 def stream(buffer: Buffer) -> int:

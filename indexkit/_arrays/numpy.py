@@ -54,7 +54,7 @@ def check_writable(array: np.ndarray) -> None:
 
 
 def mark_written(array: AnyArray, buffer: Buffer) -> None:
-    """NumPy keeps no record of writes."""
+    """Only torch keeps a record of writes."""
 
 
 def upload(array: np.ndarray, like: Buffer) -> Buffer:

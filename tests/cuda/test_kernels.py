@@ -49,11 +49,10 @@ def sizes(request):
 def tune(monkeypatch):
     """Change one of the engine's constants."""
     from indexkit._cuda import launch
-    from indexkit._cuda.plan import mask, schedule
+    from indexkit._cuda.plan import schedule
 
     def forget():
         schedule.schedule.cache_clear()
-        mask._counting_nest.cache_clear()
         launch._configuration.cache_clear()
 
     forget()

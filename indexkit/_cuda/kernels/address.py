@@ -9,6 +9,7 @@ from numba.cuda.types import int64, uint64
 
 from ..jit import DeviceFunction, device
 from .numbers import Word
+from .tracing import Source
 
 # Some of a kernel's arguments, flattened.
 Packed = tuple[int, ...]
@@ -89,40 +90,24 @@ def offset_finder(wide: bool) -> DeviceFunction:
     return offset
 
 
+@cache
 def index_follower(form: Form) -> DeviceFunction:
     """`follow(table, indices, position)` gives what the index arrays add to the offset in x, and
     whether the point takes part.
     """
-    return _follower(form.wide, form.mode, form.indices, 0)
+    # Each array has a type of its own, so no loop can go over them.
+    source, offset, inside = Source("follow", "table, indices, position"), "0", "True"
+    for k, word in enumerate(form.indices):
+        follow = source.name_of(_one_follower(form.wide, form.mode, word, k))
+        found = source.bind(f"{follow}(table, indices, position)")
+        offset, inside = f"{offset} + {found}[0]", f"{inside} & {found}[1]"
+    return source.compiled([offset, inside])
 
 
 @cache
-def _follower(wide: bool, mode: str, words: tuple[Word, ...], first: int) -> DeviceFunction:
-    if not words:
-        return device(lambda table, indices, position: (0, True))
-    if len(words) == 1:
-        return _one_follower(wide, mode, words[0], first)
-    # Each array has a type of its own, so no loop can go over them.
-    half = len(words) // 2
-    follow_front = _follower(wide, mode, words[:half], first)
-    follow_back = _follower(wide, mode, words[half:], first + half)
-
-    @device
-    def follow_both(table: Table, indices: Packed, position: int) -> tuple[int, bool]:
-        front, front_inside = follow_front(table, indices, position)
-        back, back_inside = follow_back(table, indices, position)
-        return front + back, front_inside & back_inside
-
-    return follow_both
-
-
 def _one_follower(wide: bool, mode: str, word: Word, k: int) -> DeviceFunction:
-    offset, move, kind, signed = (
-        offset_finder(wide),
-        word.move,
-        word.stored,
-        word.number.kind == "i",
-    )
+    offset, move, kind = offset_finder(wide), word.move, word.stored
+    signed = word.number.kind == "i"
     is_mask, is_trusted, clips, wraps = [mode == name for name in (MASK, TRUST, "clip", "wrap")]
 
     @device

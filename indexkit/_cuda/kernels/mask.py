@@ -102,13 +102,8 @@ def mask_sweeper(step: Step, form: Form, row_form: Form) -> Definition:
             perform(x, dense, indexed, offsets, live)
             first += items * BLOCK
 
-    nests = form.table_type, int64, row_form.table_type, int64
-    return sweep_mask, (
-        int64,
-        step.dense_type,
-        int64s(1),
-        *nests,
-        int64,
-        pointer_to("int64"),
-        int64,
+    arrays, nests = (
+        (int64, step.dense_type, int64s(1)),
+        (form.table_type, int64, row_form.table_type),
     )
+    return sweep_mask, (*arrays, *nests, int64, int64, pointer_to("int64"), int64)

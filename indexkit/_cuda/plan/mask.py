@@ -1,11 +1,10 @@
 """Masks: count each tile, scan the counts, then let each block do the entries of its tile."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 
-from ..._lowering.problem import CACHE_SIZE, IndexAxis, Loop, Problem, Tally
+from ..._lowering.problem import IndexAxis, Loop, Operands, Problem, Tally
 from ..._numerics.number import INT64
 from ..kernels.address import MASK, TRUST, Packed
 from ..kernels.mask import TILE, mask_counter, mask_sweeper
@@ -29,13 +28,8 @@ def mask_nest(loops: Sequence[Loop]) -> Nest:
     return indexed_nest(loops, [_MASK_AXIS], MASK, False, 0)
 
 
-@lru_cache(maxsize=CACHE_SIZE)
-def _counting_nest(problem: Problem) -> Nest:
-    return mask_nest(problem.entries)
-
-
 def count(queue: Queue, problem: Problem, mask: int) -> Tally:
-    form, table, points = _counting_nest(problem)
+    form, table, points = mask_nest(problem.entries)
     tiles = blocks_for(points, TILE)
     starts = queue.like.empty((tiles,), _OFFSET)
 
@@ -57,12 +51,15 @@ class Sweep:
         self.stride = stride
         self.kernel = mask_sweeper(step, self.nest.form, self.rows.form)
 
-    def launch(self, queue: Queue, x: int, dense: Packed, mask: Packed, tally: Tally) -> None:
+    def launch(self, queue: Queue, x: int, dense: Packed, mask: Packed, operands: Operands) -> bool:
+        tally = operands.tally
+        assert tally is not None
         _, table, points = self.nest
         rows = *self.rows.table, self.rows.points // TILE, self.stride
         counted = tally.starts.address, tally.selected
         tiles = blocks_for(points, TILE)
         queue.launch(self.kernel, tiles, x, *dense, *mask, *table, points, *rows, *counted)
+        return True
 
 
 class ListedSweep:
@@ -72,13 +69,16 @@ class ListedSweep:
         self.problem, self.step, self.slices = problem, step, slices
         self.lister = Sweep(offset_step(INT64), problem.entries, (), _OFFSET.itemsize)
 
-    def launch(self, queue: Queue, x: int, dense: Packed, mask: Packed, tally: Tally) -> None:
+    def launch(self, queue: Queue, x: int, dense: Packed, mask: Packed, operands: Operands) -> bool:
+        tally = operands.tally
+        assert tally is not None
         listed = queue.like.empty((tally.selected,), _OFFSET)
-        self.lister.launch(queue, 0, (listed.address,), mask, tally)
+        self.lister.launch(queue, 0, (listed.address,), mask, operands)
         entries = Loop(tally.selected, 0, self.problem.selected_stride, (_OFFSET.itemsize,))
         loops = in_memory_order(self.problem, [entries, *self.slices])
         nest = indexed_nest(loops, [_OFFSET_AXIS], TRUST, False, 0)
         Direct(self.step, nest).launch(queue, x, dense, (listed.address,))
+        return True
 
 
 def choose_sweep(problem: Problem, step: Step, slices: Sequence[Loop]) -> Sweep | ListedSweep:

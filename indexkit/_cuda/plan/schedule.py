@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 from ..._lowering.ops import ADD, Order
 from ..._lowering.problem import CACHE_SIZE, Loop, Operands, Problem
@@ -34,31 +33,27 @@ CACHED_BYTES = 64 << 20
 Launcher = Callable[[Queue, int, Packed, Packed, Operands], bool]
 
 
-class Schedule(NamedTuple):
-    step: Step
-    launch: Launcher
-
-
 @lru_cache(maxsize=CACHE_SIZE)
 def schedule(
     problem: Problem, x: int, dense: int, index: int, constant: bool, capability: Capability
-) -> Schedule:
+) -> tuple[Step, Launcher]:
     """The arguments after the problem are the fields of `Addresses`."""
     addresses = Addresses(x, dense, index, constant)
     step, slices = choose_step(problem, addresses)
-    loops = [*problem.entries, *slices]
+    loops = in_memory_order(problem, [*problem.entries, *slices])
+    if problem.masked and problem.selected_stride:
+        return step, choose_sweep(problem, step, slices).launch
     if problem.masked:
-        return Schedule(step, _masked(problem, step, slices))
+        return step, partial(_launch, Direct(step, mask_nest(loops)), [])
     if _needs_no_order(problem, step):
-        return Schedule(step, _direct(problem, step, in_memory_order(problem, loops), index))
+        return step, _direct(problem, step, loops, index)
     if problem.aliased and overlaps_partly(problem):
-        return Schedule(step, _direct(problem, step, loops, index, serial=True))
+        return step, _direct(problem, step, [*problem.entries, *slices], index, serial=True)
     if _suits_atomics(problem, step, capability):
         step, slices = choose_step(problem, addresses, _atomic_lanes(problem, capability))
-        step = step._replace(atomic=True)
         loops = in_memory_order(problem, [*problem.entries, *slices])
-        return Schedule(step, _direct(problem, step, loops, index))
-    return Schedule(step, Ordered(problem, step, slices, index).launch)
+        return step, _direct(problem, step._replace(atomic=True), loops, index)
+    return step, Ordered(problem, step, slices, index).launch
 
 
 def _needs_no_order(problem: Problem, step: Step) -> bool:
@@ -106,42 +101,11 @@ def _suits_atomics(problem: Problem, step: Step, capability: Capability) -> bool
     return entry_bytes < GROUPED_FROM_ENTRY_BYTES or all_bytes < GROUPED_FROM_BYTES
 
 
-def _masked(problem: Problem, step: Step, slices: list[Loop]) -> Launcher:
-    if not problem.selected_stride:
-        loops = in_memory_order(problem, [*problem.entries, *slices])
-        return _unchecked(Direct(step, mask_nest(loops)))
-    sweep = choose_sweep(problem, step, slices)
-
-    def launch(queue: Queue, x: int, dense: Packed, mask: Packed, operands: Operands) -> bool:
-        assert operands.tally is not None
-        sweep.launch(queue, x, dense, mask, operands.tally)
-        return True
-
-    return launch
-
-
 def _direct(
     problem: Problem, step: Step, loops: list[Loop], index_bits: int, serial: bool = False
 ) -> Launcher:
     main = Direct(step, nest_of(problem, loops, index_bits, bool(problem.checks)), serial)
-    if main.nest.form.mode == "raise":
-        return lambda queue, x, v, i, _: not queue.ask(partial(main.launch, queue, x, v, i))
-    if not problem.checks:
-        return _unchecked(main)
-    checks = [_checker(check, index_bits) for check in problem.checks]
-
-    def launch(queue: Queue, x: int, dense: Packed, indices: Packed, _: Operands) -> bool:
-        def enqueue(flag: int) -> None:
-            for check, index in zip(checks, indices, strict=True):
-                check.launch(queue, 0, (0,), (index,), flag)
-
-        # The one wait is for the checks alone. The write runs on after the call has returned.
-        if queue.ask(enqueue):
-            return False
-        main.launch(queue, x, dense, indices)
-        return True
-
-    return launch
+    return partial(_launch, main, [_checker(check, index_bits) for check in problem.checks])
 
 
 def _checker(check: Problem, index_bits: int) -> Direct:
@@ -150,9 +114,23 @@ def _checker(check: Problem, index_bits: int) -> Direct:
     return Direct(step, nest_of(check, loops, index_bits, checked=False))
 
 
-def _unchecked(main: Direct) -> Launcher:
-    def launch(queue: Queue, x: int, dense: Packed, indices: Packed, _: Operands) -> bool:
-        main.launch(queue, x, dense, indices)
-        return True
+def _launch(
+    main: Direct,
+    checks: list[Direct],
+    queue: Queue,
+    x: int,
+    dense: Packed,
+    indices: Packed,
+    _: Operands,
+) -> bool:
+    def check_all(flag: int) -> None:
+        for check, index in zip(checks, indices, strict=True):
+            check.launch(queue, 0, (0,), (index,), flag)
 
-    return launch
+    if main.nest.form.mode == "raise":  # it checks as it goes
+        return not queue.ask(partial(main.launch, queue, x, dense, indices))
+    # The one wait is for the checks alone. The write runs on after the call has returned.
+    if checks and queue.ask(check_all):
+        return False
+    main.launch(queue, x, dense, indices)
+    return True
