@@ -13,13 +13,13 @@ from .plan.group import group
 from .plan.replicas import run_on_replicas
 from .plan.schedule import Walk, schedule
 from .plan.snapshot import snapshot
-from .segment.bags import group_bags
+from .segment.bags import sum_by_id
 from .segment.launch import bind_fold, fold
 from .segment.quantiles import select
 from .segment.sorted_ids import covers, offsets_of_sorted
 from .threads import share, thread_worth
 
-__all__ = ["bind_fold", "covers", "fold", "group", "group_bags", "offsets_of_sorted", "select"]
+__all__ = ["bind_fold", "covers", "fold", "group", "offsets_of_sorted", "select", "sum_by_id"]
 
 # The words of a program, and of its first axis, that a bound launch sets.
 _ENTRIES, _CHUNK = map(Program._fields.index, ["entries", "entry_chunk"])

@@ -247,13 +247,13 @@ class HostEngine(Engine, Protocol):
     def covers(self, offsets: int, runs: int, edges: int) -> bool:
         """Whether the int64 offsets at that address go from 0 to `edges`, and never decrease."""
 
-    def group_bags(
-        self, ids: int, count: int, offsets: int, bags: int, size: int
-    ) -> list[np.ndarray] | None:
-        """Of int64 ids, and the bags' starts, at these addresses. With no starts, each id is a bag.
+    def sum_by_id(
+        self, ids: int, count: int, offsets: int, terms: int, bags: int, width: int, size: int
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """The distinct ids, ascending, and the sum in order of the terms of each one's bags.
 
-        It gives the distinct ids, ascending, as one row with gaps; where each one's entries start;
-        and those entries' bags. `None` means too many ids, or one that is not below `size`.
+        The arrays are addresses: int64 ids and starts of bags, and a row of float32 for each bag.
+        With no starts, each id is a bag. `None` means many terms, or an id not below `size`.
         """
 
     def offsets_of_sorted(self, ids: Buffer, size: int) -> Buffer | None:

@@ -48,9 +48,10 @@ def words(builder: Builder, address: Value) -> Value:
 
 @functools.cache
 def pointer_to(name: str) -> Intrinsic:
-    """As `words`, for an integer type of that name, or for float64."""
+    """As `words`, for an integer type of that name, or for float32 or float64."""
     element = getattr(types, name)
-    pointer = (ir.DoubleType() if name == "float64" else ir.IntType(element.bitwidth)).as_pointer()
+    floats = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
+    pointer = (floats.get(name) or ir.IntType(element.bitwidth)).as_pointer()
     return emits(types.CPointer(element))(lambda builder, at: builder.inttoptr(at, pointer))
 
 

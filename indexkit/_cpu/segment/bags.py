@@ -1,28 +1,31 @@
-"""Group a few ids by their values, sooner than `group` could start."""
+"""The sparse gradient of a modest lookup, sooner than `group` and `fold` could start."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from ..._arrays.numpy import address_of
-from ..compiler import brief_entry
-from ..emit.intrinsics import WORD, below, smaller, words
+from ..compiler import brief_entry, entry
+from ..emit.intrinsics import below, pointer_to, smaller, words
 
 # NumPy sorts the ids, each with the number of its bag in so many low bits.
 _BAG_BITS = 16
+# Beyond so many terms' elements, threads make up for their start.
+_MOST_ELEMENTS = 1 << 20
+_singles, _SINGLE = pointer_to("float32"), 4
 
 
-def group_bags(ids: int, count: int, offsets: int, bags: int, size: int) -> list[np.ndarray] | None:
-    if not count or max(count, bags) > 1 << _BAG_BITS or size > 1 << 63 - _BAG_BITS:
+def sum_by_id(
+    ids: int, count: int, offsets: int, terms: int, bags: int, width: int, size: int
+) -> tuple[np.ndarray, np.ndarray] | None:
+    if not 0 < count * width <= _MOST_ELEMENTS or bags > 1 << _BAG_BITS or size >> 63 - _BAG_BITS:
         return None
-    scratch = np.empty(4 * count, np.int64)
-    sources, at = scratch[:count], address_of(scratch)
-    if not _packer().call(at, ids, count, offsets, bags, size):
+    keys, sums = np.empty(count, np.int64), np.empty((count, width), np.float32)
+    if not _packer().call(keys_at := address_of(keys), ids, count, offsets, bags, size):
         return None
-    sources.sort()
-    length = _unpacker().call(at, count)
-    rows = scratch[None, 2 * count : 2 * (count + length) : 2]
-    return [rows, scratch[count : count + length], sources]
+    keys.sort()
+    length = _summer().call(keys_at, count, terms, address_of(sums), width)
+    return keys[:length], sums[:length]
 
 
 @brief_entry
@@ -42,17 +45,22 @@ def _packer() -> Callable[..., int]:
     return pack
 
 
-@brief_entry
-def _unpacker() -> Callable[..., int]:
-    def unpack(keys_at: int, count: int) -> int:
-        keys, length, previous = words(keys_at), 0, -1
-        starts, rows = words(keys_at + count * WORD), words(keys_at + 2 * count * WORD)
+@entry
+def _summer() -> Callable[..., int]:
+    def sum_rows(keys_at: int, count: int, terms_at: int, sums_at: int, width: int) -> int:
+        """The distinct ids take the place of the first keys. It gives their number."""
+        keys, length = words(keys_at), 0
         for place in range(count):
-            row = keys[place] >> _BAG_BITS
-            keys[place] &= (1 << _BAG_BITS) - 1
-            starts[length], rows[2 * length] = place, row  # kept only if the row is a new one
-            length += row != previous
-            previous = row
+            row, bag = keys[place] >> _BAG_BITS, keys[place] & (1 << _BAG_BITS) - 1
+            if not length or row != keys[length - 1]:
+                keys[length], total = row, _singles(sums_at + length * width * _SINGLE)
+                length += 1
+                for k in range(width):
+                    total[k] = 0
+            total = _singles(sums_at + (length - 1) * width * _SINGLE)
+            term = _singles(terms_at + bag * width * _SINGLE)
+            for k in range(width):
+                total[k] += term[k]
         return length
 
-    return unpack
+    return sum_rows

@@ -1,7 +1,7 @@
-"""Bags and sparse gradients of modest size on the CPU, summed by torch's own `embedding_bag`.
+"""Bags and sparse gradients of modest size, for float32 on the CPU.
 
-On x86 that adds float32 rows in order, as we do, and starts sooner. Each function gives `None` for
-a call that is large, unusual or wrong.
+On x86 torch's own `embedding_bag` adds such rows in order, as we do, and starts sooner. Each
+function gives `None` for a call that is large, unusual or wrong.
 """
 
 from typing import cast
@@ -52,12 +52,12 @@ def sparse_sums(grad: Tensor, ids: Tensor, offsets: Tensor | None, size: int) ->
     except TORCH_REFUSALS:
         return None
     engine = cast(HostEngine, engine_for(HOST))
-    if listed < bags or not (groups := engine.group_bags(*keys, starts_at, bags, size)):
+    given = *keys, starts_at, terms.data_ptr(), bags, width, size
+    if listed < bags or given[3] % terms.itemsize or not (found := engine.sum_by_id(*given)):
         return None
     # Rows with gaps make torch copy the gradient into `.grad`, where it then stays marked as
     # coalesced. That costs far less than the sort that an optimizer would do.
-    rows, starts, sources = map(torch.from_numpy, groups)
-    sums = torch.embedding_bag(terms, sources, starts)[0]
+    rows, sums = torch.from_numpy(found[0].repeat(2)[None, ::2]), torch.from_numpy(found[1])
     shape = size, width
     return torch.sparse_coo_tensor(rows, sums, shape, is_coalesced=True, check_invariants=False)
 
