@@ -12,10 +12,9 @@ KEYS = {
     "all left out": np.full(40, -1),
     "dense": RNG.integers(-1, 7000, 200_000),
     "too many to deal whole": RNG.integers(-1, 150_000, 200_000),
-    # Each digit peels off only a few keys, so the sort goes as deep as it can.
-    "powers": 2 ** RNG.integers(0, 62, 150_000) + RNG.integers(0, 3, 150_000),
-    # As many ranges wait at once as there is room for.
-    "just too long": RNG.permutation(np.add.outer(np.arange(2000) << 30, np.arange(17)).ravel()),
+    "six digits": 2 ** RNG.integers(0, 62, 150_000) + RNG.integers(0, 3, 150_000),
+    "three digits, some left out": RNG.integers(-(2**29), 2**30, 50_000).clip(-1).astype("i4"),
+    "far apart": RNG.permutation(np.add.outer(np.arange(2000) << 30, np.arange(17)).ravel()),
     "descending": np.arange(5000, 0, -1) * 3,
 }
 
