@@ -1,5 +1,6 @@
 """A parsed index with its data, and the prepared form of one."""
 
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,23 +12,14 @@ from .._lowering.bounds import DEFAULT, as_bounds
 from .._lowering.problem import Bounds
 
 
+@dataclass(eq=False, slots=True)
 class Index:
-    __slots__ = ("arrays", "bounds", "integers", "memo", "subscripts")
-
-    def __init__(
-        self,
-        subscripts: tuple[Subscript, ...],
-        integers: list[int],
-        arrays: list[Buffer],
-        bounds: Bounds,
-        memo: dict[Any, Any] | None = None,
-    ) -> None:
-        self.subscripts = subscripts
-        self.integers = integers
-        self.arrays = arrays
-        self.bounds = bounds
-        # Only a prepared index has one: its arrays never change, so work on them can be kept.
-        self.memo = memo
+    subscripts: tuple[Subscript, ...]
+    integers: list[int]
+    arrays: list[Buffer]
+    bounds: Bounds
+    # Only a prepared index has one: its arrays never change, so work on them can be kept.
+    memo: dict[Any, Any] | None = None
 
 
 def index_of(array: Buffer, bounds: Bounds, memo: dict[Any, Any] | None = None) -> Index:

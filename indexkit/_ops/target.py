@@ -140,18 +140,10 @@ class Target:
         unordered: bool = False,
         protect: bool = False,
     ) -> Problem:
-        bounds = self.index.bounds
+        region, bounds, dtype = self.region, self.index.bounds, self.x.dtype
         check_first = (protect or op.writes_x) and bounds.mode == "raise"
         return lower_problem(
-            self.region,
-            op,
-            bounds,
-            self.x.dtype,
-            dense_dtype,
-            strides,
-            compute,
-            unordered,
-            check_first,
+            region, op, bounds, dtype, dense_dtype, strides, compute, unordered, check_first
         )
 
     def check(self) -> None:
