@@ -12,7 +12,7 @@ from .plan.clusters import is_clustered
 from .plan.group import group
 from .plan.replicas import run_on_replicas
 from .plan.schedule import Walk, schedule
-from .plan.snapshot import snapshot
+from .plan.stretch import size_of
 from .segment.launch import Launcher, fold
 from .segment.quantiles import select
 from .segment.sorted_ids import offsets_of_sorted
@@ -36,9 +36,6 @@ def run(problem: Problem, operands: Operands) -> bool:
     for check, index in zip(plan.checks, arrays, strict=False):
         if not _launch(check, 0, 0, 0, index.address):
             return False
-    if plan.walk.program.shards > 1 and not problem.op.writes_x:
-        problem, arrays = snapshot(problem, arrays)
-        plan = schedule(problem, *threads)
     indices = [index.address for index in arrays]
     tally = operands.tally.starts.buffer_info()[0] if operands.tally else 0
 
@@ -54,7 +51,8 @@ def run(problem: Problem, operands: Operands) -> bool:
 
 def bind(problem: Problem, x: Buffer, index: int) -> Launch | None:
     walk, checks, replica, assumes_scattered = schedule(problem, *_threads())
-    if assumes_scattered or (walk.program.shards > 1 and not problem.op.writes_x):
+    # A launch sets the number of entries, so no slices may run among them.
+    if assumes_scattered or walk.program.entries != size_of(problem.entries):
         return None
 
     def launch(x: int, dense: int, index: int, entries: int, size: int) -> bool:

@@ -359,19 +359,6 @@ def test_torch_rereads_only_a_private_index(monkeypatch):
     assert index.tolist() == [1, 1] and value.grad.tolist() == [[2, 0]]
 
 
-def test_a_read_in_several_passes_sees_one_index(monkeypatch):
-    x, index = np.asfortranarray(RNG.random((N // 8, 37))), (INDEX % (N // 8))[::-3]
-    want, launch = x[index], engine._launch
-
-    def change_and_launch(walk, *words):
-        assert walk.program.shards > 1
-        index[:] = 0
-        return launch(walk, *words)
-
-    monkeypatch.setattr(engine, "_launch", change_and_launch)
-    assert_same(ik.getitem(x, index), want)
-
-
 @pytest.mark.slow
 def test_a_mask_that_changes_inside_njit():
     read = numba.njit(lambda x, mask: ik.getitem(x, mask), nogil=True)

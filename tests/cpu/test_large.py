@@ -215,6 +215,18 @@ def test_one_stray_in_a_long_index(library, dtype, mode, wrap):
         check_write(library, x, index, rng.random(index.size, "f4"), "add", **bounds)
 
 
+@pytest.mark.parametrize("mode", ["raise", "clip"])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_one_stray_among_several_index_arrays(library, axis, mode):
+    rng = np.random.default_rng(8)
+    x = rng.random((30, 20, 10), "f4")
+    for stray in -1, x.shape[axis], -x.shape[axis] - 1:
+        index = tuple(rng.integers(0, size, 10_003) for size in x.shape)
+        index[axis][5003] = stray
+        check_get(library, x, index, mode=mode)
+        check_write(library, x, index, rng.random(10_003, "f4"), "add", mode=mode)
+
+
 @pytest.mark.parametrize(
     ("dtype", "op"),
     [("i8", "add"), ("u1", "max"), ("f4", "add"), ("f4", "min"), ("f4", "max"), ("f4", "set")],

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .vectors import I8, I32, I64, VECTOR_BYTES, Builder, Value, call_llvm
+from .vectors import I8, I32, I64, Builder, Value, call_llvm
 
 # Numba's own classes, which it does not export.
 Context: TypeAlias = Any
@@ -158,23 +158,10 @@ def emit_load_shared(builder: Builder, address: Value) -> Value:
     return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "monotonic", WORD)
 
 
-def emit_prefetch(builder: Builder, address: Value, write: bool = False) -> None:
+def emit_prefetch(builder: Builder, address: Value) -> None:
     """A hint to bring a line to the L1 cache. It cannot fault, whatever the address."""
     pointer = builder.inttoptr(address, I8.as_pointer())
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(write)), I32(3), I32(1))
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
 
 prefetch_line = emits(types.void)(emit_prefetch)
-
-
-@emits(types.void)
-def prefetch_bytes(builder: Builder, address: Value, size: Value) -> None:
-    end = builder.add(address, size)
-    with cgutils.for_range_slice(builder, address, end, I64(VECTOR_BYTES)) as (line, _):
-        emit_prefetch(builder, line)
-
-
-@emits()
-def lowest_bit(builder: Builder, bits: Value) -> Value:
-    """The position of the lowest set bit. There must be one."""
-    return builder.cttz(bits, cgutils.true_bit)

@@ -1,13 +1,13 @@
-"""The two loops over entries: at a tile's offsets, or straight from an index array."""
+"""The two loops over entries: at a tile's offsets, or straight from index arrays."""
 
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from ..._numerics.number import Number
-from .intrinsics import STREAM_LEAD, Intrinsic, emit_prefetch
-from .offsets import load_index
-from .rows import Row, emit_row
-from .scalars import Variable, Word, counting, emits_words, looping, when
-from .vectors import VECTOR_BYTES
+from .intrinsics import STREAM_LEAD, WORD, Intrinsic, emit_on_stack, emit_prefetch
+from .offsets import SHARD_SHIFT, Axis, load_index
+from .rows import Row, emit_bypassing_row, emit_row
+from .scalars import Variable, Word, counting, emits_words, looping
+from .vectors import I64, VECTOR_BYTES
 
 # What a loop prefetches: x's row for a later entry, or that and its dense row.
 Prefetched = Literal["nothing", "indexed", "both"]
@@ -18,7 +18,7 @@ _UNROLL = 8
 _WARY_ENTRIES = 512
 
 
-def tile_loop(row: Row, strided: bool, prefetched: Prefetched) -> Intrinsic:
+def tile_loop(row: Row, strided: bool, prefetched: Prefetched, bypasses: bool) -> Intrinsic:
     """For each entry, a row of `stretch` elements; or if `strided`, `stretch` rows of `width`."""
     ahead = get_args(Prefetched).index(prefetched)
 
@@ -31,68 +31,110 @@ def tile_loop(row: Row, strided: bool, prefetched: Prefetched) -> Intrinsic:
         with counting(count, plain=strided or not row.width) as k:
             x, v = indexed + offsets[k], dense + places[k]
             later = [indexed + offsets[k + distance], dense + places[k + distance]][:ahead]
-            if not strided:
+            if bypasses:
+                emit_bypassing_row(row, x, v, stretch, *later)
+            elif not strided:
                 emit_row(row, x, v, stretch, *later)
             else:
                 with counting(stretch, plain=not row.width) as j:
                     moved = [start + j * step for start, step in zip(later, steps, strict=False)]
                     emit_row(row, x + j * indexed_step, v + j * dense_step, width, *moved)
+        if bypasses:
+            count.builder.fence("seq_cst")
 
     return apply
 
 
-def index_loop(
-    row: Row, number: Number, adjacent: bool, clips: bool, constant: bool, ahead: bool
-) -> Intrinsic:
-    """For each index, one packed row. It gives non-zero at a bad index.
+class Direct(NamedTuple):
+    """What is compiled into an `index_loop`."""
 
-    Unless the indices are `adjacent`, their step is read at run time.
-    With `constant`, every entry has the same dense row. With `ahead`, x's rows are prefetched.
+    number: Number
+    axes: int
+    # Unless the indices are adjacent, their step is read at run time.
+    adjacent: bool
+    clips: bool
+    # Every entry has the same dense row.
+    constant: bool
+    prefetches: bool
+    # Two shards take alternate pages of x. Each sends the other's entries to a dump, since a
+    # branch would mispredict, and a pass to filter them would not overlap the cache misses.
+    halved: bool
+
+
+def index_loop(row: Row, direct: Direct) -> Intrinsic:
+    """For each entry, one row, packed along the last axis. It gives non-zero at a bad index.
+
+    The indices start `skipped` bytes into their arrays.
     """
+    number, axes, adjacent, clips, constant, prefetches, halved = direct
     row_bytes = row.width * row.indexed.itemsize
     dense_bytes = 0 if constant else row.width * row.dense.itemsize
 
     @emits_words
-    def apply(indexed: Word, dense: Word, indices: Word, count: Word, *axis: Word) -> Word:
-        given_step, size, wrap, distance = axis
+    def apply(
+        indexed: Word, dense: Word, skipped: Word, starts: Word, count: Word, *given: Word
+    ) -> Word:
+        given_step, distance, table, shard = given
         step = number.itemsize if adjacent else given_step
+        arrays = [starts[axis] + skipped for axis in range(axes)]
+        sizes, strides, wraps = [
+            [table[axis * len(Axis._fields) + Axis._fields.index(field)] for axis in range(axes)]
+            for field in ("size", "stride", "wrap")
+        ]
         builder, k, bad = count.builder, Variable(count.like(0)), Variable(count.like(0))
+        dump = Word(builder, emit_on_stack(builder, [I64(0)] * (_UNROLL * row_bytes // WORD)))
 
-        def apply_at(i: Word, later: Word) -> None:
-            rows = [indexed + later * row_bytes] if ahead else []
-            emit_row(row, indexed + i * row_bytes, dense + k * dense_bytes, count, *rows)
+        def row_at(indices: list[Word], turn: int) -> Word:
+            outer = zip(indices[:-1], strides, strict=False)
+            offset = sum([i * stride for i, stride in outer], indices[-1] * row_bytes)
+            if not halved:
+                return indexed + offset
+            # Rows of the dump take turns, or each update would wait for the one before.
+            mine = ((offset >> SHARD_SHIFT) & 1).compare("==", shard)
+            chosen = mine.where(indexed + offset, dump + turn * row_bytes)
+            chosen.value.set_metadata("unpredictable", builder.module.add_metadata([]))
+            return chosen
+
+        def apply_at(indices: list[Word], later: list[Word], turn: int = 0) -> None:
+            rows = [row_at(later, 0)] if prefetches else []
+            emit_row(row, row_at(indices, turn), dense + k * dense_bytes, count, *rows)
             k.set(k + 1)
 
-        def wrapped(position: Word) -> Word:
-            i = load_index(number, indices + position * step)
-            return i + (wrap & (i >> 63)) if number.kind == "i" else i
+        def loaded(position: Word) -> list[Word]:
+            return [load_index(number, array + position * step) for array in arrays]
 
+        def wrapped(position: Word) -> list[Word]:
+            pairs = zip(loaded(position), wraps, strict=True)
+            return [i + (wrap & (i >> 63)) if number.kind == "i" else i for i, wrap in pairs]
+
+        streams = [(array, number.itemsize * adjacent) for array in arrays] + [(dense, dense_bytes)]
         last_group = count - distance - _UNROLL
         with looping(builder) as finish_if:
             # Indices that need no mending.
             with looping(builder) as leave_if:
                 leave_if(k.compare(">", last_group), False)
-                for start, stride in (indices, number.itemsize * adjacent), (dense, dense_bytes):
+                for start, stride in streams:
                     for line in range(0, _UNROLL * stride, VECTOR_BYTES):
                         emit_prefetch(builder, (start + k * stride + STREAM_LEAD + line).value)
-                for _ in range(_UNROLL):
-                    i = load_index(number, indices + k * step)
-                    leave_if(i.compare(">=", size, signed=False), False)
-                    apply_at(i, load_index(number, indices + (k + distance) * step))
+                for turn in range(_UNROLL):
+                    indices = loaded(k)
+                    for i, size in zip(indices, sizes, strict=True):
+                        leave_if(i.compare(">=", size, signed=False), False)
+                    apply_at(indices, loaded(k + distance), turn)
             # Any others.
             stop = count.at_most(k + _WARY_ENTRIES)
             with looping(builder) as leave_if:
                 leave_if(k.compare(">=", stop), False)
-                i = wrapped(k)
-                outside = i.compare(">=", size, signed=False)
-                if clips:
-                    negative = i.compare("<", 0) & (number.kind == "i")
-                    i = outside.where(negative.where(0, size - 1), i)
-                else:
-                    with when(outside, False):
-                        bad.set(1)
-                    finish_if(outside, False)
-                apply_at(i, wrapped((k + distance).at_most(count - 1)))
+                indices = wrapped(k)
+                for axis, (i, size) in enumerate(zip(indices, sizes, strict=True)):
+                    outside = i.compare(">=", size, signed=False)
+                    if clips:
+                        negative = i.compare("<", 0) & (number.kind == "i")
+                        indices[axis] = outside.where(negative.where(0, size - 1), i)
+                    else:
+                        bad.set(outside)
+                        finish_if(outside, False)
+                apply_at(indices, wrapped((k + distance).at_most(count - 1)))
             finish_if(k.compare(">=", count))
         return bad
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from ..._lowering.ops import Op
 from ..._numerics.number import BYTE
 from ..compiler import has_feature
+from .compress import AVX2_BYTES, compressed
 from .intrinsics import STREAM_LEAD, Intrinsic, emit_prefetch
 from .offsets import LANES, load_apart
 from .rows import Row, emit_row
@@ -20,7 +20,6 @@ GROUP = 64  # mask bytes that become the bits of one word
 _FEW = 3
 # Without AVX-512, elements move in blocks of so many. From `_MOST` in a group, few have a gap.
 _BLOCK, _MOST = 8, 60
-_AVX2_BYTES = 32
 
 
 def _nonzero(found: Vector) -> Word:
@@ -46,10 +45,6 @@ def _bits(mask: Word, step: Word, count: Word, strided: bool = True) -> Word:
     return bits
 
 
-def _population(bits: Word) -> Word:
-    return Word(bits.builder, bits.builder.ctpop(bits.value))
-
-
 @contextmanager
 def _each_bit(bits: Word) -> Iterator[Word]:
     """The positions of the set bits, from the lowest."""
@@ -64,7 +59,7 @@ def _each_bit(bits: Word) -> Iterator[Word]:
 def count_selected(mask: Word, step: Word, count: Word) -> Word:
     total = Variable(mask.like(0))
     with counting(count, GROUP, plain=True) as k:
-        total.set(total + _population(_bits(mask + k * step, step, count - k)))
+        total.set(total + _bits(mask + k * step, step, count - k).population())
     return total
 
 
@@ -120,7 +115,7 @@ def _move_group(op: Op, itemsize: int, fills: bool, indexed: Word, dense: Word, 
         if fills:
             _store_where(Vector.load(builder, v, element, 1).pick([0] * lanes), x, chosen)
             continue
-        count = _population(Word(builder, chosen.bits()))
+        count = Word(builder, chosen.bits()).population()
         low = call_llvm(builder, "llvm.x86.bmi.bzhi.64", I64, I64(-1), count.value)
         packed = Vector.from_bits(builder, low, lanes)
         if op.writes_dense:
@@ -132,32 +127,14 @@ def _move_group(op: Op, itemsize: int, fills: bool, indexed: Word, dense: Word, 
         dense += count * itemsize
 
 
-def _permutations(builder: Builder, lanes: int, parts: int) -> Word:
-    """The address of a table. For each pattern of bits, a row lists the parts of its set lanes."""
-    table = bytearray()
-    for bits in range(1 << lanes):
-        order = sorted(range(lanes), key=lambda lane: not bits >> lane & 1)
-        table += bytes([lane * parts + part for lane in order for part in range(parts)])
-    value = ir.Constant(ir.ArrayType(I8, len(table)), table)
-    return Word(builder, builder.ptrtoint(cgutils.global_constant(builder, "order", value), I64))
-
-
 def _permute_group(itemsize: int, indexed: Word, dense: Word, bits: Word) -> None:
     """Compress with AVX2. It reads the whole group, and may write a block of elements too many."""
-    builder, part = bits.builder, I32 if itemsize >= 4 else I8
-    lanes, parts = min(_BLOCK, _AVX2_BYTES // itemsize), itemsize * 8 // part.width
-    table, width = _permutations(builder, lanes, parts), lanes * parts
+    element, lanes = ir.IntType(itemsize * 8), min(_BLOCK, AVX2_BYTES // itemsize)
     for first in range(0, GROUP, lanes):
         own = (bits >> first) & (1 << lanes) - 1
-        order = Vector.load(builder, (table + own * width).value, I8, width).cast("zext", part)
-        found = Vector.load(builder, (indexed + first * itemsize).value, part, width)
-        if part is I32:
-            found = found.llvm("llvm.x86.avx2.permd", order)
-        else:
-            whole = [k % width for k in range(16)]
-            found = found.pick(whole).llvm("llvm.x86.ssse3.pshuf.b.128", order.pick(whole))
-        found.pick(list(range(width))).store(dense.value)
-        dense += _population(own) * itemsize
+        found = Vector.load(bits.builder, (indexed + first * itemsize).value, element, lanes)
+        compressed(found, own).store(dense.value)
+        dense += own.population() * itemsize
 
 
 def _move_bits(element: Row, indexed: Word, dense: Variable, bits: Word, dense_step: int) -> None:
@@ -189,7 +166,7 @@ def sweep_loop(op: Op, itemsize: int, fills: bool) -> Intrinsic:
         with looping(count.builder) as leave_if:
             leave_if(k.compare(">=", count))
             bits, x = _bits(mask + k, count.like(1), count - k, False), indexed + k * itemsize
-            left, selected = Variable(bits), _population(bits)
+            left, selected = Variable(bits), bits.population()
             v = Variable(dense + taken * dense_step)
             taken.set(taken + selected)
             leave_if(taken.compare(">", room), False)

@@ -2,30 +2,41 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
 
 from ..._numerics.number import Number
-from .intrinsics import WORD, Intrinsic, emits
+from ..compiler import has_feature
+from .compress import AVX2_BYTES, compressed
+from .intrinsics import STREAM_LEAD, WORD, Intrinsic, emit_prefetch
 from .scalars import Variable, Word, counting, emits_words, looping, when
-from .vectors import I32, I64, Builder, Value, Vector
+from .vectors import I32, I64, Value, Vector
 
 LANES = 8  # offsets in a vector
-WORD_BITS = 64
-_INT32_END = 2**31
-GOLDEN = 0x9E3779B1  # spreads evenly spaced blocks evenly over 32 bits
+# Shards take whole pages, which keeps them out of each other's cache lines and prefetches.
+SHARD_SHIFT = 12
+_GOLDEN = 0x9E3779B1  # spreads evenly spaced pages evenly over 32 bits
+# The offset of an entry that mode "drop" skips. No array reaches so far.
+_DROPPED = -(2**62)
 
 
-@emits(types.void)
-def progression(builder: Builder, tile: Value, start: Value, step: Value, count: Value) -> None:
-    ramp = Vector(builder, ir.Constant(ir.VectorType(I64, LANES), list(range(LANES))))
-    first = ramp * Vector.splat(builder, step, LANES)
-    with cgutils.for_range_slice(builder, I64(0), count, I64(LANES)) as (k, _):
-        base = Vector.splat(builder, builder.add(start, builder.mul(k, step)), LANES)
-        (first + base).store(builder.add(tile, builder.mul(k, I64(WORD))))
+class Axis(NamedTuple):
+    """A row of a program's table of axes."""
+
+    resolve: int
+    size: int
+    stride: int
+    # What a negative index gains: the size, or 0.
+    wrap: int
+
+
+@emits_words
+def progression(tile: Word, start: Word, step: Word, count: Word) -> None:
+    ramp = Vector(tile.builder, ir.Constant(ir.VectorType(I64, LANES), list(range(LANES))))
+    with counting(count, LANES, plain=True) as k:
+        (ramp * step.splat(LANES) + (start + k * step).splat(LANES)).store((tile + k * WORD).value)
 
 
 def _modulo(index: Vector, size: Vector, signed: bool, needed: Value) -> Vector:
@@ -36,23 +47,6 @@ def _modulo(index: Vector, size: Vector, signed: bool, needed: Value) -> Vector:
         rest = Vector(builder, (builder.srem if signed else builder.urem)(index.value, size.value))
         builder.store(rest.compare("<", 0, signed).where(rest + size, rest).value, result)
     return Vector(builder, builder.load(result))
-
-
-def _narrow(vector: Vector) -> Vector:
-    """The same values, if they fit in 32 bits. LLVM then multiplies them in one instruction."""
-    return vector.cast("trunc", I32).cast("sext", I64)
-
-
-def _placed(index: Vector, size: Vector, wrap: Vector, signed: bool, mode: str) -> tuple[Any, ...]:
-    """The places that indices name in this mode, and which of them were in range."""
-    if signed:
-        index = index.compare("<", 0, signed).where(index + wrap, index)
-    inside = index.compare("<", size)
-    if mode == "clip":
-        index = inside.where(index, index.compare("<", 0, signed).where(index.like(0), size - 1))
-    elif mode == "wrap":
-        index = _modulo(index, size, signed, (inside ^ 1).bits())
-    return index, inside
 
 
 def load_index(number: Number, address: Word) -> Word:
@@ -84,36 +78,29 @@ def load_apart(number: Number, addresses: list[Word]) -> Vector:
 def _fold(
     number: Number, mode: str, index: Vector, tile: Word, keep: Word, axis: Sequence[Word]
 ) -> Word:
-    """Add indices, times their stride, to offsets. Gives non-zero if mode "raise" refuses one."""
+    """Add indices, times their stride, to offsets. Gives non-zero if mode "raise" refuses one.
+
+    Mode "check" refuses the same ones, and does nothing else.
+    """
     builder, lanes = tile.builder, index.lanes
-    size, stride, wrap = [word.splat(lanes) for word in axis[:3]]
-    index = _widened(number, index)
+    size, stride, wrap = [word.splat(lanes) for word in axis]
+    index, signed = _widened(number, index), number.kind == "i"
+    if mode == "check":
+        shift = wrap if signed else wrap.like(0)
+        return Word(builder, (index + shift).compare(">=", size + shift).bits())
+    if signed:
+        index = index.compare("<", 0, signed).where(index + wrap, index)
+    inside = index.compare("<", size)
+    if mode == "clip":
+        index = inside.where(index, index.compare("<", 0, signed).where(index.like(0), size - 1))
+    elif mode == "wrap":
+        index = _modulo(index, size, signed, (inside ^ 1).bits())
     so_far = Vector.load(builder, tile.value, I64, lanes) & keep.splat(lanes)
-    refused = Variable(tile.like(0))
-
-    def add(shares: Vector, inside: Vector | None = None) -> None:
-        offsets = so_far + shares
-        if mode == "drop":
-            live = so_far.compare("!=", DROPPED)
-            offsets = (live & inside if inside else live).where(offsets, DROPPED)
-        offsets.store(tile.value)
-
-    def add_any() -> None:
-        place, inside = _placed(index, size, wrap, number.kind == "i", mode)
-        add(place * stride, inside)
-        if mode == "raise":
-            refused.set(Word(builder, (inside ^ 1).bits()))
-
-    if lanes == 1:
-        add_any()
-        return refused
-    unusual = (index | (axis[3].splat(lanes) - index)).compare("<", 0, signed=True).bits()
-    with builder.if_else(cgutils.is_null(builder, unusual), likely=True) as (plain, other):
-        with plain:
-            add(_narrow(index) * _narrow(stride))
-        with other:
-            add_any()
-    return refused
+    offsets = so_far + index * stride
+    if mode == "drop":
+        offsets = (inside & so_far.compare("!=", _DROPPED)).where(offsets, _DROPPED)
+    offsets.store(tile.value)
+    return Word(builder, (inside ^ 1).bits()) if mode == "raise" else tile.like(0)
 
 
 def folder(number: Number, mode: str, listed: bool) -> Intrinsic:
@@ -125,10 +112,6 @@ def folder(number: Number, mode: str, listed: bool) -> Intrinsic:
 
     @emits_words
     def fold(tile: Word, source: Word, count: Word, step: Word, keep: Word, *axis: Word) -> Word:
-        size, stride, _ = axis
-        # Indices from 0 to this need no mending, and only a 32-bit product.
-        short = (stride + _INT32_END).compare("<", 2 * _INT32_END, signed=False)
-        axis += (short.where(size.at_most(_INT32_END) - 1, -1),)
         bad, whole = Variable(tile.like(0)), count & -LANES
 
         def at(k: Word) -> Word:
@@ -141,11 +124,15 @@ def folder(number: Number, mode: str, listed: bool) -> Intrinsic:
         def apart(k: Word) -> Vector:
             return load_apart(number, [at(k + lane) for lane in range(LANES)])
 
+        def adjacent(k: Word) -> Vector:
+            emit_prefetch(tile.builder, (source + k * number.itemsize + STREAM_LEAD).value)
+            return _load(number, source + k * number.itemsize, LANES)
+
         if listed:
             fold_vectors(apart)
         else:
             with when(step.compare("==", number.itemsize)):
-                fold_vectors(lambda k: _load(number, source + k * number.itemsize, LANES))
+                fold_vectors(adjacent)
             with when(step.compare("==", 0) & whole.compare("!=", 0)):
                 same = _load(number, source, 1).pick([0] * LANES)
                 fold_vectors(lambda k: same)
@@ -169,34 +156,26 @@ def shift_offsets(tile: Word, start: Word, offsets: Word, count: Word) -> None:
         (found + start.splat(LANES)).store((tile + at).value)
 
 
-def _owned(found: Vector, shift: Value, lowest: Value, last: Value) -> Vector:
-    """Which offsets are in blocks that hash into the range from `lowest` to `lowest + last`."""
-    builder, lanes = found.builder, found.lanes
-    blocks = (found >> Vector.splat(builder, shift, lanes)).cast("trunc", I32)
-    lowest, last = [Vector.splat(builder, v, lanes).cast("trunc", I32) for v in (lowest, last)]
-    return (blocks * GOLDEN - lowest).compare("<=", last) & found.compare("!=", DROPPED)
+@emits_words
+def keep_shard(
+    tile: Word, places: Word, kept: Word, count: Word, shard: Word, shards: Word
+) -> Word:
+    """Pack the offsets whose pages hash to a shard, in order. It gives how many there are.
 
-
-@emits()
-def owned_bits(builder: Builder, offsets: Value, *own: Value) -> Value:
-    """One bit for each of a word's worth of offsets."""
-    bits = I64(0)
-    for first in range(0, WORD_BITS, LANES):
-        found = Vector.load(builder, builder.add(offsets, I64(first * WORD)), I64, LANES)
-        bits = builder.or_(bits, builder.shl(_owned(found, *own).bits(), I64(first)))
-    return bits
-
-
-@emits()
-def keep_vector(
-    builder: Builder, offsets: Value, places: Value, to: Value, to_places: Value, *own: Value
-) -> Value:
-    found = Vector.load(builder, offsets, I64, LANES)
-    mine = _owned(found, *own)
-    for vector, address in (found, to), (Vector.load(builder, places, I64, LANES), to_places):
-        vector.llvm("llvm.x86.avx512.mask.compress.{}", vector, mine).store(address)
-    return builder.ctpop(mine.bits())
-
-
-# The offset of an entry that mode "drop" skips. No array reaches so far.
-DROPPED = -(2**62)
+    Their places go to `kept`, and dropped entries are left out.
+    """
+    builder, n = tile.builder, Variable(tile.like(0))
+    lanes = LANES if has_feature("avx512f") else AVX2_BYTES // WORD if has_feature("avx2") else 1
+    start, end = [((shard + k) << 32) // shards for k in (0, 1)]
+    lowest, last = [word.splat(lanes).cast("trunc", I32) for word in (start, end - start - 1)]
+    with counting(count, lanes, plain=True) as k:
+        found, own = [
+            Vector.load(builder, (at + k * WORD).value, I64, lanes) for at in (tile, places)
+        ]
+        hashed = (found >> SHARD_SHIFT).cast("trunc", I32) * _GOLDEN - lowest
+        mine = hashed.compare("<=", last) & found.compare("!=", _DROPPED)
+        bits = Word(builder, mine.bits()) & (n.like(1) << (count - k).at_most(lanes)) - 1
+        compressed(found, bits).store((tile + n * WORD).value)
+        compressed(own, bits).store((kept + n * WORD).value)
+        n.set(n + bits.population())
+    return n

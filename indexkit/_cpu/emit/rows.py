@@ -10,10 +10,12 @@ from ..._numerics.number import Number
 from . import numbers
 from .intrinsics import Intrinsic, emit_prefetch
 from .scalars import Word, counting, emits_words
-from .vectors import I8, I64, VECTOR_BYTES, Builder, Value, Vector
+from .vectors import I8, I32, I64, VECTOR_BYTES, Builder, Value, Vector
 
 # From about this many bytes, the C library copies without first fetching what it overwrites.
 _MEMCPY_FROM = 8192
+# After this much of a row, the hardware has noticed the stream.
+_FIRST_BYTES = 1024
 
 
 class Row(NamedTuple):
@@ -118,6 +120,26 @@ def emit_row(row: Row, indexed: Word, dense: Word, width: Word, *later: Word) ->
             lanes //= 2
         step(I64(first), lanes)
         first += lanes
+
+
+def emit_bypassing_row(row: Row, indexed: Word, dense: Word, size: Word, *later: Word) -> None:
+    """Copy a cache line or more to x, with stores that other threads see only after a fence.
+
+    An ordinary store first fetches the line that it overwrites: a third of a copy's traffic.
+    """
+    builder, (later_indexed, later_dense) = size.builder, later
+    for end in later_indexed, later_indexed + size - 1:
+        emit_prefetch(builder, end.value)
+    head = (indexed * -1) & VECTOR_BYTES - 1
+    lines = (size - head) & -VECTOR_BYTES
+    emit_row(row, indexed, dense, head)
+    with counting(lines, VECTOR_BYTES, plain=True) as at:
+        emit_prefetch(builder, (later_dense + at.at_most(_FIRST_BYTES)).value)
+        line = Vector.load(builder, (dense + head + at).value, I8, VECTOR_BYTES).value
+        pointer = builder.inttoptr((indexed + head + at).value, line.type.as_pointer())
+        store = builder.store(line, pointer, align=VECTOR_BYTES)
+        store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+    emit_row(row, indexed + head + lines, dense + head + lines, size - head - lines)
 
 
 def applier(row: Row) -> Intrinsic:

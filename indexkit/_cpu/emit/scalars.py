@@ -44,6 +44,9 @@ class Word:
     def at_most(self, other: "Word | int") -> "Word":
         return self.compare("<", other).where(self, other)
 
+    def population(self) -> "Word":
+        return Word(self.builder, self.builder.ctpop(self.value))
+
     @property
     def truth(self) -> Value:
         return cgutils.is_not_null(self.builder, self.value)
@@ -69,6 +72,9 @@ class Word:
 
     def __or__(self, other: "Word | int") -> "Word":
         return self._binary("or_", other)
+
+    def __lshift__(self, other: "Word | int") -> "Word":
+        return self._binary("shl", other)
 
     def __rshift__(self, other: "Word | int") -> "Word":
         return self._binary("ashr", other)

@@ -3,14 +3,8 @@
 from collections.abc import Callable
 
 from ..._lowering.ops import Op
-from ..compiler import helper, stage
-from ..emit.intrinsics import (
-    WORD,
-    call,
-    smaller,
-    split,
-    words,
-)
+from ..compiler import stage
+from ..emit.intrinsics import WORD, call, smaller, split, words
 from ..emit.masks import GROUP, count_selected, sift, sift_listed, sweep_loop
 from ..threads import STEP_BYTES, claim, halted
 from .offsets import lay_offsets
@@ -42,53 +36,19 @@ _UNLIMITED = 2**62
 _LONGEST_SWEEP = STEP_BYTES // 16
 
 
-@helper
-def _listed(program_at: int, position: int, stop: int) -> tuple[int, int]:
-    """How many entries the lists cover from this position on, and where their offsets in x are."""
-    p = read_program(program_at)
-    down = words(program_at + PROGRAM_BYTES + (p.entry_loops - 2) * _COLUMNS * WORD)
-    room = smaller(LISTED_TILE, stop - position)
-    column, height, width = block_at(down[EXTENT], down[_COLUMNS + EXTENT], position, room)
-    return height * width, list_at(p.lists, INDEXED, column)
-
-
-@stage
-def mask_counter() -> Callable[..., int]:
-    def count(seat: int, program_at: int, frame_at: int) -> int:
-        """Write each chunk's count to the word after its place in the tally."""
-        p, frame = read_program(program_at), words(frame_at)
-        table = program_at + PROGRAM_BYTES
-        across = words(table + (p.entry_loops - 1) * _COLUMNS * WORD)
-        extent, step, unused = across[EXTENT], across[INDEX], new_tile()
-        while True:
-            chunk = claim(seat, 1)
-            if chunk >= p.entry_parts:
-                return 0
-            position = chunk * p.entry_chunk
-            stop = smaller(position + p.entry_chunk, p.entries)
-            total = 0
-            while position < stop:
-                left = smaller(stop - position, extent - split(position, extent)[1])
-                mask = frame[INDEX_AT] + offset_at(table, p.entry_loops, _COLUMNS, INDEX, position)
-                if p.lists:
-                    left, listed = _listed(program_at, position, stop)
-                    total += sift_listed(unused, mask, 0, listed, listed + _MASK_LIST, left)
-                else:
-                    total += count_selected(mask, step, left)
-                position += left
-            words(frame[TALLY_AT])[chunk + 1] = total
-
-    return count
-
-
 @stage
 def mask_walker() -> Callable[..., int]:
     def walk(seat: int, program_at: int, frame_at: int) -> int:
-        """Returns non-zero if the mask has changed, so that some of its work was left undone."""
+        """Returns non-zero if the mask has changed, so that some of its work was left undone.
+
+        With no stage, it writes each chunk's count to the word after its place in the tally.
+        """
         p, frame = read_program(program_at), words(frame_at)
         table, loops = program_at + PROGRAM_BYTES, p.entry_loops
+        down = words(table + (loops - 2) * _COLUMNS * WORD)
         across = words(table + (loops - 1) * _COLUMNS * WORD)
         offsets, places, notes = new_tile(), new_tile(), new_notes()
+        tally, follows_tally = words(frame[TALLY_AT]), frame[TALLY_AT] != 0 and p.visit != 0
         laid = task = last_task = 0
         while True:
             if task == last_task:
@@ -103,8 +63,7 @@ def mask_walker() -> Callable[..., int]:
             stop = smaller(position + p.entry_chunk, p.entries)
             # The limit holds even if another thread has changed the mask since it was counted.
             taken, limit = 0, _UNLIMITED
-            if frame[TALLY_AT]:
-                tally = words(frame[TALLY_AT])
+            if follows_tally:
                 taken = tally[split(position, p.tally_chunk)[0]]
                 limit = tally[split(stop - 1, p.tally_chunk)[0] + 1]
             found = 0
@@ -123,13 +82,19 @@ def mask_walker() -> Callable[..., int]:
                     continue
                 end = offsets + found * WORD
                 if p.lists:
-                    n, listed = _listed(program_at, position, stop)
+                    room = smaller(LISTED_TILE, stop - position)
+                    column, height, width = block_at(down[EXTENT], across[EXTENT], position, room)
+                    n, listed = height * width, list_at(p.lists, INDEXED, column)
                     found += sift_listed(end, mask, start, listed, listed + _MASK_LIST, n)
-                else:
+                elif p.visit:
                     n = smaller(n, (MAX_TILE - found) & -GROUP)
                     found += sift(end, mask, across[INDEX], n, start, across[INDEXED])
+                else:
+                    found = count_selected(mask, across[INDEX], n)
                 position += n
-                if found >= MAX_TILE // 2 or position == stop:
+                if not p.visit:
+                    taken, found = taken + found, 0
+                elif found >= MAX_TILE // 2 or position == stop:
                     found = smaller(found, limit - taken)
                     if found > laid:
                         laid = found
@@ -144,7 +109,9 @@ def mask_walker() -> Callable[..., int]:
                         v += n * p.selected_stride
                         taken += n
                         found -= n
-            if frame[TALLY_AT] and taken != limit:
+            if not p.visit:
+                tally[chunk + 1] = taken
+            elif follows_tally and taken != limit:
                 return 1
 
     return walk

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from ..._numerics.number import Number
-from ..compiler import has_feature, helper, stage
-from ..emit.intrinsics import WORD, lowest_bit, words
-from ..emit.offsets import LANES, WORD_BITS, folder, keep_vector, owned_bits, progression
+from ..compiler import helper, stage
+from ..emit.intrinsics import WORD
+from ..emit.offsets import folder, keep_shard, progression
 from .program import read_axis
 
 
@@ -50,31 +50,8 @@ def resolver(number: Number, mode: str, listed: bool) -> Callable[..., int]:
 @stage
 def keeper() -> Callable[..., int]:
     """Pack one shard's entries, in order, and leave out the dropped ones. Returns how many."""
-    compresses = has_feature("avx512f")
 
-    def keep(
-        tile: int, places: int, kept: int, count: int, shift: int, shard: int, shards: int
-    ) -> int:
-        lowest = (shard << 32) // shards
-        last = ((shard + 1) << 32) // shards - lowest - 1
-        k = n = 0
-        if compresses:
-            while k + LANES <= count:
-                source, to = k * WORD, n * WORD
-                n += keep_vector(
-                    tile + source, places + source, tile + to, kept + to, shift, lowest, last
-                )
-                k += LANES
-        while k < count:
-            bits = owned_bits(tile + k * WORD, shift, lowest, last)
-            if count - k < WORD_BITS:
-                bits &= (1 << (count - k)) - 1
-            while bits:
-                j = k + lowest_bit(bits)
-                words(tile)[n], words(kept)[n] = words(tile)[j], words(places)[j]
-                n += 1
-                bits &= bits - 1
-            k += WORD_BITS
-        return n
+    def keep(tile: int, places: int, kept: int, count: int, shard: int, shards: int) -> int:
+        return keep_shard(tile, places, kept, count, shard, shards)
 
     return keep

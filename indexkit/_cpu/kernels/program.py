@@ -9,7 +9,8 @@ and each stage once for its own types.
 from typing import NamedTuple
 
 from ..compiler import helper
-from ..emit.intrinsics import WORD, reader, smaller, split, stack_words, words
+from ..emit.intrinsics import WORD, reader, smaller, split, stack_words
+from ..emit.offsets import Axis
 from ..emit.scalars import Variable, Word, emits_words, looping
 
 # Offsets in the largest tile. A walk keeps three such lists on its stack.
@@ -40,24 +41,19 @@ class Program(NamedTuple):
     indexed_step: int
     dense_step: int
     width: int
-    # Each shard keeps the entries whose destination, in blocks of 2**shard_shift, hashes to it.
+    # Each shard keeps the entries whose page of x is its own.
     shards: int
-    shard_shift: int
     tile: int
     # A stage prefetches the rows of the entry this many later, if it prefetches at all.
     distance: int
-    # How much to prefetch of each of a tile's first rows, which no entry comes before.
-    lead_bytes: int
-    # Whether the next tile's indices and dense elements are worth prefetching.
-    streams: int
     # The bytes to prefetch for the next outer point: their offset from this one, and how many.
     slab_offset: int
     slab_bytes: int
     selected_stride: int
     tally_chunk: int
-    # Whether `apply` reads the mask or the index array itself, instead of a tile.
+    # Whether `apply` reads the mask or the index arrays itself, instead of a tile.
     direct: int
-    # The bytes from one entry to the next: in that array or the tile, and in the dense array.
+    # The bytes from one entry to the next: in those arrays or the tile, and in the dense array.
     index_step: int
     place_step: int
     # How far apart the entry parts' private copies of x are, if they have them.
@@ -65,13 +61,8 @@ class Program(NamedTuple):
     # If not 0, the innermost entry loop stands for several short ones, and has no strides. This is
     # then a list, for each column of strides, of the offsets in a whole tile from its first entry.
     lists: int
-    # The points of the spread loops, and such lists for them.
-    spread: int
-    spread_lists: int
-    # Addresses of stages, or 0.
-    # Walks call `visit`, which leads to `apply` or is `apply`. A spreader calls `onward`.
+    # Addresses of stages, or 0. Walks call `visit`, which leads to `apply` or is `apply`.
     visit: int
-    onward: int
     apply: int
     keep: int
     axes: int
@@ -80,22 +71,12 @@ class Program(NamedTuple):
     outer_loops: int
 
 
-class Axis(NamedTuple):
-    resolve: int
-    size: int
-    stride: int
-    # What a negative index gains: the size, or 0.
-    wrap: int
-
-
 # Columns of a loop table. The strides of the index arrays, or of the mask, come last.
 EXTENT, INDEXED, DENSE, INDEX = range(4)
 # The frame holds one call's addresses.
 INDEXED_AT, DENSE_AT, TALLY_AT, INDEX_AT = range(4)
-# Notes are one thread's own: its seat, its task's outer part, and a list of (address, bytes)
-# streams that it will want next. A stage prefetches them bit by bit, to arrive while it works.
-SEAT, OUTER_PART, STREAMS, STREAM_LIST = range(4)
-MAX_STREAMS = 6
+# Notes are one thread's own: its seat, and its task's outer part and shard.
+SEAT, OUTER_PART, SHARD = range(3)
 
 PROGRAM_BYTES = len(Program._fields) * WORD
 AXIS_BYTES = len(Axis._fields) * WORD
@@ -103,17 +84,7 @@ AXIS_BYTES = len(Axis._fields) * WORD
 read_program = reader(Program)
 read_axis = reader(Axis)
 new_tile = stack_words(MAX_TILE + TILE_SLACK)
-new_notes = stack_words(STREAM_LIST + 2 * MAX_STREAMS)
-
-
-@helper
-def note_stream(notes_at: int, address: int, size: int) -> None:
-    notes = words(notes_at)
-    count = notes[STREAMS]
-    if count < MAX_STREAMS:
-        notes[STREAM_LIST + 2 * count] = address
-        notes[STREAM_LIST + 2 * count + 1] = size
-        notes[STREAMS] = count + 1
+new_notes = stack_words(3)
 
 
 @emits_words

@@ -2,22 +2,18 @@
 
 from collections.abc import Callable
 
-from ..._numerics.number import Number
 from ..compiler import stage
 from ..emit.intrinsics import words
-from ..emit.loops import Prefetched, index_loop, tile_loop
+from ..emit.loops import Direct, Prefetched, index_loop, tile_loop
 from ..emit.rows import Row
 from ..emit.transposes import transposing_loop
-from .program import read_axis, read_program
-
-# After this much of a row, the hardware has noticed the stream.
-FIRST_BYTES = 1024
+from .program import PROGRAM_BYTES, SHARD, read_program
 
 
 @stage
-def rows(row: Row, strided: bool, prefetched: Prefetched) -> Callable[..., int]:
+def rows(row: Row, strided: bool, prefetched: Prefetched, bypasses: bool) -> Callable[..., int]:
     """The general case, at a tile of offsets."""
-    loop = tile_loop(row, strided, prefetched)
+    loop = tile_loop(row, strided, prefetched, bypasses)
 
     def apply(
         x: int, v: int, tile: int, places: int, n: int, stretch: int, program_at: int, notes: int
@@ -31,21 +27,19 @@ def rows(row: Row, strided: bool, prefetched: Prefetched) -> Callable[..., int]:
 
 
 @stage
-def direct_rows(
-    row: Row, index: Number, adjacent: bool, clips: bool, constant: bool, ahead: bool
-) -> Callable[..., int]:
-    """The textbook loop, for one index array and packed narrow rows.
+def direct_rows(row: Row, direct: Direct) -> Callable[..., int]:
+    """The textbook loop, for index arrays of one type and packed narrow rows.
 
-    It reads the index in place. Where a row is a word or two, writing offsets down first would be
+    It reads the indices in place. Where a row is a word or two, writing offsets down first would be
     a third of the work.
     """
-    loop = index_loop(row, index, adjacent, clips, constant, ahead)
+    loop = index_loop(row, direct)
 
     def apply(
-        x: int, v: int, at: int, axis_at: int, n: int, stretch: int, program_at: int, notes: int
+        x: int, v: int, skipped: int, starts: int, n: int, stretch: int, program_at: int, notes: int
     ) -> int:
-        p, axis = read_program(program_at), read_axis(axis_at)
-        return loop(x, v, at, n, p.index_step, axis.size, axis.wrap, p.distance)
+        p, axes, shard = read_program(program_at), program_at + PROGRAM_BYTES, words(notes)[SHARD]
+        return loop(x, v, skipped, starts, n, p.index_step, p.distance, axes, shard)
 
     return apply
 

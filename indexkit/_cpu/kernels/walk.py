@@ -19,13 +19,12 @@ from .program import (
     OUTER_PART,
     PROGRAM_BYTES,
     SEAT,
-    STREAMS,
+    SHARD,
     Program,
     block_at,
     list_at,
     new_notes,
     new_tile,
-    note_stream,
     offset_at,
     read_program,
 )
@@ -37,7 +36,7 @@ def begin_task(p: Program, task: int, seat: int, notes: int) -> tuple[int, int, 
     task, shard = split(task, p.shards)
     task, stretch_part = split(task, p.stretch_parts)
     words(notes)[OUTER_PART], entry_part = split(task, p.entry_parts)
-    words(notes)[SEAT], words(notes)[STREAMS] = seat, 0
+    words(notes)[SEAT], words(notes)[SHARD] = seat, shard
     skipped = stretch_part * p.stretch_chunk
     stretch = p.stretch - skipped if stretch_part == p.stretch_parts - 1 else p.stretch_chunk
     return entry_part, shard, stretch, skipped * p.indexed_step, skipped * p.dense_step
@@ -75,19 +74,11 @@ def walker() -> Callable[..., int]:
                     return 0
                 start = offset_at(table, loops, columns, INDEXED, position)
                 v = dense + offset_at(table, loops, columns, DENSE, position)
-                if p.direct:
-                    at = frame[INDEX_AT] + offset_at(table, loops, columns, INDEX, position)
-                    if call(
-                        p.visit, indexed + start, v, at, axes, width, stretch, program_at, notes
-                    ):
-                        return 1
-                    position += width
-                    continue
                 keep, chosen = 0, places
                 if p.lists:
                     shift_offsets(offsets, start, list_at(p.lists, INDEXED, column), n)
                     keep, height, width = -1, 1, n
-                elif start or down[INDEXED] or across[INDEXED] or not p.axes:
+                elif not p.direct and (start or down[INDEXED] or across[INDEXED] or not p.axes):
                     lay_offsets(offsets, start, height, width, down[INDEXED], across[INDEXED])
                     keep = -1
                 axis = 0
@@ -97,23 +88,25 @@ def walker() -> Callable[..., int]:
                     resolve, row_step, step = words(axis_at)[0], down[own], across[own]
                     if p.lists:
                         step = list_at(p.lists, own, column)
-                    if call(resolve, offsets, at, height, width, row_step, step, axis_at, keep):
+                    if p.direct:
+                        words(offsets)[axis] = at
+                    elif call(resolve, offsets, at, height, width, row_step, step, axis_at, keep):
                         return 1
-                    if p.streams and 0 < step <= WORD:
-                        note_stream(notes, at + n * step, n * step)
                     keep = -1
                     axis += 1
 
-                if p.visit:
+                if p.direct:
+                    height, x = 1, indexed + start
+                    if call(p.visit, x, v, 0, offsets, width, stretch, program_at, notes):
+                        return 1
+                elif p.visit:
                     if p.lists:
                         chosen = list_at(p.lists, DENSE, column)
                     elif height > laid_height or width != laid_width:
                         lay_offsets(places, 0, height, width, down[DENSE], across[DENSE])
                         laid_height, laid_width = height, width
-                    if p.streams and 0 < across[DENSE] <= p.streams:
-                        note_stream(notes, v + n * across[DENSE], n * across[DENSE])
                     if p.keep:
-                        n = call(p.keep, offsets, chosen, kept, n, p.shard_shift, shard, p.shards)
+                        n = call(p.keep, offsets, chosen, kept, n, shard, p.shards)
                         chosen = kept
                     call(p.visit, indexed, v, offsets, chosen, n, stretch, program_at, notes)
                 position += height * width

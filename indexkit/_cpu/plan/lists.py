@@ -31,10 +31,10 @@ def list_tile(entries: list[Loop], count: int) -> tuple[list[Loop], array]:
     width = size_of(entries[-count:])
     across = Loop(width, 0, 0, (0,) * len(down.index))
     block = [down._replace(extent=min(down.extent, LISTED_TILE // width)), *entries[-count:]]
-    return [*outer, down, across], lists_of(block)
+    return [*outer, down, across], _lists_of(block)
 
 
-def lists_of(loops: list[Loop]) -> array:
+def _lists_of(loops: list[Loop]) -> array:
     """For each column of strides, the offsets of the loops' points in C order."""
     extents = [loop.extent for loop in loops]
     strides = np.array([(loop.indexed, loop.dense, *loop.index) for loop in loops], np.int64)

@@ -15,12 +15,12 @@ _LINE_LOOPS = 3
 
 
 class Nest(NamedTuple):
-    """Outer loops, around spread loops, around entries, around a stretch."""
+    """Outer loops, around entries, around a stretch."""
 
     problem: Problem
     outer: list[Loop]
-    # Short slice loops. A tile is repeated for each of their points.
-    spread: list[Loop]
+    # Whether the entry loops start with short slice loops, which fill a tile.
+    spread: bool
     entries: list[Loop]
     stretch: Stretch
     # The points of the outer loops, and of the entry loops.
@@ -35,7 +35,7 @@ class Nest(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return self.points * size_of(self.spread) * self.length * self.stretch.rows
+        return self.points * self.length * self.stretch.rows
 
     @property
     def is_narrow(self) -> bool:
@@ -53,7 +53,7 @@ class Nest(NamedTuple):
 def arrange(problem: Problem) -> Nest:
     stretch, outer = choose_stretch(problem)
     entries = list(problem.entries)
-    spread = _spread(outer, size_of(entries)) if stretch.row_bytes <= _WIDEST_SPREAD_BYTES else []
+    spread = _spread(outer, problem) if stretch.row_bytes <= _WIDEST_SPREAD_BYTES else []
     for loop in spread:
         outer.remove(loop)
     if not (problem.axes or problem.masked or entries or spread):
@@ -65,14 +65,16 @@ def arrange(problem: Problem) -> Nest:
         default=0,
     )
     slab_loops = [loop for loop in outer if abs(loop.indexed) >= reach]
+    entries[:0] = [loop._replace(index=(0,) * len(problem.axes)) for loop in spread]
     points, length = size_of(outer), size_of(entries)
-    return Nest(problem, outer, spread, entries, stretch, points, length, reach, slab_loops)
+    return Nest(problem, outer, bool(spread), entries, stretch, points, length, reach, slab_loops)
 
 
-def _spread(slices: list[Loop], entries: int) -> list[Loop]:
+def _spread(slices: list[Loop], problem: Problem) -> list[Loop]:
     """The short loops nearest in each array, so that a tile uses whole cache lines of both."""
-    if not can_spread(slices, entries):
+    if not can_spread(slices, problem):
         return []
+    entries = size_of(problem.entries)
     left = [loop for loop in slices if loop.extent < SHORT_LOOP]
     by_dense: list[Loop] = []
     by_indexed: list[Loop] = []

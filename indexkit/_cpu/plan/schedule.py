@@ -9,23 +9,18 @@ from ..._lowering.problem import CACHE_SIZE, Loop, Problem
 from ..._numerics.number import Number
 from ..compiler import Kernel
 from ..emit.intrinsics import WORD
-from ..kernels.mask import mask_counter, mask_walker
+from ..emit.offsets import Axis
+from ..kernels.mask import mask_walker
 from ..kernels.offsets import keeper, resolver
-from ..kernels.program import INDEX, LISTED_TILE, MAX_TILE, Axis, Program
-from ..kernels.visit import spreader, visitor
+from ..kernels.program import INDEX, LISTED_TILE, MAX_TILE, Program
+from ..kernels.visit import visitor
 from ..kernels.walk import walker
 from ..threads import STEP_BYTES
-from .lists import list_tile, listed_loops, lists_of
+from .lists import list_tile, listed_loops
 from .nest import Nest, arrange, ceil_div
 from .replicas import Replica, replica_for
 from .stages import Stage, choose_stage
-from .stretch import size_of
-from .tasks import CLAIMS, Tasks, in_parts, mask_chunk, shard_shift, split, useful_threads
-
-# Entries in an ordinary tile: enough to hide the start of its prefetching, and still in L1.
-TILE = 2048
-# A write of wide rows this large takes some twenty times as long as sampling its index.
-_WORTH_A_SAMPLE_BYTES = 16 << 20
+from .tasks import CLAIMS, Tasks, in_parts, mask_chunk, split, useful_threads
 
 _NO_LOOP = Loop(1, 0, 0)
 
@@ -34,9 +29,9 @@ class Walk(NamedTuple):
     kernel: Kernel
     threads: int
     program: Program
-    # The program and its tables, and then whatever they point to.
+    # The program and its tables, and the lists that it points to.
     words: array
-    kept: tuple[array, ...]
+    lists: array | None
 
 
 class Schedule(NamedTuple):
@@ -54,37 +49,32 @@ def schedule(problem: Problem, allowed: int, worth: int, clustered: bool = False
     nest = arrange(problem)._replace(clustered=clustered)
     threads = useful_threads(nest, allowed, worth)
     replica = replica_for(nest, threads)
-    tile = MAX_TILE if nest.length <= MAX_TILE else TILE
     private = replica.spacing if replica else 0
     if private:
         tasks = in_parts(nest, ceil_div(nest.length, threads), threads)
     else:
-        tasks = split(nest, tile, threads)
-    walk = _walk(nest, tasks, choose_stage(nest, tasks.shards), tile, private)
+        tasks = split(nest, threads)
+    walk = _walk(nest, tasks, choose_stage(nest, tasks.shards, tasks.stretch_chunk), private)
     # A tile is checked before it is applied, so an index that fits in one needs no other pass.
     fits = nest.length <= min(walk.program.tile, tasks.entry_chunk) and len(nest.entries) <= 2
     safe = replica or (fits and not walk.program.direct)
-    long = nest.is_narrow or nest.rows * nest.stretch.row_bytes > _WORTH_A_SAMPLE_BYTES
-    scattered = tasks.shards > 1 and long and not nest.stretch.loop
+    scattered = tasks.shards > 1 and nest.is_narrow and not nest.stretch.loop
     checks = [] if safe else [schedule(check, allowed, worth).walk for check in problem.checks]
     return Schedule(walk, tuple(checks), replica, scattered)
 
 
-def _walk(nest: Nest, tasks: Tasks, stage: Stage, tile: int, private: int) -> Walk:
+def _walk(nest: Nest, tasks: Tasks, stage: Stage, private: int) -> Walk:
     problem, stretch, steps = nest.problem, nest.stretch, nest.stretch.steps
-    entries, lists = nest.entries, None
+    entries, lists, tile = nest.entries, None, MAX_TILE
     if count := listed_loops(nest):
         entries, lists = list_tile(entries, count)
         tile = LISTED_TILE
     entries = [_NO_LOOP] * (2 - len(entries)) + entries
-    outer, spread = nest.outer or [_NO_LOOP], size_of(nest.spread)
-    spread_lists = lists_of(nest.spread) if nest.spread else None
+    outer = nest.outer or [_NO_LOOP]
 
     # An interrupt is heard only between tiles.
-    step_bytes = spread * stretch.row_bytes * stretch.rows // steps.extent
+    step_bytes = stretch.row_bytes * stretch.rows // steps.extent
     longest = ceil_div(STEP_BYTES, step_bytes * tasks.stretch_chunk)
-    visits = nest.outer or stage.streams or stage.lead_bytes
-    visit = visitor().address if visits else stage.apply
     filters = tasks.shards > 1 or (problem.bounds.mode == "drop" and problem.axes)
     claims = tasks.threads * CLAIMS if tasks.threads > 1 else 1
     program = Program(
@@ -102,45 +92,29 @@ def _walk(nest: Nest, tasks: Tasks, stage: Stage, tile: int, private: int) -> Wa
         dense_step=steps.dense,
         width=stretch.width,
         shards=tasks.shards,
-        shard_shift=shard_shift(nest),
         tile=min(longest, nest.length if stage.direct else tile),
-        distance=stage.distance,
-        lead_bytes=stage.lead_bytes,
-        streams=stage.streams,
-        slab_offset=stage.slab_offset,
-        slab_bytes=stage.slab_bytes,
         selected_stride=problem.selected_stride,
         tally_chunk=mask_chunk(nest.length),
-        direct=stage.direct,
         index_step=entries[-1].index[0] if stage.direct else WORD,
         place_step=entries[-1].dense,
         private=private,
-        lists=_address(lists),
-        spread=spread,
-        spread_lists=_address(spread_lists),
-        visit=spreader().address if nest.spread else visit,
-        onward=visit,
-        apply=stage.apply,
+        lists=lists.buffer_info()[0] if lists else 0,
+        visit=visitor().address if nest.outer else stage.apply,
         keep=keeper().address if filters else 0,
         axes=len(problem.axes),
         entry_loops=len(entries),
         entry_columns=INDEX + len(problem.axes) + problem.masked,
         outer_loops=len(outer),
+        **stage._asdict(),
     )
 
     words = array("q", program)
-    mode, wraps = problem.bounds
+    mode = "check" if problem.op is CHECK else problem.bounds.mode
     for dtype, size, stride in problem.axes:
         resolve = 0 if stage.direct else resolver(Number.of(dtype), mode, bool(lists)).address
-        words.extend(Axis(resolve, size, stride, size * wraps))
+        words.extend(Axis(resolve, size, stride, size * problem.bounds.wrap_negative))
     for loop in entries:
         words.extend(loop[:3] + (loop.index or (0,) * (program.entry_columns - INDEX)))
     for loop in outer:
         words.extend(loop[:3])
-    masked = mask_counter if problem.op is CHECK else mask_walker
-    kept = tuple([table for table in (lists, spread_lists) if table])
-    return Walk((masked if problem.masked else walker)(), tasks.threads, program, words, kept)
-
-
-def _address(table: array | None) -> int:
-    return table.buffer_info()[0] if table else 0
+    return Walk((mask_walker if problem.masked else walker)(), tasks.threads, program, words, lists)

@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 from ..._lowering.ops import CHECK, GATHER, LOCATE, SCATTER
 from ..._numerics.number import Number
-from ..emit.loops import Prefetched
+from ..emit.loops import Direct
 from ..emit.masks import GROUP
 from ..emit.transposes import SIDE
 from ..emit.vectors import VECTOR_BYTES as LINE
-from ..kernels.bypass import bypassing_rows
 from ..kernels.mask import sweeper
 from ..kernels.program import MAX_TILE
-from ..kernels.rows import FIRST_BYTES, direct_rows, rows, transposing_rows
+from ..kernels.rows import direct_rows, rows, transposing_rows
 from .nest import Nest, ceil_div
 from .stretch import Stretch, size_of
 
@@ -23,12 +22,14 @@ CACHED_BYTES = 512 << 10
 ELEMENTS_CACHED_BYTES = 2 << 20
 # A longer row is a stream that the hardware follows by itself.
 LONG_ROW_BYTES = 16 << 10
-# Dense rows up to this size are prefetched as one stream, and wider ones row by row.
+# The hardware follows a shard through dense rows up to this size. Wider ones are prefetched.
 STREAMED_ROW_BYTES = 32
 # Cache lines in flight that keep memory busy. A tile's slack must cover as many entries.
 LINES_AHEAD = 96
 # Up to this row size, listing the offsets first is a large share of the work.
 DIRECT_BYTES = 16
+# More index arrays than this would not stay in registers.
+DIRECT_AXES = 3
 # A write this large, to as large a part of x, leaves nothing useful in any cache.
 BYPASS_FROM = 24 << 20
 # In a narrower row, most lines are shared with its neighbours and must be fetched anyway.
@@ -41,35 +42,42 @@ class Stage(NamedTuple):
     apply: int
     direct: bool = False
     distance: int = 0
-    lead_bytes: int = 0
-    streams: int = 0
     slab_offset: int = 0
     slab_bytes: int = 0
 
 
-def choose_stage(nest: Nest, shards: int) -> Stage:
+def choose_stage(nest: Nest, shards: int, stretch_chunk: int) -> Stage:
     problem, stretch = nest.problem, nest.stretch
     if problem.op is CHECK:
         return Stage(0)
     if _sweeps(nest):
-        return Stage(
-            sweeper(problem.op, stretch.row_bytes, not problem.selected_stride).address, True
-        )
+        fills = not problem.selected_stride
+        return Stage(sweeper(problem.op, stretch.row_bytes, fills).address, direct=True)
     if _bypasses(nest):
-        return Stage(bypassing_rows().address, distance=_distance(stretch))
+        return Stage(rows(stretch.row, False, "both", True).address, distance=_distance(stretch, 1))
     if shards == 1 and transposes(nest):
         return Stage(transposing_rows(stretch.row_bytes, min(SIDE, nest.length)).address)
     specialise = nest.rows >= SPECIALISE_FROM and problem.op is not LOCATE
     row = stretch.compiled_row(specialise)
-    prefetched, stage = _lookahead(nest, shards) if specialise else ("nothing", Stage(0))
-    if specialise and shards == 1 and _reads_in_place(nest):
-        index, clips = Number.of(problem.axes[0].dtype), problem.bounds.mode == "clip"
-        inner = nest.entries[-1]
-        adjacent = inner.index[0] == index.itemsize
-        kernel = direct_rows(row, index, adjacent, clips, not inner.dense, bool(stage.distance))
-        # The hardware follows streams that never pause.
-        return stage._replace(apply=kernel.address, direct=True, lead_bytes=0, streams=0)
-    return stage._replace(apply=rows(row, bool(stretch.loop), prefetched).address)
+    stage = _lookahead(nest, stretch_chunk) if specialise else Stage(0)
+    # With several index arrays, finding every place twice costs more than a filter.
+    halved = shards == 2 and len(problem.axes) == 1 and not problem.op.writes_dense
+    if specialise and (shards == 1 or halved) and _reads_in_place(nest):
+        index, inner = Number.of(problem.axes[0].dtype), nest.entries[-1]
+        direct = Direct(
+            index,
+            axes=len(problem.axes),
+            adjacent=inner.index[0] == index.itemsize,
+            clips=problem.bounds.mode == "clip",
+            constant=not inner.dense,
+            prefetches=bool(stage.distance),
+            halved=halved,
+        )
+        return stage._replace(apply=direct_rows(row, direct).address, direct=True)
+    # A shard skips through the dense rows, which the hardware cannot foresee.
+    skips = shards > 1 and stretch.row_bytes * stretch.rows > STREAMED_ROW_BYTES and not row.splat
+    prefetched = ("both" if skips else "indexed") if stage.distance else "nothing"
+    return stage._replace(apply=rows(row, bool(stretch.loop), prefetched, False).address)
 
 
 def _sweeps(nest: Nest) -> bool:
@@ -86,7 +94,7 @@ def _sweeps(nest: Nest) -> bool:
 def transposes(nest: Nest) -> bool:
     """Whether this reads, say, columns of a Fortran array, and no entry can be left out."""
     problem, loop, size = nest.problem, nest.stretch.loop, nest.stretch.row_bytes
-    if problem.op is not GATHER or not loop or len(nest.entries) != 1 or nest.spread:
+    if problem.op is not GATHER or not loop or len(nest.entries) != 1:
         return False
     every_entry = bool(problem.axes) and problem.bounds.mode != "drop"
     crossed = loop.indexed == nest.entries[0].dense == size and size in (1, 2, 4, 8)
@@ -104,62 +112,40 @@ def _bypasses(nest: Nest) -> bool:
 
 def _reads_in_place(nest: Nest) -> bool:
     problem, stretch = nest.problem, nest.stretch
-    if len(problem.axes) != 1 or not nest.entries or problem.bounds.mode not in ("raise", "clip"):
+    mends_little = problem.bounds.mode in ("raise", "clip")
+    if not (0 < len(problem.axes) <= DIRECT_AXES and nest.entries and mends_little):
         return False
-    axis, inner = problem.axes[0], nest.entries[-1]
+    axis, inner = problem.axes[-1], nest.entries[-1]
     dense_bytes = 0 if stretch.row.splat else stretch.width * stretch.row.dense.itemsize
     return (
         not stretch.loop
         and axis.stride == stretch.row_bytes <= DIRECT_BYTES
+        and all(other.dtype == axis.dtype for other in problem.axes)
+        and len(set(inner.index)) == 1
         and inner.dense in (0, dense_bytes)
         and not inner.indexed
         and inner.extent >= GROUP
     )
 
 
-def _distance(stretch: Stretch) -> int:
+def _distance(stretch: Stretch, chunk: int) -> int:
     # Wide rows run faster with half as many lines in flight.
     rows_ahead = LINES_AHEAD // (2 * ceil_div(stretch.row_bytes, LINE) - 1)
-    return max(2 if stretch.loop else 1, rows_ahead // stretch.rows)
+    return max(2, rows_ahead // chunk) if stretch.loop else max(1, rows_ahead)
 
 
-def _revisits_lines(nest: Nest) -> bool:
-    """Whether a mask crosses x's rows, so that each pass finds the lines of the last in cache."""
-    if not nest.problem.masked or len(nest.entries) < 2:
-        return False
-    down, across = nest.entries[-2:]
-    return abs(down.indexed) < LINE // 2 and across.extent * LINE <= CACHED_BYTES
-
-
-def _lookahead(nest: Nest, shards: int) -> tuple[Prefetched, Stage]:
+def _lookahead(nest: Nest, chunk: int) -> Stage:
     problem, stretch, reach = nest.problem, nest.stretch, nest.reach
     if not (problem.axes or problem.masked) or stretch.row_bytes > LONG_ROW_BYTES or nest.spread:
-        return "nothing", Stage(0)
-    if nest.clustered and shards > 1:  # the hardware follows both arrays
-        return "nothing", Stage(0)
-    streams = STREAMED_ROW_BYTES if nest.length > MAX_TILE else 0
+        return Stage(0)
     slabs = stretch.rows if stretch.loop and abs(stretch.loop.indexed) >= reach else 1
     cached = CACHED_BYTES if stretch.row_bytes > 8 else ELEMENTS_CACHED_BYTES
     streamable = nest.length <= MAX_TILE or _reads_in_place(nest)
     if nest.slab_loops and not streamable and stretch.row_bytes > 8:
         slabs = nest.points  # each slab starts cold
-    if reach * slabs > cached and nest.length >= GROUP and not _revisits_lines(nest):
-        # A shard skips through the dense rows, which the hardware cannot foresee.
-        skips = (
-            shards > 1
-            and stretch.row_bytes * stretch.rows > STREAMED_ROW_BYTES
-            and not stretch.row.splat
-        )
-        lead = 0 if stretch.loop else min(stretch.row_bytes, FIRST_BYTES)
-        stage = Stage(0, distance=_distance(stretch), lead_bytes=lead, streams=streams)
-        return "both" if skips else "indexed", stage
-    if (
-        nest.slab_loops
-        and streamable
-        and reach <= min(cached, nest.length * max(LINE, stretch.row_bytes))
-        and not stretch.loop
-    ):
-        # Most lines of the next slab will be wanted.
-        offset = nest.slab_loops[-1].indexed
-        return "nothing", Stage(0, streams=streams, slab_offset=offset, slab_bytes=reach)
-    return "nothing", Stage(0, streams=streams)
+    if reach * slabs > cached and nest.length >= GROUP:
+        return Stage(0, distance=_distance(stretch, chunk))
+    most_lines_wanted = reach <= min(cached, nest.length * max(LINE, stretch.row_bytes))
+    if nest.slab_loops and streamable and most_lines_wanted and not stretch.loop:
+        return Stage(0, slab_offset=nest.slab_loops[-1].indexed, slab_bytes=reach)
+    return Stage(0)

@@ -71,7 +71,7 @@ def choose_stretch(problem: Problem) -> tuple[Stretch, list[Loop]]:
         # A narrow row shares its cache lines with its neighbours along some loop. Run that loop
         # innermost, unless the entries are nearer; and any long loop, if entries are few.
         nearest, longest, entries = min(slices, key=nearness), max(slices), size_of(problem.entries)
-        shortest = SHORT_LOOP if can_spread(slices, entries) else 0
+        shortest = SHORT_LOOP if can_spread(slices, problem) else 0
         if nearest.extent >= max(shortest, _SHORTEST_STRETCH) and _is_nearer(nearest, problem):
             loop = nearest
         elif entries < min(_FEWEST_ENTRIES, longest.extent) and not shortest:
@@ -81,9 +81,10 @@ def choose_stretch(problem: Problem) -> tuple[Stretch, list[Loop]]:
     return Stretch(Row(op, x_type, v_type, compute, 0, splat), width, loop), slices
 
 
-def can_spread(slices: list[Loop], entries: int) -> bool:
+def can_spread(slices: list[Loop], problem: Problem) -> bool:
     """Whether entries are so few, and short slices so many, that a tile should hold both."""
-    return entries < GROUP and sum([loop.extent < SHORT_LOOP for loop in slices]) > 2
+    few = size_of(problem.entries) < GROUP and not problem.masked
+    return few and sum([loop.extent < SHORT_LOOP for loop in slices]) > 2
 
 
 def _is_nearer(loop: Loop, problem: Problem) -> bool:

@@ -6,6 +6,7 @@ from ..._lowering.ops import CHECK, SCATTER
 from ..emit.masks import GROUP
 from ..emit.transposes import SIDE
 from ..emit.vectors import VECTOR_BYTES as LINE
+from ..kernels.program import MAX_TILE
 from ..threads import STEP_BYTES, threads_for
 from .nest import Nest, ceil_div
 from .stages import CACHED_BYTES, ELEMENTS_CACHED_BYTES, LONG_ROW_BYTES, transposes
@@ -20,10 +21,6 @@ STRIDED_CHUNK = 128
 STRETCH_PIECE_BYTES = 2048
 # Narrow rows repay a second thread only if x is beyond quick reach of the cache that cores share.
 SHARED_CACHE_BYTES = 16 << 20
-# Shards take whole pages, which keeps them out of each other's cache lines and prefetches.
-SHARD_SHIFT = 12
-# Under a clustered index they take longer blocks, which are streams, if x still has 2**6 of them.
-_LONG_SHARD_SHIFT, _CLUSTERED_BITS = 17, 6
 # An entry pays for one more shard with each so many bytes that it moves. Reading the index again
 # and again then adds at most a half to the work, however many threads there are.
 BYTES_PER_SHARD = 64
@@ -69,29 +66,30 @@ def in_parts(nest: Nest, chunk: int, threads: int) -> Tasks:
     return Tasks(parts, min(threads, parts), nest.points, chunk, nest.stretch.steps.extent, 1)
 
 
-def split(nest: Nest, tile: int, threads: int) -> Tasks:
+def split(nest: Nest, threads: int) -> Tasks:
     problem, stretch, points, count = nest.problem, nest.stretch, nest.points, nest.length
     steps, slabs = stretch.steps, size_of(nest.slab_loops)
     wanted = threads * CLAIMS if threads > 1 else 1
     # With several tiles, finish one slab before the next.
-    outer_chunk = points // slabs if count > tile else points
+    outer_chunk = points // slabs if count > MAX_TILE else points
     counting = problem.masked and problem.op is CHECK
     entry_chunk = mask_chunk(count) if counting else count
     stretch_chunk = ceil_div(steps.extent, ceil_div(stretch.rows * stretch.row_bytes, STEP_BYTES))
     if (
         stretch.loop
-        and (count > 1 or nest.spread)
+        and count > 1
         and not (transposes(nest) and count <= SIDE)
         and max(abs(steps.indexed), abs(steps.dense)) > 2 * stretch.row_bytes
     ):
-        stretch_chunk = min(stretch_chunk, STRIDED_CHUNK)
+        # If each step has its own slab of x, take only as many as fill a line of the dense array.
+        own_slabs = problem.axes and abs(steps.indexed) >= nest.reach and count > MAX_TILE
+        most = ceil_div(LINE, stretch.row_bytes) if own_slabs else STRIDED_CHUNK
+        stretch_chunk = min(stretch_chunk, most)
 
     def made() -> int:
         parts = ceil_div(points, outer_chunk) * ceil_div(count, entry_chunk)
         return parts * (steps.extent // stretch_chunk)
 
-    passes = _passes(nest, stretch_chunk)
-    wanted = ceil_div(wanted, passes)
     if made() < wanted:
         outer_chunk = min(outer_chunk, ceil_div(slabs, wanted) * (points // slabs))
     if made() < wanted and not counting:
@@ -105,35 +103,14 @@ def split(nest: Nest, tile: int, threads: int) -> Tasks:
     if made() < threads and _repays_shards(nest):
         row_bytes = nest.rows * stretch.row_bytes // (count * made())
         shards = min(threads // made(), 2 + row_bytes // BYTES_PER_SHARD)
-    shards *= ceil_div(passes, shards)
     total = made() * shards
     return Tasks(total, min(threads, total), outer_chunk, entry_chunk, stretch_chunk, shards)
-
-
-def shard_shift(nest: Nest) -> int:
-    long_blocks = nest.reach.bit_length() - _CLUSTERED_BITS if nest.clustered else 0
-    return max(SHARD_SHIFT, min(long_blocks, _LONG_SHARD_SHIFT))
 
 
 def _repays_shards(nest: Nest) -> bool:
     """Every shard reads the whole index, which takes as long as applying it to a cached element."""
     misses = nest.reach > SHARED_CACHE_BYTES and not nest.clustered
-    return bool(nest.problem.axes) and (misses or not nest.is_narrow)
-
-
-def _passes(nest: Nest, stretch_chunk: int) -> int:
-    """Passes over the index, each for a part of x that stays cached. Shards serve as these.
-
-    A strided stretch uses little of each cache line, and other entries want the rest.
-    """
-    problem, loop = nest.problem, nest.stretch.loop
-    if problem.aliased or not (problem.axes and loop and abs(loop.indexed) >= LINE):
-        return 1
-    footprint = max(nest.reach, abs(loop.indexed) * loop.extent) * stretch_chunk // loop.extent
-    if nest.length * stretch_chunk < 2 * footprint // LINE:
-        return 1
-    # More passes than this would take longer than the stretches that they apply.
-    return min(ceil_div(footprint, 2 * CACHED_BYTES), ceil_div(stretch_chunk, 4))
+    return nest.problem.op.writes_x and bool(nest.problem.axes) and (misses or not nest.is_narrow)
 
 
 def _independent_entries(nest: Nest) -> int:
