@@ -19,7 +19,7 @@ def no_kernels():
 
     refuse = mock.Mock(side_effect=AssertionError("a kernel was asked for"))
     launches = dict.fromkeys(
-        ["run", "bind", "count", "group", "fold", "bind_fold", "select"], refuse
+        ["run", "bind", "count", "group", "fold", "bind_fold", "select", "sum_by_id"], refuse
     )
     with taking("numpy"), mock.patch.multiple(engine, **launches):
         yield
