@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays.buffer import Ints
 from .._frontend.resolve import resolve
-from .._frontend.subscripts import INTEGER, Indices, Mask, Slice
+from .._frontend.subscripts import Indices
 from .._ops.index import Selection
 from .shapes import prepare
 
@@ -46,14 +46,5 @@ def _as_call(selection: Selection) -> Call:
                 if selection._wraps:  # segment calls must go on refusing it
                     stored[stored < shape[axis]] -= shape[axis]
         arrays.append(stored if stored.shape == array.shape else _Broadcast(stored, array.shape))
-    integers = iter(index.integers)
-    items: list[object] = []
-    for item in index.subscripts:
-        if isinstance(item, Indices | Mask):
-            items.append(arrays.pop(0))
-        elif isinstance(item, Slice):
-            items.append(slice(*item))
-        else:
-            items.append(next(integers) if item is INTEGER else item)
     options = {"mode": bounds.mode, "wrap_negative_indices": bounds.wrap_negative}
-    return partial(prepare, **options), (shape, tuple(items))  # type: ignore[arg-type]
+    return partial(prepare, **options), (shape, tuple(index.items(arrays)))  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """A parsed index with its data, and the prepared form of one."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -7,7 +8,7 @@ from weakref import WeakValueDictionary
 from .._arrays.buffer import Buffer, IndexLike, Ints
 from .._arrays.libraries import describe
 from .._frontend.parse import parse
-from .._frontend.subscripts import Indices, Subscript
+from .._frontend.subscripts import INTEGER, Indices, Mask, Slice, Subscript
 from .._lowering.bounds import DEFAULT, as_bounds
 from .._lowering.problem import Bounds
 
@@ -20,6 +21,19 @@ class Index:
     bounds: Bounds
     # Only a prepared index has one: its arrays never change, so work on them can be kept.
     memo: dict[Any, Any] | None = None
+
+    def items(self, arrays: Iterable[Any]) -> list[Any]:
+        """As it stands between brackets, with these in the place of its arrays."""
+        integers, arrays = iter(self.integers), iter(arrays)
+        items = []
+        for subscript in self.subscripts:
+            if isinstance(subscript, Indices | Mask):
+                items.append(next(arrays))
+            elif isinstance(subscript, Slice):
+                items.append(slice(*subscript))
+            else:
+                items.append(next(integers) if subscript is INTEGER else subscript)
+        return items
 
 
 def index_of(array: Buffer, bounds: Bounds, memo: dict[Any, Any] | None = None) -> Index:

@@ -18,7 +18,7 @@ from .._lowering.ops import WRITES, Op
 from .._ops.index import Selection
 from .._private import private_api
 from . import private
-from .keys import Key, items_of, key_of_items
+from .keys import Key, key_of_items
 
 _CONSTANTS = (bool, int, float, complex, str, slice, torch.dtype, torch.SymInt, torch.SymFloat)
 # Arguments that are numbers, or tuples of them.
@@ -81,7 +81,7 @@ def _packed(argument: Any, unfit: list[Any]) -> Any:
         convert = _constant if torch.compiler.is_exporting() else _tensor
         compact = argument._tensors or [convert(array) for array in index.arrays]
         tensors = [compact[k].expand(array.shape) for k, array in enumerate(index.arrays)]
-        key = key_of_items(items_of(index, tensors), *index.bounds)
+        key = key_of_items(index.items(tensors), *index.bounds)
         how = {"bounds": tuple(argument._bounds), "wraps": argument._wraps}
         return {"shape": argument._shape, "key": tuple(key), **how}
     if isinstance(argument, Op):

@@ -13,7 +13,7 @@ from .._arrays.dtypes import name_of
 from .._arrays.libraries import describe
 from .._arrays.watched import is_watched
 from .._frontend.parse import parse
-from .._frontend.subscripts import Along, Indices, Integer, Mask, Slice
+from .._frontend.subscripts import Along
 from .._lowering.bounds import as_bounds
 from .._lowering.values import assigned_value, operand_value
 from .._ops.index import PREPARED, Index, Selection, as_index
@@ -94,7 +94,7 @@ def key_of(index: IndexLike, shape: Sequence[int], mode: str = "raise", wrap: bo
     if type(index) is Selection:
         own = as_index(index, tuple(shape), None, mode, wrap)
         arrays = [tensor_of(array, share=own.memo is not None) for array in own.arrays]
-        return key_of_items(items_of(own, arrays), *own.bounds)
+        return key_of_items(own.items(arrays), *own.bounds)
     bounds = as_bounds(mode, wrap)
     items = index if isinstance(index, tuple) else (index,)
     return key_of_items([_normalized(item) for item in items], *bounds)
@@ -114,7 +114,7 @@ def _normalized(item: Any) -> Any:
     ):
         return _stacked(item, _exact)
     index = Index(*parse((item,), describe), as_bounds("raise", True))
-    return items_of(index, [tensor_of(array) for array in index.arrays])[0]
+    return index.items(map(tensor_of, index.arrays))[0]
 
 
 def torch_values(argument: Any, kinds: Any = (torch.Tensor, *_SYMBOLS)) -> list[Any]:
@@ -148,22 +148,6 @@ def _bound(part: Any) -> int | None:
     """Part of a slice, within what a schema's integers hold. No axis is long enough to tell."""
     subscript: Any = parse(slice(part), describe)[0][0]
     return None if part is None else max(-(2**62), min(subscript.stop, 2**62))
-
-
-def items_of(index: Index, arrays: list[torch.Tensor]) -> list[Any]:
-    """A parsed index as it stands between brackets, with these tensors for its arrays."""
-    integers, arrays = list(index.integers), list(arrays)
-    items: list[Any] = []
-    for subscript in index.subscripts:
-        if isinstance(subscript, (Indices, Mask)):
-            items.append(arrays.pop(0))
-        elif isinstance(subscript, Integer):
-            items.append(integers.pop(0))
-        elif isinstance(subscript, Slice):
-            items.append(slice(subscript.start, subscript.stop, subscript.step))
-        else:
-            items.append(subscript)
-    return items
 
 
 def key_of_items(items: Sequence[Any], mode: str = "raise", wrap: bool = True) -> Key:

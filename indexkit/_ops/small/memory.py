@@ -2,13 +2,12 @@
 
 import ctypes
 import sys
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from ..._arrays.buffer import Buffer, IndexLike, Ints
-from ..._frontend.subscripts import INTEGER, Along, Indices, Mask, Slice
+from ..._frontend.subscripts import Along
 from ..index import Index
 
 # A view of this takes a tenth of the time of one through `__array_interface__`. It starts at 1,
@@ -34,15 +33,8 @@ def words(address: int, count: int) -> ndarray:
 
 def items_of(index: Index) -> IndexLike:
     """A parsed index of host arrays, as it would stand between brackets."""
-    integers, arrays = iter(index.integers), iter(index.arrays)
-    items: list[Any] = []
-    for subscript in index.subscripts:
-        if type(subscript) is Indices or type(subscript) is Mask:
-            items.append(window_on(next(arrays)))
-        elif type(subscript) is Slice:
-            items.append(slice(*subscript))
-        elif type(subscript) is Along:
-            items.append(np.arange(subscript.extent).reshape(subscript.shape))
-        else:
-            items.append(next(integers) if subscript is INTEGER else subscript)
+    items = [
+        np.arange(item.extent).reshape(item.shape) if type(item) is Along else item
+        for item in index.items(map(window_on, index.arrays))
+    ]
     return items[0] if len(items) == 1 else tuple(items)
