@@ -206,13 +206,16 @@ def attaching(name: str, backward: Callable[..., Any]) -> Callable[..., torch.Te
 
     def forward(ctx: FunctionCtx, first: torch.Tensor, second: MaybeTensor, made: Any) -> Any:
         result, tensors, ctx.constants = made
+        ctx.set_materialize_grads(False)
         if tensors:
             ctx.save_for_backward(
                 *[t if t is None or not t.is_inference() else t.clone() for t in tensors]
             )
         return result
 
-    def run(ctx: FunctionCtx, grad: torch.Tensor) -> Any:
+    def run(ctx: FunctionCtx, grad: MaybeTensor) -> Any:
+        if grad is None:
+            return None, None, None
         dense = grad if grad.layout == torch.strided else grad.to_dense()
         return *backward(dense, ctx.needs_input_grad[:2], *ctx.saved_tensors, *ctx.constants), None
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
 from .._arrays.buffer import ArrayLike, IndexLike
 from .._arrays.plain import as_plain
@@ -23,6 +24,8 @@ from .._ops.small.limits import PLAIN_LAUNCH, REFUSALS, SURELY_SMALL, TORCH_SERI
 from .._ops.small.memory import words
 from . import replay
 from .keys import along
+from .operators import has_tangent
+from .private import bare_apply
 from .reads import getitem
 from .replay import INDICES, MOVED, SUMMED, WIDEST_ITEM, is_apart, is_writable
 from .tracking import needs_grad
@@ -249,14 +252,25 @@ def _steady(index: Tensor, axis: int, x: Tensor) -> Tensor:
 def _finished(result: Tensor) -> Tensor:
     """C-contiguous, and ready for a sparse gradient, which torch's own operators refuse."""
     result = result.contiguous()
-    if node := result.grad_fn:
-        node.register_prehook(_made_dense)
+    if result.requires_grad and torch.is_grad_enabled() and not has_tangent(result):
+        return _with_dense_gradient(result)
     return result
 
 
-def _made_dense(grads: tuple[Tensor | None]) -> tuple[Tensor] | None:
-    (grad,) = grads
-    return None if grad is None or grad.layout == torch.strided else (grad.to_dense(),)
+class _DenseGradient(torch.autograd.Function):
+    """A hook would be quicker, but may not change a gradient's layout."""
+
+    @staticmethod
+    def forward(ctx: FunctionCtx, result: Tensor) -> Tensor:
+        ctx.mark_dirty(result)  # or it would come back as a view that may not be written
+        return result
+
+    @staticmethod
+    def backward(ctx: FunctionCtx, grad: Tensor) -> Tensor:
+        return grad if grad.layout == torch.strided else grad.to_dense()
+
+
+_with_dense_gradient = bare_apply(_DenseGradient)
 
 
 def has_memory(tensor: Any) -> bool:

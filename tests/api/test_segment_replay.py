@@ -93,3 +93,15 @@ def test_a_replay_keeps_no_array_alive(route):
     del values, ids, arrays
     gc.collect()
     assert [reference() for reference in references] == [None] * 3
+
+
+def test_weights_of_no_features_have_no_gradient(route):
+    values, grad = np.arange(1.0, 13).reshape(4, 3)[:, :0], np.full((3, 3), 5.0)[:, :0]
+    found = ik.segment_reduce_grad(grad, values, np.array([0, 1, 1, 2]), weights=np.ones(4))
+    assert found[1].tolist() == [0] * 4
+
+
+@pytest.mark.parametrize("keys", [[0, 1], ["a", "b"]])
+def test_objects_are_no_ids(keys):
+    with pytest.raises(TypeError, match="factorize"):
+        ik.segment_reduce(np.ones(2), np.array(keys, object))

@@ -186,9 +186,10 @@ def test_an_embedding_has_torchs_gradient(device):
     torch.testing.assert_close(got, want)
 
 
-def test_a_sparse_gradient_may_arrive():
+@pytest.mark.parametrize("held", [list, torch.tensor])
+def test_a_sparse_gradient_may_arrive(route, held):
     table = leaf(3, 2)
-    rows = ik.getitem(table, [2, 0])
+    rows = ik.getitem(table, held([2, 0]))
     torch.nn.functional.embedding(torch.tensor([0, 0]), rows, sparse=True).sum().backward()
     assert table.grad.tolist() == [[0, 0], [0, 0], [2, 2]]
 

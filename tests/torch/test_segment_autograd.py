@@ -7,6 +7,8 @@ from ..support.segment_reference import DIFFERENTIABLE, PADDED, graph
 
 torch = pytest.importorskip("torch")
 
+from indexkit import nn  # noqa: E402
+
 IDS, GATHER = [2, 0, 2, -1, 2, 0], [1, 1, 3, 0, 0, -1]
 
 
@@ -332,3 +334,23 @@ def test_a_replayed_call_has_the_operator_s_gradients(route, op, form, create_gr
         second = torch.autograd.grad(grads[0].square().sum(), values) if create_graph else ()
         found.append([result, *grads, *second])
     torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+class NoGradient(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.clone())
+    backward = staticmethod(lambda ctx, grad: None)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        ik.segment_reduce,
+        ik.segment_softmax,
+        lambda values, ids: ik.segment_reduce(values, ids, op="var"),
+        lambda table, ids: nn.embedding(ids, table, sparse=True),
+    ],
+)
+def test_no_gradient_arriving_leaves_none(route, call):
+    values = torch.ones(4, 2, requires_grad=True)
+    NoGradient.apply(call(values, torch.tensor([0, 1, 1, 2]))).sum().backward()
+    assert values.grad is None

@@ -9,6 +9,7 @@ general way, which so raises every error.
 import ctypes
 import math
 import operator
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -44,8 +45,8 @@ _VALUES, _WEIGHTS, _GRAD, _KEYS, _GATHER, _FIRST_MADE = range(4, 10)
 # Beyond so many, the general path's time no longer shows.
 _MOST_SEGMENTS = 1 << 17
 _PLAIN_FILLS = frozenset([type(None), int, float])
-# Torch raises the last for a tensor that is not dense, and for want of memory.
-_DECLINED = *limits.REFUSALS, RuntimeError
+# The largest of some objects has no `item`. Torch raises the last for a tensor that is not dense.
+_DECLINED = *limits.REFUSALS, AttributeError, MemoryError, RuntimeError
 
 Perform = Callable[..., Any]
 # The `Options`, or the arguments of `parse_options`.
@@ -93,12 +94,12 @@ def reduce(how: How, arguments: Any, fill: Any, kind: Kind = NUMPY) -> Any:
     if type(fill) not in _PLAIN_FILLS:
         return None
     # Zeros of two signs would be one key, and no NaN would ever be found again.
-    more = (repr(fill) if type(fill) is float else fill,)
+    more = (struct.pack("d", fill) if type(fill) is float else fill,)
     return replayed(_reduce, how, arguments, None, more, kind)
 
 
-def _reduce(parsed: Parsed, fill: float | str | None) -> Any:
-    return reduce_segments(parsed, float(fill) if isinstance(fill, str) else fill)
+def _reduce(parsed: Parsed, fill: int | bytes | None) -> Any:
+    return reduce_segments(parsed, struct.unpack("d", fill)[0] if type(fill) is bytes else fill)
 
 
 def gradients(how: How, arguments: Any, grad: Any, wanted: Any, kind: Kind = NUMPY) -> Any:
@@ -256,7 +257,7 @@ def _recorded(
 def _is_replayable(parsed: Parsed, keys: Buffer) -> bool:
     """Whether the general path walks the arrays as they lie, and looks at none of them itself."""
     call, is_weighted = parsed.call, len(parsed.given) > 1
-    if call.axis or len(call.edges) > 1 or call.recipe.source.dated:
+    if call.axis or len(call.edges) > 1 or 0 in call.features or call.recipe.source.dated:
         return False
     for row in call.options.rows:
         if row.between or (row.weights is Weights.COUNT and is_weighted):

@@ -187,7 +187,8 @@ def _small_bags(
     result = small_bags.bags(weight, ids, offsets, has_end)
     if result is None or not (weight.requires_grad and torch.is_grad_enabled()):
         return result
-    return operators.attach(weight, None, (result, (ids, offsets), (weight.shape[0], bool(sparse))))
+    kept = ids, offsets if has_end else offsets.clone()  # as the operator gets them
+    return operators.attach(weight, None, (result, kept, (weight.shape[0], bool(sparse))))
 
 
 def _is_sharded(ids: object, weight: object) -> bool:
