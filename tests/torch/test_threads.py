@@ -62,7 +62,7 @@ def test_numpy_arrays_and_an_explicit_count_do_not(launches):
 
 
 def test_the_team_needs_no_pool_and_serves_several_callers(launches, monkeypatch):
-    monkeypatch.setattr(threads, "_pool", None)
+    monkeypatch.setattr(threads._pool, "invite", None)
     with ThreadPoolExecutor(3) as callers:
         assert all((sums == 100).all() for sums in callers.map(total, [ROWS] * 9))
     with pytest.raises(IndexError):
