@@ -14,8 +14,6 @@ with private_api("torch", "tell whether a tensor is being traced"):
     is_special = torch._C._dispatch_isTensorSubclassLike
     is_jit_tracing = torch._C._is_tracing
     is_transforming = torch._C._are_functorch_transforms_active
-    # What `torch.compile` has set to see each Python frame, if it is running.
-    frame_watcher = torch._C._dynamo.eval_frame.get_eval_frame_callback
     torch.autograd.forward_ad._current_level  # noqa: B018
     _is_included, _PRE_DISPATCH = (
         torch._C._dispatch_tls_is_dispatch_key_included,

@@ -161,7 +161,7 @@ def _guarded(
                 return graph.add_call(function, name, array, args, kwargs)
             finally:
                 pass
-        elif _tensors().frame_watcher():
+        else:
             run = disabled = disabled or modules["torch"].compiler.disable(function)
         tensor, profiler = _parts_of_torch()
         if profiler._is_profiler_enabled and label:
