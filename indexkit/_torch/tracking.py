@@ -164,7 +164,7 @@ def _guarded(
         else:
             run = disabled = disabled or modules["torch"].compiler.disable(function)
         tensor, profiler = _parts_of_torch()
-        if profiler._is_profiler_enabled and label:
+        if label and getattr(profiler, "_is_profiler_enabled", False):
             from .private import profiled
 
             run = profiled(label, run)
