@@ -106,7 +106,7 @@ def _reduce_backward(grad: Tensor, wanted: Any, *kept: Any) -> Any:
         arguments = values, ids, None, offsets, 0, gather, weights, mode, wrap
         if found := on_tensors(replay.gradients, (how, arguments, grad, wanted, TENSORS), {}):
             return found
-    flat = Rule(*rule, Edges(0, ids, offsets, mode, wrap, gather, mode, wrap), True).flat()
+    flat = Rule.of((*rule, 0, ids, offsets, mode, wrap, gather, mode, wrap, True)).flat()
     return operators.gradients(grad, wanted, values, weights, *flat, acc_dtype)
 
 
