@@ -60,7 +60,7 @@ class Operator:
         self._lists = private.list_arguments(self.overload)
         _LIBRARY.impl(name, untraced(self._dispatched), "CompositeExplicitAutograd")
         _LIBRARY.impl(name, untraced(self._autograd), "Autograd")
-        torch.library.register_fake(self.overload, self.fake, lib=_LIBRARY)
+        torch.library.register_fake(self.overload, self._traced, lib=_LIBRARY)
         torch.library.register_vmap(self.overload, self._vmap, lib=_LIBRARY)
 
     def __call__(self, *args: Any) -> Any:
@@ -96,6 +96,10 @@ class Operator:
 
     def _dispatched(self, *args: Any) -> Any:
         return self.kernel(*self._with_lists(args))
+
+    def _traced(self, *args: Any) -> Any:
+        private.keep_neighbours_copies(self.overload)
+        return self.fake(*args)
 
     def _autograd(self, *args: Any) -> Any:
         args = self._with_lists(args)

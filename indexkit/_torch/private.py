@@ -1,5 +1,6 @@
 """What torch can do and has no public name for."""
 
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
@@ -32,6 +33,18 @@ def list_arguments(overload: Any) -> set[int]:
     with private_api("torch", "read an operator's schema"):
         arguments = overload._schema.arguments
     return {k for k, argument in enumerate(arguments) if isinstance(argument.type, torch.ListType)}
+
+
+def keep_neighbours_copies(overload: Any) -> None:
+    """Take an operator off Inductor's lists of those whose tensors are always in memory.
+
+    It lists one after compiling it once. Beside a listed one, up to torch 2.14, it drops the copy
+    in `t[1:] = t[:-1].clone()` and overwrites what it has yet to read (pytorch issue 197829).
+    """
+    if lowering := sys.modules.get("torch._inductor.lowering"):
+        with private_api("torch", "compile its operators"):
+            lowering.fallbacks.discard(overload)
+            lowering.needs_realized_inputs.discard(overload)
 
 
 def apply_on_this_level(function: type[torch.autograd.Function], *args: Any) -> Any:

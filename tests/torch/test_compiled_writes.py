@@ -12,6 +12,9 @@ from indexkit import aten  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
+# More than a vector holds, so that a copy onto itself goes wrong on any CPU.
+LENGTH = 40
+SHIFT = "{a}[1:] = {a}[:-1].clone()"
 # In a step, `a` and `b` stand for tensors that exist, and `new` for the next one.
 OUR_WRITES = [
     "ik.setitem({a}, i, v)",
@@ -23,7 +26,7 @@ OUR_WRITES = [
 ]
 OUR_COPIES = [
     "{new} = aten.scatter_add({a}, 0, i, v)",
-    "{new} = aten.index_copy({a}, 0, i, {b}[2:])",
+    "{new} = aten.index_copy({a}, 0, i, {b}[-2:])",
     "{new} = ik.at({a})[i].set(v)",
     "{new} = ik.setitem({a}.clone(), i, v)",
     "{new} = ik.getitem({a}, order)",
@@ -32,22 +35,27 @@ TORCHS_STEPS = [
     "{a}.zero_()",
     "{a}.add_({b})",
     "{a}.copy_({b} * 2)",
-    "{a}[1:] = {a}[:-1].clone()",
+    SHIFT,
     "{new} = {a} + {b}",
     "{new} = {a}.clone()",
 ]
 
 
 def random_steps(rng):
-    names, steps = ["x", "y"], []
+    names, steps, unwritten = ["x", "y"], [], {"x", "y"}
     kinds = [OUR_WRITES + OUR_COPIES, TORCHS_STEPS]
     kinds += rng.choices([OUR_WRITES, OUR_COPIES, TORCHS_STEPS], k=rng.randint(0, 3))
     rng.shuffle(kinds)
     for kind in kinds:
-        step, new = rng.choice(kind), f"t{len(names)}"
         a, b = rng.choices(names, [3] + [1] * (len(names) - 1), k=2)
+        # Up to torch 2.14, Inductor gets this wrong with no call of ours: pytorch issue 197829.
+        allowed = [step for step in kind if not (step == SHIFT and a in unwritten)]
+        step, new = rng.choice(allowed), f"t{len(names)}"
         steps.append(step.format(a=a, b=b, new=new))
-        names += [new] * ("{new}" in step)
+        if "{new}" in step:
+            names.append(new)
+        else:
+            unwritten.discard(a)
     return "; ".join([*steps, f"return [{', '.join(names[2:])}]"])
 
 
@@ -62,19 +70,29 @@ def check(programs):
         return [function(*pair, *others) for function, pair in zip(functions, pairs, strict=True)]
 
     def outcomes(run):
-        pairs = [(torch.arange(4.0), torch.arange(4.0) + 20) for _ in programs]
-        i, v, order = torch.tensor([1, 2]), torch.tensor([10.0, 11]), torch.tensor([3, 0, 2, 2])
+        places = torch.arange(LENGTH)
+        pairs = [(places + 0.0, places + 50.0) for _ in programs]
+        i, v, order = torch.tensor([1, 2]), torch.tensor([10.0, 11]), places * 6 % LENGTH
         results = zip(programs, pairs, run(pairs, i, v, order), strict=True)
         return {text: [t.tolist() for t in (*pair, *made)] for text, pair, made in results}
 
     torch.compiler.reset()
-    assert outcomes(torch.compile(run_all, fullgraph=True)) == outcomes(run_all)
+    compiled, eager = outcomes(torch.compile(run_all, fullgraph=True)), outcomes(run_all)
+    assert [text for text in programs if compiled[text] != eager[text]] == []
 
 
 def test_a_copy_survives_a_later_reset_and_a_write_a_later_shift():
     reset = "t = aten.scatter_add(x, 0, i, v); x.zero_(); return [t]"
     shift = "ik.setitem(x, i, v); x[1:] = x[:-1].clone(); return []"
     check([reset, shift])
+
+
+def test_a_shift_next_to_an_operator_that_inductor_has_met_before():
+    check(["t = ik.getitem(x, order); ik.setitem(y, i, v); return [t]"])
+    after_a_read = "t = ik.getitem(x, order); t[1:] = t[:-1].clone(); return [t]"
+    after_a_copy = "t = aten.scatter_add(x, 0, i, v); t[1:] = t[:-1].clone(); return [t]"
+    before_a_write = "x[1:] = x[:-1].clone(); aten.index_add_(x, 0, i, v); return []"
+    check([after_a_read, after_a_copy, before_a_write])
 
 
 @pytest.mark.parametrize("seed", range(2))
