@@ -71,12 +71,13 @@ def refuse_lazy(**arguments: object) -> None:
 
 
 def as_operand(argument: ArrayLike, role: str, positions: bool = False) -> Operand:
-    """Among `positions`, a null is an error."""
+    """Among positions a null is an error. The role "x" holds them only if `positions` says so."""
     if (array := lazy_or_none(argument, role)) is not None:
         return array
     if (buffer := describe(argument)) is not None:
         return on_host(buffer, role)
-    return as_array(argument, role) if positions else np.asarray(as_plain(argument, role))
+    is_table = role == "x" and not positions
+    return np.asarray(as_plain(argument, role)) if is_table else as_array(argument, role)
 
 
 def on_host(buffer: Buffer, role: str) -> np.ndarray:

@@ -24,7 +24,7 @@ from .._lowering.bounds import Mode, as_bounds
 from .._lowering.problem import Bounds
 from .._numerics.folds import rule_of
 from .._numerics.reductions import SegmentName
-from .._ops.segment.arguments import Arguments, index_array, largest, parse_rows
+from .._ops.segment.arguments import Arguments, index_array, largest, parse_rows, role_of
 from .._ops.segment.calls import explain
 from .._ops.segment.reduce import parse_fill, passes
 from .._ops.target import position_dtype
@@ -124,9 +124,9 @@ def segment_reduce(
 
 def _parsed(options: Options, arguments: Arguments) -> tuple[Call, Operands]:
     values, segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap = arguments
-    given, bounds = as_operand(values, "values"), as_bounds(mode, wrap)
+    given, bounds = as_operand(values, role_of(values, options)), as_bounds(mode, wrap)
     keys, picks = _index(segment_ids, "segment_ids"), _index(gather, "gather")
-    runs = None if offsets is None else as_operand(offsets, "offsets", positions=True)
+    runs = None if offsets is None else as_operand(offsets, "offsets")
     factors = None if weights is None else as_operand(weights, "weights")
     arrays = given, keys, runs, picks, factors
     seen: list[Any] = [None if a is None else Outline(shape_of(a), a.dtype) for a in arrays]

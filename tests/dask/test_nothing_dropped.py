@@ -88,6 +88,14 @@ def test_nullable_columns(column):
         with pytest.raises(ValueError, match="missing values"):
             LAZY[name](column([0, None]))
     assert dk.segment_reduce(column([3, None]), [0, 0], skipna=True).compute() == [3]
+    with pytest.raises(ValueError, match="last digits"):
+        dk.segment_reduce(column([2**52 + 1] * 3 + [None]), [0] * 4, skipna=True)
+
+
+def test_dates_with_a_time_zone_are_named():
+    dates = pytest.importorskip("pandas").date_range("2020", periods=2, tz="UTC")
+    with pytest.raises(TypeError, match="time zone"):
+        dk.segment_reduce(dates, [0, 0], op="max")
 
 
 @pytest.mark.filterwarnings("ignore:Dask currently has limited support")
@@ -107,6 +115,8 @@ def test_columns_of_a_dask_dataframe():
     ]:
         with pytest.raises(ValueError, match=r"missing values.*fillna"):
             call()
+    with pytest.warns(UserWarning, match="whole"), pytest.raises(ValueError, match="last digits"):
+        ik.segment_reduce(column(*[2**52 + 1] * 3, None), [0] * 4, skipna=True)
 
 
 def test_a_lazy_data_array_warns_only_if_it_is_loaded_whole():

@@ -70,8 +70,7 @@ class Arguments(NamedTuple):
 def parse_call(options: Options, arguments: Arguments) -> Parsed:
     """Check everything but the bounds of the ids and of `gather`."""
     values, segment_ids, num_segments, offsets, axis, gather, weights, mode, wrap = arguments
-    role = SUMMED if SUM in options.rows and hasattr(values, "to_numpy") else "values"
-    terms, bounds = describe_operand(values, role), as_bounds(mode, wrap)
+    terms, bounds = describe_operand(values, role_of(values, options)), as_bounds(mode, wrap)
     ids = None if segment_ids is None else index_array(segment_ids, "segment_ids")
     sources = None if gather is None else index_array(gather, "gather")
     runs = None if offsets is None else describe_operand(offsets, "offsets")
@@ -109,6 +108,12 @@ def parse_call(options: Options, arguments: Arguments) -> Parsed:
     rank = len(call.edges)
     each = merge_axes(expanded(each, call.edges + each.shape[rank:]), 0, rank)
     return Parsed(call, Edges(segments, rows), (numbers, each), (terms, factors))
+
+
+def role_of(values: ArrayLike, options: Options) -> str:
+    """A dataframe's column may have nulls, and then its sum must fit a float's digits too."""
+    is_column = hasattr(values, "to_numpy") or hasattr(values, "isna")
+    return SUMMED if is_column and SUM in options.rows else "values"
 
 
 def has_signed_sums(values: Buffer) -> bool:
