@@ -7,20 +7,17 @@ import numpy as np
 
 from ..._arrays.buffer import HOST, Buffer, Ints
 from ..._frontend.segments import NARROW_FEATURES, block_length
-from ..._frontend.subscripts import Mask
 from ..._lowering.bounds import INDEX_CHANGED, TRUSTED
 from ..._lowering.problem import Folding, Groups, HostEngine, Picks
-from ..._lowering.values import assigned_value
 from ..._numerics.folds import Fold
 from ..._numerics.rules import Split
 from ..._settings import get_num_threads
 from ..engines import engine_for
-from ..index import Index, index_of
-from ..move import fill, write
+from ..move import write
 from ..small import segments as small
 from ..small.memory import window_on
 from ..target import Target
-from .edges import Edges, Rows, Runs, Segments, distinct_keys
+from .edges import Edges, Rows, Runs, Segments
 
 # From this length a row fills its cache lines, and reading rows in grouped order is the faster.
 WIDE_ROW_BYTES = 64
@@ -29,15 +26,12 @@ _MOST_SEGMENTS_PER_EDGE, _FREE_SEGMENTS = 4, 1 << 12
 # Fewer narrow terms than this are through a table before their ids could be found to be sorted.
 _FEWEST_SCANNED = 1 << 14
 _SAMPLE = 32
-# Filling a result this small costs less than finding its empty rows.
-_SMALL_RESULT_BYTES = 1 << 20
 # What grouping holds for each edge: its key, its place in the order and its other end, or so.
 _GROUPING_BYTES = 16
 # A table of this size stays in the caches, and so many terms need no more than a thread or two.
 _TABLE_BYTES, _FEW_ELEMENTS, _COLUMNS_PER_THREAD = 1 << 23, 1 << 22, 16
 # Beside wider rows than this, grouping their edges costs nothing.
 _WIDEST_TABLE = 64
-_BOOL = np.dtype(bool)
 
 Buffers = tuple[Buffer, ...]
 
@@ -177,8 +171,8 @@ def fits_table(fold: Fold, size: int, edges: int, features: Ints) -> bool:
 def _grouped(folding: Folding, edges: Edges, blanks: Buffers) -> Folding:
     like = folding.results[0]
     groups, sources = edges.checked(like).grouped(like)
-    for result, blank in zip(folding.results, blanks, strict=False):
-        _fill_ungrouped(result, groups, blank)
+    if groups.length < like.shape[0]:
+        _fill(folding.results, blanks)
     rows = edges.other.size if edges.other else folding.edges
     return folding._replace(own=groups, other=Picks(sources, TRUSTED, rows))
 
@@ -195,17 +189,3 @@ def end_of(rows: Segments | None) -> Any:
 def _fill(results: Buffers, blanks: Buffers) -> None:
     for result, blank in zip(results, blanks, strict=False):
         write(Target(result), blank)
-
-
-def _fill_ungrouped(out: Buffer, groups: Groups, value: Buffer) -> None:
-    """Fill at least the rows that have no group."""
-    rows = out.shape[0]
-    if groups.length == rows:
-        return
-    if 2 * groups.length < rows or math.prod(out.shape) * out.dtype.itemsize <= _SMALL_RESULT_BYTES:
-        write(Target(out), value)
-        return
-    unnamed = fill(out.empty(out.shape[:1], _BOOL), True)
-    named = Target(unnamed, index_of(distinct_keys(groups), TRUSTED))
-    write(named, assigned_value(False, _BOOL), unordered=True)
-    write(Target(out, Index((Mask(unnamed.shape, None),), [], [unnamed], TRUSTED)), value)
