@@ -126,7 +126,7 @@ def parse_options(
     deterministic: object = True,
     q: Any = None,
 ) -> Options:
-    if not isinstance(ddof, int | numbers.Real) and not hasattr(ddof, "__sym_float__"):
+    if not isinstance(ddof, int | numbers.Real | np.bool_) and not hasattr(ddof, "__sym_float__"):
         raise TypeError(f"ddof must be a real number, got {ddof!r}")
     names = op if isinstance(op, tuple | list) else (op,)
     if not names:

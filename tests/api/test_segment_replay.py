@@ -105,3 +105,9 @@ def test_weights_of_no_features_have_no_gradient(route):
 def test_objects_are_no_ids(keys):
     with pytest.raises(TypeError, match="factorize"):
         ik.segment_reduce(np.ones(2), np.array(keys, object))
+
+
+@pytest.mark.parametrize("ddof", [np.True_, True, 1, 1.0])
+def test_equal_options_mean_the_same_with_or_without_a_replay(ddof):
+    for values in [1.0, 3.0], np.array([1.0, 3.0]):
+        assert ik.segment_reduce(values, np.zeros(2, int), 1, "var", ddof=ddof) == [2]
