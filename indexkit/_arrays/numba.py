@@ -43,7 +43,10 @@ def describe(array: AnyArray) -> Buffer:
 def _described(array: AnyArray, device: str | None) -> Buffer:
     # Its CUDA array interface raises if the array is bound to a stream of `cuda.core`.
     address = array.device_ctypes_pointer.value or 0
-    device = device or driver.device_of(address)
+    # An empty array has no address to ask about, but knows the context that it was made in.
+    device = device or (
+        driver.device_of(address) if address else f"cuda:{array.gpu_data.context.device.id}"
+    )
     shape, strides = tuple(map(int, array.shape)), tuple(map(int, array.strides))
     return Buffer(address, shape, strides, array.dtype, device, array, _LIBRARY)
 

@@ -171,10 +171,10 @@ class Target:
 
 
 def on_device_of(x: Buffer, operand: Buffer, role: str) -> Buffer:
-    """Copy a host or managed operand to where `x` is, and refuse any other mix of devices."""
+    """Copy a host, managed or empty operand to where `x` is. Refuse any other mix of devices."""
     if operand.device == x.device:
         return operand
-    if operand.device != HOST and not isinstance(operand.owner, np.ndarray):
+    if not (operand.device == HOST or isinstance(operand.owner, np.ndarray) or 0 in operand.shape):
         raise ValueError(f"the array is on {x.device}, but {role} is on {operand.device}")
     compact = operand.compact()
     return expanded(x.library.upload(compact.library.download(compact), x), operand.shape)

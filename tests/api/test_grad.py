@@ -19,6 +19,7 @@ from ..support.oracle import (
     attempt,
     expected_get,
     hand_over,
+    prepare_for,
     require,
 )
 
@@ -39,10 +40,9 @@ def draw_index(data, library):
     index = data.draw(some.indices(library, shape, strays, faults=False))
     places = attempt(expected_get, np.arange(math.prod(shape)).reshape(shape), index, -1, **bounds)
     assume(not isinstance(places, type) and places.size <= (60 if library.is_slow else 400))
-    index = hand_over(library, index)
     if data.draw(some.rarely(4)):
-        return shape, ik.prepare(shape, index, **bounds), {}, places
-    return shape, index, bounds, places
+        return shape, prepare_for(library, shape, index, **bounds), {}, places
+    return shape, hand_over(library, index), bounds, places
 
 
 def write_grad(grad, x, index, value, op, **bounds):

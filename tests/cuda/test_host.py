@@ -204,6 +204,14 @@ def test_two_cards_are_refused_by_name(card):
         ik.getitem(zeros(card, 9), Interface(card, np.zeros(2, int), device=1))
 
 
+def test_an_empty_numba_array_is_on_the_card_that_it_was_made_on(card, monkeypatch):
+    from numba.cuda.cudadrv import devicearray
+
+    context = SimpleNamespace(device=SimpleNamespace(id=1))
+    monkeypatch.setattr(devicearray.devices, "get_context", lambda: context)
+    assert describe(devicearray.DeviceNDArray((0,), (4,), "f4")).device == "cuda:1"
+
+
 def test_another_librarys_stream_is_joined_on_both_sides(card):
     card.cupy.streams[0] = 0x70
     ik.getitem(zeros(card, 9), Interface(card, np.zeros(2, int), stream=0x80), mode="clip")

@@ -82,9 +82,9 @@ class NumbaCuda(OnDevice):
         memory, offset = _memory_of(array)
         owner = cuda.to_device(memory)
         kind = cuda.devicearray.DeviceNDArray
-        result = kind(
-            array.shape, (0,) * array.ndim, array.dtype, gpu_data=owner.gpu_data.view(offset)
-        )
+        # Numba refuses some strides, but its `reshape` goes by those that it was given.
+        strides = array.strides if array.flags.c_contiguous else (0,) * array.ndim
+        result = kind(array.shape, strides, array.dtype, gpu_data=owner.gpu_data.view(offset))
         result.strides = array.strides
         return result
 
