@@ -83,7 +83,9 @@ def _in_a_task(step: Any, *arrays: Any, **how: Any) -> np.ndarray:
 def _reduce(op: Any, skipna: bool, ids: Any, array: Any, *, size: int, **how: Any) -> np.ndarray:
     """flox's `fill_value` is for an absent group, and not for one of only NaNs."""
     dtype, fill_value = how.pop("dtype"), how.pop("fill_value")
-    if array.dtype.kind == "f" and op != "count":
+    # Asked for floats, as for a mean of dates, a sum of 64-bit integers must not wrap first.
+    may_wrap = op == "sum" and array.itemsize == 8 and np.dtype(dtype).kind in "fc"
+    if may_wrap or (array.dtype.kind == "f" and op != "count"):
         array = array.astype(np.promote_types(array.dtype, dtype), copy=False)
     found = segment_reduce(array, ids, size, op, axis=-1, skipna=skipna, **how).astype(dtype)
     fills = fill_value or (fill_value == 0 and op == "min")  # any other op has that 0 already

@@ -108,6 +108,19 @@ def test_a_count_of_dates_is_a_number():
     compare("count", values.astype("M8[s]"), labels)
 
 
+@pytest.mark.parametrize("chunks", [None, 6])
+def test_sums_of_large_integers_do_not_wrap_on_their_way_to_floats(chunks):
+    def reduced(name, values, **options):
+        array = da.from_array(values, chunks) if chunks else values
+        found = flox.groupby_reduce(array, np.zeros(12, int), func=aggregation(name), **options)
+        return np.asarray(found[0])[0]
+
+    days = np.arange("2020-01-01", "2020-01-13", dtype="M8[D]").astype("M8[ns]")
+    assert abs(reduced("mean", days) - np.datetime64("2020-01-06T12")) < np.timedelta64(1, "us")
+    assert reduced("nanmean", np.full(12, 2**62)) == 2.0**62
+    assert reduced("sum", np.full(12, 2**62), dtype="f8") == 12 * 2.0**62
+
+
 def test_ddof_and_dtype():
     values, labels = sample("f4")
     for array in values, da.from_array(values, 10):
