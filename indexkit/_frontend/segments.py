@@ -378,10 +378,10 @@ def checked_fill(given: np.ndarray, dtype: np.dtype) -> np.ndarray:
         raise ValueError(f"fill_value must be a scalar, got shape {given.shape}")
     refusal = ValueError(f"a result of dtype {name_of(dtype)} cannot hold fill_value {given[()]}")
     if dtype.kind in "mM":
-        if given.dtype.kind not in f"{dtype.kind}UO":
-            raise refusal
         if hasattr(given[()], "to_numpy"):  # NumPy loses pandas' nanoseconds, and refuses its NaT
             given = np.array("NaT" if given != given else given[()].to_numpy())
+        if given.dtype.kind not in f"{dtype.kind}UO":
+            raise refusal
         exact = given.astype(dtype.kind + "8")
         # There and back, since a cast to a finer unit wraps round, and so would a comparison.
         if (fill := exact.astype(dtype)).astype(exact.dtype) != exact and not np.isnat(exact):

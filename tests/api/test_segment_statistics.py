@@ -153,7 +153,12 @@ def test_a_date_that_fills_is_exact():
     ]:
         found = ik.segment_reduce(np.zeros(1, dtype), [1], op="min", fill_value=fill)
         assert found.view(np.int64)[0] == fill.value
-    for dtype, fill in ("M8[ns]", "9999-01-01"), ("M8[us]", pd.Timestamp(1)):
+    for dtype, fill in [
+        ("M8[ns]", "9999-01-01"),
+        ("M8[us]", pd.Timestamp(1)),
+        ("m8[s]", pd.Timestamp("2020")),
+        ("M8[s]", pd.Timedelta("1D")),
+    ]:
         with pytest.raises(ValueError, match="cannot hold"):
             ik.segment_reduce(np.zeros(1, dtype), [1], op="min", fill_value=fill)
 
