@@ -95,6 +95,7 @@ def as_plain(
         ).compute()
     if carries_more(type(given)) or not hasattr(type(given), "__array__"):
         return given
+    given = _decoded(given)
     array = np.asarray(only_numbers(np.asanyarray(given), role))
     if array.dtype == object:
         as_plain(array.tolist(), role, into)
@@ -102,6 +103,16 @@ def as_plain(
             return given
     types = [] if isinstance(given, ndarray) else _nullable_types(given)
     return _with_nulls(array, types, role, into) if types and _has_nulls(array) else array
+
+
+def _decoded(given: Any) -> Any:
+    """Arrow gives NumPy an entry of the dictionary for each null of a chunked, encoded column."""
+    if not (arrow := sys.modules.get("pyarrow")):
+        return given
+    if isinstance(given, arrow.Table):
+        return arrow.table(list(map(_decoded, given.columns)), given.column_names)
+    is_encoded = isinstance(given, arrow.ChunkedArray) and arrow.types.is_dictionary(given.type)
+    return given.cast(given.type.value_type) if is_encoded else given
 
 
 def _are_rows_of_scalars(rows: Any) -> bool:
@@ -174,7 +185,9 @@ def _checked_chunk(chunk: ArrayLike, role: str, declared: np.dtype) -> ndarray:
     if array.dtype == declared:
         return array
     if array.dtype == object and _has_nulls(array):  # as a dataframe's nullable column gives
-        raise MissingValueError(f"{role} has missing values; {_FILL}")
+        if declared.kind != "f":
+            raise MissingValueError(f"{role} has missing values; {_FILL}")
+        array = np.where(np.vectorize(_is_null)(array), np.nan, array)
     with np.errstate(all="ignore"):
         cast = (array if declared.kind == "c" else array.real).astype(declared)
         # There and back, since a comparison itself may round.
@@ -201,8 +214,12 @@ def _nullable_types(table: Any) -> list[Any]:
 def _has_nulls(array: ndarray) -> bool:
     if array.dtype != object:
         return array.dtype.kind in "fmM" and bool(np.isnan(array).any())
+    return any(map(_is_null, array.flat))
+
+
+def _is_null(item: Any) -> bool:
     null = getattr(sys.modules.get("pandas"), "NA", None)
-    return any(item is None or item is null or (item != item) is True for item in array.flat)
+    return item is None or item is null or (item != item) is True
 
 
 def _with_nulls(array: ndarray, types: list[Any], role: str, into: np.dtype | None) -> ndarray:

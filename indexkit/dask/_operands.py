@@ -49,8 +49,10 @@ def lazy_or_none(argument: object, role: str) -> da.Array | None:
     kind = type(meta_from_array(array))
     if carries_more(kind) or not issubclass(kind, np.ndarray | np.generic):
         raise TypeError(f"the chunks of {role} must be plain NumPy arrays, not {kind.__name__}")
-    # Dask declares objects for a nullable column of a dataframe.
-    dtype = getattr(getattr(argument, "dtype", None), "numpy_dtype", array.dtype)
+    # Dask declares objects or floats for the nullable columns of a dataframe.
+    is_frame = array.ndim == 2 and hasattr(type(argument), "dtypes")
+    own = set(getattr(argument, "dtypes", ())) if is_frame else {getattr(argument, "dtype", None)}
+    dtype = getattr(own.pop(), "numpy_dtype", array.dtype) if len(own) == 1 else array.dtype
     return array if is_ours(array) else with_checked_chunks(array, role, dtype)
 
 

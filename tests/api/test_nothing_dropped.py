@@ -164,3 +164,11 @@ def test_a_frame_of_nullable_columns_is_named_with_the_way_out(dtype, second):
     sums = ik.segment_reduce(frame.to_numpy(float, na_value=np.nan), [0, 0], skipna=True)
     assert sums.tolist() == [[1 + (second or 0), 7]]
     assert ik.segment_reduce(frame[["a"]], [0, 0], skipna=True) == sums[0, 0]
+
+
+def test_an_arrow_table_keeps_its_nulls_and_its_digits():
+    table = pytest.importorskip("pyarrow").table
+    both = table({"a": NULLABLE["encoded Arrow"]([5, None, 1]), "b": [None, 2.0, 4.0]})
+    assert ik.segment_reduce(both, [0] * 3, skipna=True).tolist() == [[6, 6]]
+    with pytest.raises(ValueError, match="last digits"):
+        ik.segment_reduce(table({"a": [2**52 + 1] * 3 + [None]}), [0] * 4, skipna=True)

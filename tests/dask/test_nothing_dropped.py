@@ -108,6 +108,9 @@ def test_columns_of_a_dask_dataframe():
 
     assert dk.segment_reduce(column(big, 1), column(0, 1), 2).compute().tolist() == [big, 1]
     assert describe_operand(column(big, 1), "values").owner.tolist() == [big, 1]
+    assert dk.segment_reduce(column(big, 2).to_frame(), [0, 0]).compute().tolist() == [[big + 2]]
+    floats = column(3, None, 4).astype("Float64")
+    assert dk.segment_reduce(floats, [0] * 3, skipna=True).compute().tolist() == [7]
     for call in [
         lambda: dk.segment_reduce(column(1, 1), column(0, None), 2).compute(),
         lambda: dk.segment_reduce(column(big, None), column(0, 1), 2).compute(),

@@ -29,4 +29,5 @@ NULLABLE = {
     "Polars": lambda items: importorskip("polars").Series(items),
     "Arrow": lambda items: importorskip("pyarrow").array(items),
     "chunked Arrow": lambda items: importorskip("pyarrow").chunked_array([items]),
+    "encoded Arrow": lambda items: NULLABLE["chunked Arrow"](items).dictionary_encode(),
 }

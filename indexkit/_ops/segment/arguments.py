@@ -112,7 +112,7 @@ def parse_call(options: Options, arguments: Arguments) -> Parsed:
 
 def role_of(values: ArrayLike, options: Options) -> str:
     """A dataframe's column may have nulls, and then its sum must fit a float's digits too."""
-    is_column = hasattr(values, "to_numpy") or hasattr(values, "isna")
+    is_column = any(hasattr(values, name) for name in ("to_numpy", "isna", "columns"))
     return SUMMED if is_column and SUM in options.rows else "values"
 
 
