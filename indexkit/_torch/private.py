@@ -41,10 +41,9 @@ def keep_neighbours_copies(overload: Any) -> None:
     It lists one after compiling it once. Beside a listed one, up to torch 2.14, it drops the copy
     in `t[1:] = t[:-1].clone()` and overwrites what it has yet to read (pytorch issue 197829).
     """
-    if lowering := sys.modules.get("torch._inductor.lowering"):
-        with private_api("torch", "compile its operators"):
-            lowering.fallbacks.discard(overload)
-            lowering.needs_realized_inputs.discard(overload)
+    lowering = sys.modules.get("torch._inductor.lowering")  # absent, or half imported: none listed
+    for name in "fallbacks", "needs_realized_inputs":
+        getattr(lowering, name, set()).discard(overload)
 
 
 def apply_on_this_level(function: type[torch.autograd.Function], *args: Any) -> Any:
