@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from . import fused
 from .nodes import (
@@ -74,6 +75,8 @@ def reduction(end: Node) -> Fusion:
     if found := _scaled_gather(scatter.terms, scatter.axis):
         gather, steps, factors = found
         chain, operands = [gather.node, *steps, end], (*gather[1:], factors)
+        if any(map(is_in_place, steps)) and any(factor in chain for factor, _ in factors):
+            raise NearMiss("its messages are a factor too, and are changed in place")
     _check_chain(chain, scatter.terms, scatter.target, scatter.axis)
     reduce = scatter.target, scatter.axis, scatter.index, scatter.op, scatter.fill
     return Fusion(fused.segment_reduce, (*operands, *reduce), chain)
@@ -102,6 +105,8 @@ def softmax(end: Node) -> Fusion | None:
         raise NearMiss("its maximum and its sum have different shapes")
     if shifted.kwargs or end.kwargs or is_in_place(shifted) or is_in_place(end):
         raise NearMiss("a step of it has options, or is in place")
+    if not example(end).is_contiguous():
+        raise NearMiss("its result is not contiguous")
     _check_chain(chain := sorted(chain), powers, totals.target, totals.axis)
     return Fusion(fused.segment_softmax, (scores, totals.target, totals.axis, totals.index), chain)
 
@@ -276,5 +281,5 @@ def _check_chain(chain: list[Node], edges: Node, segments: Node, axis: int) -> N
         terms, count = nodes.numel() * _USUAL_DEGREE, nodes.shape[axis] * _USUAL_DEGREE
     least = LEAST_WORK * (_WITHOUT_ATOMICS if torch.get_num_threads() == 1 else 1)
     # On symbols this is a guard, so the other side gets its own graph.
-    if terms + count * _EDGE_WORK < least:
-        raise NearMiss("it is too small to gain")
+    if not guard_or_false(terms + count * _EDGE_WORK >= least):
+        raise NearMiss("it is too small to gain, or only values can tell its size")

@@ -41,7 +41,7 @@ def segment_reduce(
         acc_dtype=torch.promote_types(target.dtype, torch.float32) if op == "sum" else None,
         wrap_negative_indices=False,
     )
-    return result.movedim(0, axis).contiguous()
+    return result.to(target.dtype).movedim(0, axis).contiguous()
 
 
 def segment_softmax(
@@ -49,8 +49,9 @@ def segment_softmax(
 ) -> torch.Tensor:
     edges = _along(ids, axis), target.shape[axis]
     shares = segment.segment_softmax(scores.clone(), *edges, axis=axis, wrap_negative_indices=False)
-    # A segment of only -inf has our zeros, where the model's own steps give NaN.
-    totals = segment.segment_reduce(shares.detach(), *edges, axis=axis, wrap_negative_indices=False)
+    # With only -inf, or with any inf, a segment has our limits, and the model's own steps give NaN.
+    parts = shares.detach().where(scores != torch.inf, torch.nan)
+    totals = segment.segment_reduce(parts, *edges, axis=axis, wrap_negative_indices=False)
     return shares * (totals / totals).index_select(axis, edges[0])
 
 
@@ -60,10 +61,13 @@ def _along(index: torch.Tensor, axis: int) -> torch.Tensor:
 
 
 def _product(factors: list[tuple[Any, bool]], like: torch.Tensor) -> torch.Tensor:
-    product = like.new_ones([1] * like.ndim)
+    """Made wide: it, or a divisor's slope, may overflow where the model's own steps do not."""
+    dtype = torch.promote_types(like.dtype, torch.float32)
+    is_lone = len(factors) == 1 and not factors[0][1]
+    product = like.new_ones([1] * like.ndim, dtype=dtype if is_lone else torch.float64)
     for factor, divides in factors:
         product = product / factor if divides else product * factor
-    return product.to(like.dtype)
+    return product.to(dtype)
 
 
 def gathered(read: Read) -> torch.Tensor:

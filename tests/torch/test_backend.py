@@ -203,6 +203,38 @@ def test_narrow_floats(dtype):
     assert check(*lines, args=arguments(dtype=dtype), rtol=close, atol=close)
 
 
+@slow
+@pytest.mark.parametrize("scatter", [SCATTERS[3], SCATTERS[6], SCATTERS[7]])
+@pytest.mark.parametrize(
+    ("dtype", "scaling"),
+    [
+        (torch.float16, "m = (x * 1e-3)[j] / (w[:, None] * 1e-3 + 1e-3)"),
+        (torch.float16, "k = w[:, None] * 20 + 260; m = (x * 1e-2)[j] * k * k; m = m * 1e-3"),
+        (torch.float32, "m = (x.detach() * 0)[j] / (w[:, None] * 1e-30 + 1e-20)"),
+    ],
+)
+def test_factors_do_not_overflow_where_the_models_steps_do_not(dtype, scaling, scatter):
+    model, calls, (x, w, *ids) = program(scaling, TARGETS[1], scatter), [], arguments(dtype=dtype)
+    outcomes = []
+    for function in compiled(model, calls), model:
+        (result,) = function(x, w, *ids)
+        outcomes.append((result, torch.autograd.grad(result.sum(), w)))
+    assert any(call.startswith("indexkit.") for call in calls)
+    assert_close(*outcomes, rtol=0.02, atol=0.02)
+
+
+@slow
+def test_messages_that_scale_themselves_in_place_are_left_alone():
+    model = program("m = x.detach()[j]; h = m; h *= w.detach()[:, None]; h *= m", "m = h", *SUM)
+    assert_close(compiled(model)(*arguments()), model(*arguments()))
+
+
+@slow
+def test_a_softmax_keeps_the_layout_of_its_scores():
+    heads_first = SOFTMAX.replace("s = x[j] * w[:, None]", "s = (x.T[:, j] * w).contiguous().T")
+    assert check(heads_first, "t = t.T.view(-1)")
+
+
 def test_a_softmax_is_fused(log):
     assert check(SOFTMAX)
     assert "as a softmax" in log.text
@@ -233,10 +265,11 @@ def test_a_transform_inside_the_graph_is_left_alone():
 
 
 @slow
-def test_a_softmax_of_only_masked_scores_stays_nan():
-    model = program(SOFTMAX.replace("w[:, None]", "1 + torch.where(i == i[0], -inf, 0)[:, None]"))
+@pytest.mark.parametrize("spoilt", ["i == i[0], -inf", "w == w[0], inf"])
+def test_a_softmax_of_only_masked_scores_or_of_an_overflow_stays_nan(spoilt):
+    model = program(SOFTMAX.replace("w[:, None]", f"1 + torch.where({spoilt}, 0)[:, None]"))
     got = compiled(model)(*arguments())[0]
-    assert got[0].isnan().all()
+    assert got[0].isnan().all() and not got.isnan().all()
     assert_close(got, model(*arguments())[0], equal_nan=True)
 
 
@@ -291,6 +324,16 @@ def test_one_graph_serves_every_size(log):
 @slow
 def test_a_number_of_edges_that_depends_on_values():
     assert check("i, j = torch.stack([i, j])[:, i != j]", "m = x[j]", *SUM)
+
+
+@slow
+def test_a_size_that_only_values_can_tell_is_left_to_inductor(monkeypatch):
+    monkeypatch.setattr(_backend.chains, "LEAST_WORK", LEAST_WORK)
+    edges, target = (
+        "i, j = torch.stack([i, j])[:, i != j]",
+        "t = x.new_zeros(i.max().item() + 1, 3)",
+    )
+    assert not check(edges, "m = x[j]", target, SCATTERS[3])
 
 
 @slow
