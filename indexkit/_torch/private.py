@@ -38,8 +38,8 @@ def list_arguments(overload: Any) -> set[int]:
 def keep_neighbours_copies(overload: Any) -> None:
     """Take an operator off Inductor's lists of those whose tensors are always in memory.
 
-    It lists one after compiling it once. Beside a listed one, up to torch 2.14, it drops the copy
-    in `t[1:] = t[:-1].clone()` and overwrites what it has yet to read (pytorch issue 197829).
+    It lists one after compiling it once. Beside a listed one, that of torch 2.13 drops the copy
+    in `t[1:] = t[:-1].clone()`, and overwrites what it has yet to read.
     """
     lowering = sys.modules.get("torch._inductor.lowering")  # absent, or half imported: none listed
     for name in "fallbacks", "needs_realized_inputs":

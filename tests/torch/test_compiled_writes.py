@@ -48,7 +48,7 @@ def random_steps(rng):
     rng.shuffle(kinds)
     for kind in kinds:
         a, b = rng.choices(names, [3] + [1] * (len(names) - 1), k=2)
-        # Up to torch 2.14, Inductor gets this wrong with no call of ours: pytorch issue 197829.
+        # Inductor gets the shift of an unwritten input wrong with no call of ours.
         allowed = [step for step in kind if not (step == SHIFT and a in unwritten)]
         step, new = rng.choice(allowed), f"t{len(names)}"
         steps.append(step.format(a=a, b=b, new=new))
