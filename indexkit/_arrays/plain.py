@@ -5,7 +5,7 @@ That is a unit, a mask, or a missing entry. Everything that users hand in is con
 
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
@@ -187,7 +187,7 @@ def _checked_chunk(chunk: ArrayLike, role: str, declared: np.dtype) -> ndarray:
     if array.dtype == object and _has_nulls(array):  # as a dataframe's nullable column gives
         if declared.kind != "f":
             raise MissingValueError(f"{role} has missing values; {_FILL}")
-        array = np.where(np.vectorize(_is_null)(array), np.nan, array)
+        array = np.where(np.fromiter(_are_null(array), bool).reshape(array.shape), np.nan, array)
     with np.errstate(all="ignore"):
         cast = (array if declared.kind == "c" else array.real).astype(declared)
         # There and back, since a comparison itself may round.
@@ -214,12 +214,12 @@ def _nullable_types(table: Any) -> list[Any]:
 def _has_nulls(array: ndarray) -> bool:
     if array.dtype != object:
         return array.dtype.kind in "fmM" and bool(np.isnan(array).any())
-    return any(map(_is_null, array.flat))
+    return any(_are_null(array))
 
 
-def _is_null(item: Any) -> bool:
+def _are_null(objects: ndarray) -> Iterator[bool]:
     null = getattr(sys.modules.get("pandas"), "NA", None)
-    return item is None or item is null or (item != item) is True
+    return (item is None or item is null or (item != item) is True for item in objects.flat)
 
 
 def _with_nulls(array: ndarray, types: list[Any], role: str, into: np.dtype | None) -> ndarray:

@@ -112,8 +112,10 @@ def parse_call(options: Options, arguments: Arguments) -> Parsed:
 
 def role_of(values: ArrayLike, options: Options) -> str:
     """A dataframe's column may have nulls, and then its sum must fit a float's digits too."""
-    is_column = any(hasattr(values, name) for name in ("to_numpy", "isna", "columns"))
-    return SUMMED if is_column and SUM in options.rows else "values"
+    if SUM not in options.rows:
+        return "values"
+    is_column = hasattr(values, "to_numpy") or hasattr(values, "isna") or hasattr(values, "columns")
+    return SUMMED if is_column else "values"
 
 
 def has_signed_sums(values: Buffer) -> bool:
