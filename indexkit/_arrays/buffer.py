@@ -1,5 +1,6 @@
 """Strided memory, whichever library owns it."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol, TypeAlias
 
@@ -50,40 +51,20 @@ class DeviceLibrary(Library, Protocol):
         """The handle of the stream that work on this array goes to; `None` if it has none."""
 
 
+@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Buffer:
     """An address, a shape and byte strides. `owner` is the array that keeps the memory alive.
 
     `device` is ``"cpu"`` or ``"cuda:N"``.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "address",
-        "device",
-        "dtype",
-        "library",
-        "owner",
-        "shape",
-        "strides",
-    )
-
-    def __init__(
-        self,
-        address: int,
-        shape: Ints,
-        strides: Ints,
-        dtype: np.dtype,
-        device: str,
-        owner: AnyArray,
-        library: Library,
-    ) -> None:
-        self.address = address
-        self.shape = shape
-        self.strides = strides
-        self.dtype = dtype
-        self.device = device
-        self.owner = owner
-        self.library = library
+    address: int
+    shape: Ints
+    strides: Ints
+    dtype: np.dtype
+    device: str
+    owner: AnyArray
+    library: Library
 
     def restride(
         self, shape: Ints, strides: Ints, offset: int = 0, dtype: np.dtype | None = None
@@ -93,6 +74,21 @@ class Buffer:
         return Buffer(
             self.address + offset, shape, strides, dtype, self.device, self.owner, self.library
         )
+
+    def reshaped(self, shape: Ints) -> "Buffer":
+        """Of a C-contiguous buffer."""
+        return self.restride(shape, c_strides(shape, self.dtype.itemsize))
+
+    def view(self, dtype: np.dtype, offset: int = 0) -> "Buffer":
+        """The bytes from `offset` on in each element, as another type."""
+        return self.restride(self.shape, self.strides, offset, dtype)
+
+    def part(self, which: int) -> "Buffer":
+        """The real parts (0) or the imaginary ones (1). Numbers that have none stay as they are."""
+        if self.dtype.kind != "c":
+            return self
+        size = self.dtype.itemsize // 2
+        return self.view(np.dtype(f"{self.dtype.byteorder}f{size}"), which * size)
 
     def empty(self, shape: Ints, dtype: np.dtype | None = None) -> "Buffer":
         """A new array from the same library, on the same device."""

@@ -57,11 +57,6 @@ def describe(array: AnyArray) -> Buffer | None:
     return None
 
 
-def known_library(array: AnyArray) -> Library | None:
-    """That of an array whose very class has been described before."""
-    return _libraries.get(type(array))
-
-
 def describe_array(array: AnyArray, role: str) -> Buffer:
     """Describe an argument that must be an array of fixed-size elements."""
     buffer = describe(array)

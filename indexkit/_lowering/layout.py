@@ -38,7 +38,7 @@ def lower_problem(
         for (n, step, index), dense in zip(region.entries, block, strict=True)
     ]
 
-    aliased = op.writes_x and (region.repeats or region.interleaves)
+    aliased = op.writes_x and region.aliased
     if aliased:
         # Slices that can collide need an order too. NumPy runs them inside the index.
         still = (0,) * len(region.axes)

@@ -44,6 +44,10 @@ class Region:
     repeats: bool
     interleaves: bool
 
+    @property
+    def aliased(self) -> bool:
+        return self.repeats or self.interleaves
+
 
 @lru_cache(maxsize=CACHE_SIZE)
 def lower_region(

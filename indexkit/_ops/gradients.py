@@ -64,7 +64,7 @@ def update_grad(
         update(Target(negated), summed_to(read(source), value.shape, grad.dtype), op)
         return copy_of(grad), negated
     if x.dtype.kind != "c":
-        value = _complex_part(value, 0)  # each step drops the rest
+        value = value.part(0)  # each step drops the rest
     ways = {Gradient.PRODUCT: _product_grad, Gradient.EXTREME: _extreme_grad}
     table, entries = way_for(op, op.gradient, ways)(source, x, value, op)
     dtype = grad.dtype if _generality(grad.dtype) >= _generality(table.dtype) else table.dtype
@@ -205,17 +205,9 @@ def _zero_where(buffer: Buffer, mask: Buffer) -> None:
 def _conjugate(buffer: Buffer) -> Buffer:
     """In place."""
     if buffer.dtype.kind == "c":
-        imaginary = _complex_part(buffer, 1)
+        imaginary = buffer.part(1)
         update(Target(imaginary), operand_value(-1, imaginary.dtype), MUL)
     return buffer
-
-
-def _complex_part(buffer: Buffer, part: int) -> Buffer:
-    if buffer.dtype.kind != "c":
-        return buffer
-    size = buffer.dtype.itemsize // 2
-    real = np.dtype(f"{buffer.dtype.byteorder}f{size}")
-    return buffer.restride(buffer.shape, buffer.strides, part * size, real)
 
 
 def _in_dtype(buffer: Buffer, dtype: np.dtype) -> Buffer:

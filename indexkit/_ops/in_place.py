@@ -24,7 +24,7 @@ def is_large(value: Buffer) -> bool:
 def assign_in_place(target: Target, value: Buffer) -> bool:
     """Do a shift or a cast in one pass, if this is one and that is safe."""
     x, region = target.x, target.region
-    plain = region.resolved.is_basic and not (region.repeats or region.interleaves)
+    plain = region.resolved.is_basic and not region.aliased
     if not plain or region.is_empty or not x.device == value.device == HOST:
         return False
     same, overlaps = same_bytes(value.dtype, x.dtype), target.touches(value)

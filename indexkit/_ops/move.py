@@ -50,29 +50,30 @@ def read(target: Target, fill_value: ArrayLike = 0) -> Buffer:
 
 def read_into(target: Target, out: Buffer, fill_value: ArrayLike = 0) -> None:
     x = target.x
-    if out.device != x.device:
-        raise ValueError(f"the array is on {x.device}, but out is on {out.device}")
-    if out.shape != target.shape:
-        raise ValueError(f"out has shape {out.shape}, but the result has shape {target.shape}")
-    same = same_bytes(x.dtype, out.dtype)
-    if not same and not np.can_cast(x.dtype, out.dtype, "equiv"):
-        raise TypeError(
-            f"out has dtype {name_of(out.dtype)}, but the result has {name_of(x.dtype)}"
-        )
-    whole = Target(out)
-    if (
-        not same
-        or whole.region.repeats
-        or whole.region.interleaves
-        or _has_gaps(out.dtype)
-        or target.touches(out)
-        or any(map(whole.touches, target.index.arrays))
-    ):
-        write(whole, read(target, fill_value))
+    check_out(out, x.device, target.shape, x.dtype)
+    if target.touches(out) or not takes_result(out, x.dtype, target.index.arrays):
+        write(Target(out), read(target, fill_value))
         return
     if target.index.bounds.mode == "drop" and target.region.axes:
         fill(out, fill_value)
     target.launch(GATHER, out, out.strides, protect=True)
+
+
+def check_out(out: Buffer, device: str, shape: Ints, dtype: np.dtype) -> None:
+    """That it fits such a result, but for its byte order."""
+    if out.device != device:
+        raise ValueError(f"the array is on {device}, but out is on {out.device}")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+    if not (same_bytes(dtype, out.dtype) or np.can_cast(dtype, out.dtype, "equiv")):
+        raise TypeError(f"out has dtype {name_of(out.dtype)}, but the result has {name_of(dtype)}")
+
+
+def takes_result(out: Buffer, dtype: np.dtype, others: list[Buffer]) -> bool:
+    """Whether a kernel may write this dtype straight into it, while it uses the other arrays."""
+    whole = Target(out)
+    is_plain = same_bytes(dtype, out.dtype) and not (whole.region.aliased or _has_gaps(dtype))
+    return is_plain and not any(map(whole.touches, others))
 
 
 def copy_of(buffer: Buffer, dtype: np.dtype | None = None, like: Buffer | None = None) -> Buffer:
@@ -114,8 +115,7 @@ def write(target: Target, value: Buffer, unordered: bool = False, in_kernel: boo
     if x.dtype.names and _has_gaps(x.dtype):
         for start, size in field_spans(x.dtype):
             field = np.dtype((np.void, size))
-            part = Target(x.restride(x.shape, x.strides, start, field), target.index)
-            part.launch(op, value.restride(value.shape, value.strides, start, field), strides)
+            Target(x.view(field, start), target.index).launch(op, value.view(field, start), strides)
     else:
         target.launch(op, value, strides, compute, unordered)
 

@@ -113,7 +113,7 @@ class Target:
             if op.writes_dense and not strides[axis]:
                 # One entry has room. A stride has the engine stop there.
                 strides = (*strides[:axis], dense.dtype.itemsize, *strides[axis + 1 :])
-            aliased = op.writes_x and (region.repeats or region.interleaves)
+            aliased = op.writes_x and region.aliased
             spread = Target(x, with_coordinates(index, x)) if aliased else None
             if strides[axis]:
                 # `dense` was fitted to an earlier count, and another thread may have been at work.

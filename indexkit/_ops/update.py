@@ -6,14 +6,15 @@ import numpy as np
 
 from .._arrays.buffer import Buffer, c_strides
 from .._arrays.dtypes import NUMBERS, name_of, promote
-from .._frontend.subscripts import WHOLE_AXIS, Indices
+from .._frontend.subscripts import WHOLE_AXIS, Along, Indices
 from .._lowering.bounds import DROP_MARKED
 from .._lowering.ops import Op
+from .._lowering.problem import Groups
 from .._lowering.values import compute_dtype, warn_if_imaginary_lost
-from .grouping import group_entries
+from .engines import engine_for
 from .index import Index
-from .move import copy_of, isolate, read, write
-from .target import Target
+from .move import copy_of, fill, isolate, read, write
+from .target import Target, locate, position_dtype
 
 
 def update(target: Target, value: Buffer, op: Op, unordered: bool = False) -> None:
@@ -39,7 +40,7 @@ def update_wide(
     if name_of(wide) == name_of(x.dtype):
         update(target, value, op, unordered)
         return
-    if (region.repeats or region.interleaves) and 0 not in x.shape:
+    if region.aliased and 0 not in x.shape:
         raise ValueError("acc_dtype needs an x whose elements do not share memory")
     wide = promote(wide, wide)
     # 64-bit integers do not survive a round trip through a float.
@@ -52,20 +53,8 @@ def update_wide(
 
     # Otherwise widen only what is selected, with one slot for each distinct destination.
     selected = read(target)
-    if region.axes and not region.is_empty:
-        groups = group_entries(target, ranks=True)
-        assert groups.ranks is not None
-        block, first = region.resolved.broadcast_shape, region.resolved.fancy_position
-        shape = target.shape
-        block_shape = shape[first : first + len(block)]
-        ranks = groups.ranks.restride(
-            block_shape, c_strides(block_shape, groups.ranks.dtype.itemsize)
-        )
-        subscripts = (WHOLE_AXIS,) * first + (Indices(block),)
-        table = x.empty(shape[:first] + (groups.length,) + shape[first + len(block) :], wide)
-        slots = Target(table, Index(subscripts, [], [ranks], DROP_MARKED))
-    else:
-        slots = Target(x.empty(selected.shape, wide))
+    may_collide = region.axes and not region.is_empty
+    slots = _slots(target, wide) if may_collide else Target(x.empty(selected.shape, wide))
     write(slots, selected, in_kernel=True)
     update(slots, value, op, unordered)
     narrow = copy_of(_real_part(slots.x, x), promote(x.dtype, x.dtype))
@@ -74,6 +63,26 @@ def update_wide(
 
 def _real_part(table: Buffer, x: Buffer) -> Buffer:
     """Drop the imaginary parts up front, so that no warning can interrupt the write."""
-    if table.dtype.kind != "c" or x.dtype.kind in "cb":
-        return table
-    return table.restride(table.shape, table.strides, dtype=np.finfo(table.dtype).dtype)
+    return table if x.dtype.kind in "cb" else table.part(0)
+
+
+def _slots(target: Target, dtype: np.dtype) -> Target:
+    """The selection, in a new array that has only the places which the index names."""
+    x, index, resolved, shape = target.x, target.index, target.region.resolved, target.shape
+    first, stop = resolved.fancy_position, resolved.fancy_position + len(resolved.broadcast_shape)
+    block, memo = shape[first:stop], {} if index.memo is None else index.memo
+    if (Groups, True) not in memo:
+        # A key is the C-order position among the indexed axes, or -1 if the entry is dropped.
+        sizes = tuple([x.shape[axis] for _, axis in resolved.advanced])
+        subscripts = tuple([t for t in index.subscripts if isinstance(t, Indices | Along | bool)])
+        keys = x.empty(block, position_dtype(math.prod(sizes)))
+        if index.bounds.mode == "drop":
+            fill(keys, -1)
+        arrays_alone = Index(subscripts, [], index.arrays, index.bounds)
+        locate(arrays_alone, sizes, c_strides(sizes, 1), x, keys)
+        flat = keys.reshaped((math.prod(block),))
+        memo[Groups, True] = engine_for(x.device).group(flat, math.prod(sizes), ranks=True)
+    groups = memo[Groups, True]
+    table = x.empty((*shape[:first], groups.length, *shape[stop:]), dtype)
+    by_rank = (WHOLE_AXIS,) * first + (Indices(block),)
+    return Target(table, Index(by_rank, [], [groups.ranks.reshaped(block)], DROP_MARKED))

@@ -96,9 +96,7 @@ def parse_call(options: Options, arguments: Arguments) -> Parsed:
 
     numbers = terms
     if call.recipe.source.dated:
-        numbers = terms.restride(
-            terms.shape, terms.strides, 0, INT64.newbyteorder(terms.dtype.byteorder)
-        )
+        numbers = terms.view(INT64.newbyteorder(terms.dtype.byteorder))
     numbers = axis_first(merge_axes(numbers, call.axis, call.stop), call.axis)
     if not factors:
         return Parsed(call, Edges(segments, rows), (numbers,), (terms,))

@@ -47,7 +47,7 @@ class Rows(NamedTuple):
     def positions(self) -> Buffer:
         """Of checked rows, in one dimension."""
         array = self.index.arrays[0]
-        return array.restride((math.prod(array.shape),), (array.dtype.itemsize,))
+        return array.reshaped((math.prod(array.shape),))
 
 
 def flattened(rows: Rows, like: Buffer) -> Rows:
@@ -159,7 +159,7 @@ def distinct_keys(groups: Groups) -> Buffer:
 
 
 def group_rows(rows: Segments, ranks: bool = False) -> Groups:
-    """Group checked rows. A Selection shares this with `group_entries`."""
+    """Group checked rows. A Selection shares this with `update_wide`."""
     memo, keys = rows.index.memo, rows.positions
     assert memo is not None
     if (Groups, ranks) not in memo:

@@ -1,4 +1,4 @@
-"""Medians and quantiles: find the two ends of each, and then interpolate or pass a gradient on."""
+"""Medians and quantiles: find the two ends of each, and then interpolate."""
 
 import math
 from collections.abc import Sequence
@@ -6,12 +6,10 @@ from typing import cast
 
 import numpy as np
 
-from ..._arrays import numpy as host
 from ..._arrays.buffer import HOST, Buffer
 from ..._arrays.dtypes import promote
 from ..._frontend.segments import INT64
 from ..._lowering.bounds import INDEX_CHANGED, TRUSTED
-from ..._lowering.ops import ADD
 from ..._lowering.problem import HostEngine, Picks, Selecting
 from ..._lowering.values import assigned_value, expanded
 from ..._numerics import quantiles
@@ -22,10 +20,9 @@ from ..index import index_of
 from ..move import copy_of, fill, read, read_into, write
 from ..small import segments as small
 from ..target import Target
-from ..update import update
 from .arguments import Parsed
 from .edges import Edges, Runs, distinct_keys, numbers_to
-from .views import axis_first, edges_first, new_like, part_of, reshaped
+from .views import axis_first, part_of, row_of
 from .walk import as_runs, end_of, walk
 
 
@@ -33,7 +30,7 @@ def reduce_quantiles(parsed: Parsed, results: list[Buffer], empties: Sequence[np
     """Fill the results of the rows that rank their terms. They share one selection."""
     call, like = parsed.call, parsed.factors[0]
     wanted = [call.options.quantiles(row) if row.between else () for row in call.options.rows]
-    low, high, counts = _ends(parsed, sum(wanted, ()))
+    low, high, counts = find_ends(parsed, sum(wanted, ()))
     first = 0
     for use, q, result, empty in zip(call.recipe.uses, wanted, results, empties, strict=True):
         if q:
@@ -45,32 +42,7 @@ def reduce_quantiles(parsed: Parsed, results: list[Buffer], empties: Sequence[np
         first += len(q)
 
 
-def quantile_gradient(parsed: Parsed, grad: Buffer, dtype: np.dtype) -> Buffer:
-    """That for the values. Several quantiles' are added from the last, as autograd adds them."""
-    (call, (segments, gather), (values,), (given,), _), total = parsed, None
-    source, (use,) = call.recipe[:2]
-    edges = Edges(as_runs(segments, call.features, values), gather)
-    q = call.options.quantiles(use.row)
-    low, high, counts = _ends(parsed._replace(edges=edges), q)
-    folds = quantiles.QuantileBackward(source, use, Number.of(grad.dtype), Number.of(dtype))
-    scales = tuple([values.empty(counts.shape, np.dtype(np.float64)) for _ in range(4)])
-    grads, zero = expanded(grad, (len(q), *parsed.result_shape)), assigned_value(0, dtype)
-    fold, back = (folds.to_rows, Edges(gather, edges.own)) if gather else (folds.to_edges, edges)
-    assert folds.summary
-    for k in reversed(range(len(q))):
-        ends, incoming = (_row(low, k), _row(high, k)), axis_first(_row(grads, k), call.axis)
-        extras = *ends, counts, host.describe(np.array(q[k])), incoming
-        walk(folds.summary, edges, call.features, (values, *ends), extras, scales)
-        part = new_like(values, given.shape, dtype)
-        out = edges_first(part, values.shape, call.axis)
-        walk(fold, back, call.features, (values, *scales), (), (out,), (zero,))
-        if total:
-            update(Target(part), total, ADD)
-        total = part
-    return part
-
-
-def _ends(parsed: Parsed, q: tuple[float, ...]) -> tuple[Buffer, Buffer, Buffer]:
+def find_ends(parsed: Parsed, q: tuple[float, ...]) -> tuple[Buffer, Buffer, Buffer]:
     """The low ends and the high, each with a first axis for `q`; and the counts of terms."""
     (call, edges, (values,), *_), source = parsed, parsed.call.recipe.source
     (count,), cells = edges.own.shape, (edges.own.size, *call.features)
@@ -82,7 +54,7 @@ def _ends(parsed: Parsed, q: tuple[float, ...]) -> tuple[Buffer, Buffer, Buffer]
         count,
         end_of(own.checked(values) if isinstance(own, Runs) else own),
         cast("Picks | None", edges.other and end_of(edges.other)),
-        values.restride(values.shape, values.strides, 0, stored),
+        values.view(stored),
         quantiles.Ranking.of(source.values),
         source.skipna,
         np.array(q),
@@ -101,8 +73,8 @@ def _ends(parsed: Parsed, q: tuple[float, ...]) -> tuple[Buffer, Buffer, Buffer]
         raise IndexError(INDEX_CHANGED)
     elif edges.other and isinstance(own, Runs) and own.drops:
         edges.check(values)  # some of `gather` was passed over
-    numbers = ends.restride(ends.shape, ends.strides, 0, promote(values.dtype, values.dtype))
-    return _row(numbers, 0), _row(numbers, 1), counts
+    numbers = ends.view(promote(values.dtype, values.dtype))
+    return row_of(numbers, 0), row_of(numbers, 1), counts
 
 
 def _by_sorting(selecting: Selecting, edges: Edges) -> None:
@@ -111,16 +83,16 @@ def _by_sorting(selecting: Selecting, edges: Edges) -> None:
     cells, shape = math.prod(counts.shape), (count, *counts.shape[1:])
     fold = quantiles.sort_keys(Number.of(values.dtype), ranking)
     mapped = [values.empty(shape, np.dtype(number.name)) for number in fold.results]
-    numbers = reshaped(copy_of(numbers_to(cells, values), INT64), counts.shape)
+    numbers = copy_of(numbers_to(cells, values), INT64).reshaped(counts.shape)
     blanks = tuple([assigned_value(-1, array.dtype) for array in mapped])
     walk(fold, edges, shape[1:], (values, numbers), (), tuple(mapped), blanks)
 
-    terms, *keys = [reshaped(array, (math.prod(shape),)) for array in mapped]
+    terms, *keys = [array.reshaped((math.prod(shape),)) for array in mapped]
     order = numbers_to(terms.shape[0], values)
     for key in keys:
         size = 2 * cells if key is keys[-1] else 2 ** min(8 * terms.dtype.itemsize, 32)
         groups = engine_for(values.device).group(read(_at(key, order)), size)
-        kept = int(values.library.download(_row(groups.starts, groups.length)))
+        kept = int(values.library.download(row_of(groups.starts, groups.length)))
         if not kept:
             return
         order = read(_at(order, part_of(groups.order, 0, kept)))
@@ -130,11 +102,11 @@ def _by_sorting(selecting: Selecting, edges: Edges) -> None:
         write(_at(limit, distinct_keys(groups)), part_of(groups.starts, k, k + groups.length))
     piles = [limit.restride((cells,), (16,), 8 * k) for k in range(2) for limit in limits]
     places = values.empty((3, len(q), cells), INT64)
-    found = tuple([axis_first(_row(places, k), 1) for k in range(3)])
+    found = tuple([axis_first(row_of(places, k), 1) for k in range(3)])
     _map(quantiles.sorted_places(skipna), tuple(piles), (q,), found, values)
-    picked = read(_at(order, reshaped(places, ends.shape)))
+    picked = read(_at(order, places.reshaped(ends.shape)))
     read_into(_at(terms, picked), ends)
-    write(Target(counts), reshaped(_row(places, 2), counts.shape))
+    write(Target(counts), row_of(places, 2).reshaped(counts.shape))
 
 
 def _map(
@@ -145,10 +117,6 @@ def _map(
     uploaded = [like.library.upload(np.reshape(array, (1, -1)), like) for array in shared]
     one_run = Edges(Runs(np.array([0, rows]), rows, like), None)
     walk(fold, one_run, tuple(features), (*inputs, *uploaded), (), out)
-
-
-def _row(array: Buffer, k: int) -> Buffer:
-    return array.restride(array.shape[1:], array.strides[1:], k * array.strides[0])
 
 
 def _at(array: Buffer, positions: Buffer) -> Target:

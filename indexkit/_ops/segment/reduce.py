@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._arrays import numpy as host
 from ..._arrays.buffer import HOST, AnyArray, ArrayLike, Buffer, Ints
-from ..._arrays.dtypes import is_placeholder, name_of, promote, same_bytes, widened
+from ..._arrays.dtypes import is_placeholder, promote, same_bytes, widened
 from ..._arrays.libraries import describe_operand, describe_out
 from ..._frontend.segments import (
     INT64,
@@ -21,14 +21,14 @@ from ..._lowering.bounds import TRUSTED
 from ..._numerics.folds import Fold, Source, Use, forward, rule_of
 from ..._numerics.rules import Split
 from ..index import Index, index_of
-from ..move import copy_of, fill, write
+from ..move import check_out, copy_of, fill, takes_result, write
 from ..small import segments as small
 from ..target import Target
 from ..update import update
 from .arguments import Parsed
 from .edges import Runs, numbers_to
 from .quantiles import reduce_quantiles
-from .views import axis_first, new_like, reshaped, stretched
+from .views import axis_first, new_like, stretched
 from .walk import as_runs, is_narrow, is_sparse
 
 # Ops in one pass. The states of more would not stay in registers anyway.
@@ -57,21 +57,11 @@ def reduce_segments(parsed: Parsed, fill_value: ArrayLike = None, out: AnyArray 
         empties = tuple([own if v is None else parse_fill(v, dtype) for v, dtype, own in given])
     outs = one_for_each(out, options, "out")
     shapes = [options.leading(row) + shape for row in options.rows]
-    wanted = [
-        o if o is None else _destination(o, parsed, s, d)
-        for o, s, d in zip(outs, shapes, recipe.dtypes, strict=True)
+    wanted = [array if array is None else describe_out(array) for array in outs]
+    results = [
+        _result_in(own, shape, dtype, parsed, wanted)
+        for own, shape, dtype in zip(wanted, shapes, recipe.dtypes, strict=True)
     ]
-    try:
-        results = [
-            own
-            if own and _is_private(own, parsed, wanted)
-            else new_like(parsed.given[0], shape, dtype)
-            for own, shape, dtype in zip(wanted, shapes, recipe.dtypes, strict=True)
-        ]
-    except MemoryError as error:
-        raise MemoryError(
-            f"there is no room for {edges.own.size} segments; {SPARSE_IDS}"
-        ) from error
     if out is not None:
         edges.check(factors[0])
 
@@ -79,7 +69,7 @@ def reduce_segments(parsed: Parsed, fill_value: ArrayLike = None, out: AnyArray 
         reduce_quantiles(parsed, results, empties)
     numbers = [axis_first(result, call.axis) for result in results]
     if recipe.source.dated:
-        numbers = [own.restride(own.shape, own.strides, 0, INT64) for own in numbers]
+        numbers = [own.view(INT64) for own in numbers]
     for one in passes(recipe.source, recipe.uses, tuple([empty.tobytes() for empty in empties])):
         blanks = tuple([host.describe(empties[k]) for k in one.members])
         own = tuple([numbers[k] for k in one.members])
@@ -100,6 +90,23 @@ def reduce_segments(parsed: Parsed, fill_value: ArrayLike = None, out: AnyArray 
         for array, result in zip(outs, results, strict=True)
     ]
     return tuple(found) if options.several else found[0]
+
+
+def _result_in(
+    out: Buffer | None, shape: Ints, dtype: np.dtype, parsed: Parsed, outs: list[Buffer | None]
+) -> Buffer:
+    """`out`, if kernels may write straight into it; or else a new array."""
+    if out:
+        check_out(out, parsed.factors[0].device, shape, dtype)
+        ends = [e.buffer if isinstance(e, Runs) else e.index.arrays[0] for e in parsed.edges if e]
+        others = [other for other in outs if other and other is not out]
+        if takes_result(out, dtype, [*ends, *parsed.factors, *others]):
+            return out
+    try:
+        return new_like(parsed.given[0], shape, dtype)
+    except MemoryError as error:
+        size = parsed.edges.own.size
+        raise MemoryError(f"there is no room for {size} segments; {SPARSE_IDS}") from error
 
 
 def parse_fill(value: ArrayLike, dtype: np.dtype) -> np.ndarray:
@@ -168,7 +175,7 @@ def _scatter(parsed: Parsed, one: Pass, out: Buffer) -> bool:
         # Each block goes to a table of its own, and those to the one, so no run is long.
         parsed.edges.check(values)
         blocks = numbers_to(-(-count // block), values)
-        each = reshaped(copy_of(stretched(blocks, (*blocks.shape, block))), (count,))
+        each = copy_of(stretched(blocks, (*blocks.shape, block))).reshaped((count,))
         parts = fill(out.empty((*blocks.shape, *out.shape), start.dtype), start)
         pair = Index(index.subscripts * 2, [], [each, *index.arrays], index.bounds)
         update(Target(parts, pair), values, one.repeats)
@@ -179,30 +186,3 @@ def _scatter(parsed: Parsed, one: Pass, out: Buffer) -> bool:
     if not in_place:
         write(Target(out), table, in_kernel=True)
     return True
-
-
-def _destination(out: AnyArray, parsed: Parsed, shape: Ints, dtype: np.dtype) -> Buffer:
-    buffer, device = describe_out(out), parsed.factors[0].device
-    if buffer.device != device:
-        raise ValueError(f"the array is on {device}, but out is on {buffer.device}")
-    if buffer.shape != shape:
-        raise ValueError(f"out has shape {buffer.shape}, but the result has shape {shape}")
-    if name_of(buffer.dtype) != name_of(dtype):
-        raise TypeError(
-            f"out has dtype {name_of(buffer.dtype)}, but the result has {name_of(dtype)}"
-        )
-    return buffer
-
-
-def _is_private(out: Buffer, parsed: Parsed, outs: list[Buffer | None]) -> bool:
-    """Whether kernels may write straight into it."""
-    whole = Target(out)
-    if whole.region.repeats or whole.region.interleaves or not out.dtype.isnative:
-        return False
-    ends = [
-        rows.buffer if isinstance(rows, Runs) else rows.index.arrays[0]
-        for rows in parsed.edges
-        if rows
-    ]
-    others = [other for other in outs if other and other is not out]
-    return not any(map(whole.touches, (*ends, *parsed.factors, *others)))

@@ -4,17 +4,11 @@ import math
 
 import numpy as np
 
-from ..._arrays.buffer import Buffer, Ints, c_strides
+from ..._arrays.buffer import Buffer, Ints
 from ..._arrays.dtypes import name_of
 from ..._lowering.layout import merge
 from ..._lowering.problem import Loop
 from ..move import copy_of
-
-
-def single_stride(shape: Ints, strides: Ints, default: int) -> int | None:
-    """The stride of these axes once they are flattened, if one stride will do."""
-    loops = merge([Loop(n, step, 0) for n, step in zip(shape, strides, strict=True)])
-    return None if len(loops) > 1 else loops[0].indexed if loops else default
 
 
 def merge_axes(array: Buffer, start: int, stop: int) -> Buffer:
@@ -22,17 +16,14 @@ def merge_axes(array: Buffer, start: int, stop: int) -> Buffer:
     if stop - start == 1:
         return array
     shape, strides = array.shape, array.strides
-    stride = 0 if 0 in shape else single_stride(shape[start:stop], strides[start:stop], 0)
-    if stride is None:
+    loops = () if 0 in shape else merge([Loop(shape[k], strides[k], 0) for k in range(start, stop)])
+    if len(loops) > 1:
         return merge_axes(copy_of(array), start, stop)
+    stride = loops[0].indexed if loops else 0
     return array.restride(
         (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]),
         (*strides[:start], stride, *strides[stop:]),
     )
-
-
-def reshaped(contiguous: Buffer, shape: Ints) -> Buffer:
-    return contiguous.restride(shape, c_strides(shape, contiguous.dtype.itemsize))
 
 
 def axis_first(array: Buffer, axis: int) -> Buffer:
@@ -47,7 +38,7 @@ def axis_first(array: Buffer, axis: int) -> Buffer:
 def edges_first(contiguous: Buffer, shape: Ints, axis: int) -> Buffer:
     """A view of this shape, whose first axis is the edges' axes from `axis` on."""
     merged = (*shape[1 : axis + 1], shape[0], *shape[axis + 1 :])
-    return axis_first(reshaped(contiguous, merged), axis)
+    return axis_first(contiguous.reshaped(merged), axis)
 
 
 def new_like(values: Buffer, shape: Ints, dtype: np.dtype) -> Buffer:
@@ -59,6 +50,11 @@ def new_like(values: Buffer, shape: Ints, dtype: np.dtype) -> Buffer:
 def part_of(array: Buffer, start: int, stop: int) -> Buffer:
     """`array[start:stop]`."""
     return array.restride((stop - start, *array.shape[1:]), array.strides, start * array.strides[0])
+
+
+def row_of(array: Buffer, k: int) -> Buffer:
+    """`array[k]`."""
+    return array.restride(array.shape[1:], array.strides[1:], k * array.strides[0])
 
 
 def stretched(array: Buffer, shape: Ints) -> Buffer:

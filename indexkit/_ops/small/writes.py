@@ -164,5 +164,4 @@ def _keeps_a_tie(ufunc: np.ufunc, dtype: np.dtype) -> bool:
 @lru_cache(maxsize=CACHE_SIZE)
 def _distinct(shape: Ints, strides: Ints, itemsize: int) -> bool:
     """Whether no two elements share memory. If some do, the order of all the writes matters."""
-    region = lower_region(shape, strides, itemsize, (...,), ())
-    return not (region.repeats or region.interleaves)
+    return not lower_region(shape, strides, itemsize, (...,), ()).aliased
