@@ -16,12 +16,19 @@ OPTIONS = {"fastmath": False, "error_model": "numpy", "boundscheck": False, "for
 
 
 def overloads(call: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
-    """Register `choose(given)`, which gets each argument's type, or its default, by name."""
+    """Register `choose(given)`, which gets each argument's type, or its default, by name.
+
+    It gives the function to compile, which need only list the arguments that it reads: Numba
+    takes their order and defaults from `__signature__`, and finds each by its name.
+    """
+    signature = inspect.signature(call)
+    # Numba cannot leave out a keyword-only argument.
+    flat = [p.replace(kind=p.POSITIONAL_OR_KEYWORD) for p in signature.parameters.values()]
 
     def register(choose: Callable[..., Any]) -> Any:
         def typer(*arguments: types.Type, **keywords: types.Type) -> Any:
             try:
-                bound = inspect.signature(call).bind(*arguments, **keywords)
+                bound = signature.bind(*arguments, **keywords)
                 bound.apply_defaults()
                 given = {name: _known(kind) for name, kind in bound.arguments.items()}
                 chosen = choose(SimpleNamespace(**given))
@@ -29,6 +36,7 @@ def overloads(call: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
                 raise TypingError(str(error)) from None
             # Its symbol is made of this and its arguments' types, and must tell what it does.
             chosen.__qualname__ = call.__name__
+            chosen.__signature__ = inspect.Signature(flat)
             return chosen
 
         overload(call, OPTIONS, strict=False, prefer_literal=True)(typer)

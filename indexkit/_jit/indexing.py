@@ -63,7 +63,7 @@ def _getitem(given):
         kinds = "biufc" if dtype.kind == "c" else "biuf"
         compute_dtype(CONVERT, dtype, number_dtype(given.fill_value, "fill_value", kinds))
 
-    def read(x, index, out=None, fill_value=0, mode="raise", wrap_negative_indices=True):
+    def read(x, index, fill_value, wrap_negative_indices):
         block, row, fits = _measure(x, index)
         if not fits:
             raise Refusal(IndexError, mismatch, _shapes(index), x.shape)
@@ -119,16 +119,7 @@ def _writer(given, op_row):
     skips, checks = masked or mode == "drop", mode == "raise" and not masked
     mismatch = _MASK_SHAPE if masked else _INDEX_SHAPES
 
-    def write(
-        x,
-        index,
-        value,
-        op=None,
-        deterministic=True,
-        acc_dtype=None,
-        mode="raise",
-        wrap_negative_indices=True,
-    ):
+    def write(x, index, value, wrap_negative_indices):
         index, value = _apart(x, borrowed(index, value))
         block, row, fits = _measure(x, index)
         if not fits:

@@ -52,21 +52,15 @@ def _segment_reduce(given):
 
     def reduce(
         values,
-        segment_ids=None,
-        num_segments=None,
-        op=None,
-        offsets=None,
-        axis=0,
-        gather=None,
-        weights=None,
-        fill_value=None,
-        out=None,
-        acc_dtype=None,
-        skipna=False,
-        ddof=0,
-        deterministic=True,
-        mode=None,
-        wrap_negative_indices=False,
+        segment_ids,
+        num_segments,
+        offsets,
+        gather,
+        weights,
+        fill_value,
+        out,
+        ddof,
+        wrap_negative_indices,
     ):
         arrays, indices = borrowed((values, weights), (segment_ids, offsets, gather))
         own, other, edges, shape = prepare(arrays, indices, num_segments, wrap_negative_indices)
@@ -107,20 +101,7 @@ def _segment_reduce_grad(given):
         (result := sums.new(sums.shape, dtypes[-1])).assign(sums)
         return result
 
-    def gradients(
-        grad,
-        values,
-        segment_ids=None,
-        op=None,
-        offsets=None,
-        axis=0,
-        gather=None,
-        weights=None,
-        skipna=False,
-        ddof=0,
-        mode=None,
-        wrap_negative_indices=False,
-    ):
+    def gradients(grad, values, segment_ids, offsets, gather, weights, ddof, wrap_negative_indices):
         arrays, indices = borrowed((values, weights), (segment_ids, offsets, gather))
         size = None if by_runs else grad.shape[along]
         own, other, edges, shape = prepare(arrays, indices, size, wrap_negative_indices)
@@ -152,15 +133,7 @@ def _segment_softmax(given):
     steps = largest, *folds.softmax(source.values, number)
     find_pivots, find_sums, find_shares = [walker(fold, call.axis, modes) for fold in steps]
 
-    def softmax(
-        values,
-        segment_ids=None,
-        num_segments=None,
-        offsets=None,
-        axis=0,
-        mode=None,
-        wrap_negative_indices=False,
-    ):
+    def softmax(values, segment_ids, num_segments, offsets, wrap_negative_indices):
         arrays, indices = borrowed((values, None), (segment_ids, offsets, None))
         own, other, edges, _ = prepare(arrays, indices, num_segments, wrap_negative_indices)
         pivots = find_pivots(own, other, edges, arrays, ())
@@ -183,7 +156,7 @@ def _bincount(given):
     fold = folds.forward(folds.Source(terms), (folds.Use(row, number, number),), False)
     walk = walker(fold, 0, ("raise", "raise"), in_order=True)
 
-    def count(x, weights=None, minlength=0):
+    def count(x, weights, minlength):
         ids, terms = borrowed(x, weights if weighted else x)
         if len(terms) != len(ids):
             raise Refusal(ValueError, "weights has {} entries, but x has {}", len(terms), len(ids))

@@ -145,6 +145,18 @@ def test_modes_on_extreme_indices(mode):
         call(values[:0], ids, gather, True)
 
 
+def test_arguments_are_bound_as_outside():
+    @njit
+    def call(values, ids):
+        return ik.segment_reduce(ddof=1, q=None, op="var", segment_ids=ids, values=values)
+
+    agrees(call, np.arange(5.0), np.array([0, 1, 0, 1, 1]))
+    with pytest.raises(TypingError, match="too many positional arguments"):
+        njit(lambda values, ids: ik.segment_softmax(values, None, None, ids))(
+            np.ones(2), np.arange(2)
+        )
+
+
 def test_bad_arguments_raise():
     @njit
     def call(ids, size, gather, weights):
