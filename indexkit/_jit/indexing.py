@@ -277,8 +277,9 @@ def _stepper(op: Op) -> Intrinsic:
             return converted(op.combine(converted(old, compute), converted(item, compute)), dtype)
 
         compute = compute_dtype(op, dtype, np.dtype(item.number.name))
-        if is_scalar and dtype.kind in "iu" and compute.kind == "f":
-            # As outside, a scalar that x's integers hold exactly does not go through a float.
+        rounds_integers = dtype.kind in "iu" and compute.kind == "f"
+        if is_scalar and (rounds_integers or dtype.kind == item.number.kind == "c"):
+            # As outside, a scalar that x's dtype holds is taken in it. Only here does that show.
             return select(holds(dtype, item), working_in(dtype), working_in(compute))
         return working_in(compute)
 

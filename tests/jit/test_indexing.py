@@ -106,6 +106,13 @@ def test_scalars_promote_as_outside():
     assert add(np.array([[5, 7]]), index, -0.5).tolist() == [[3, 5]]
 
 
+def test_a_complex_scalar_multiplies_as_outside():
+    call = njit(lambda x, index, factor: ik.accumulate(x, index, factor, "mul"))
+    x, index = np.random.default_rng(0).random(20, "f4").view("c8"), np.arange(50) % 10
+    for factor in 1.5 + 2.5j, 0.1 + 0.3j:
+        same(call(x.copy(), index, factor), call.py_func(x.copy(), index, factor))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
