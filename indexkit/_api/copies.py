@@ -1,5 +1,7 @@
 """Copies and flat views of any library's arrays, which autograd can follow."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 import numpy as np
@@ -36,6 +38,14 @@ def copied(x: Array, *operands: Any) -> Array:
 def working_copy(x: AnyArray, *operands: Any) -> Any:
     """As `copied`, but it keeps a subclass's hook, so a write means what it would to `x`."""
     return x.copy("C") if has_hook(x) else copied(x, *operands)
+
+
+def write_back(x: AnyArray, copy: AnyArray) -> None:
+    """Give `x` the elements of a working copy. They are in its unit, as `setitem` cannot know."""
+    if has_hook(x):
+        x[...] = copy
+    else:
+        setitem(x, ..., copy)
 
 
 def written_through(x: Array) -> Array:
@@ -77,3 +87,12 @@ def flattened(x: AnyArray) -> AnyArray:
     if all(n == 1 for n in shape):
         return getitem(x, (*squeeze, None))
     return getitem(contiguous(x), tuple(squeeze)).ravel()
+
+
+@contextmanager
+def writing_flat(x: AnyArray) -> Iterator[AnyArray]:
+    """As `flattened`, for a write. If that went to a copy, `x` gets it when the block has ended."""
+    packed = x if len(describe_array(x, "x").shape) == 1 else contiguous(written_through(x))
+    yield flattened(packed)
+    if packed is not x:
+        write_back(x, packed)

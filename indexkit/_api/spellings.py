@@ -9,11 +9,11 @@ from .._arrays.libraries import describe, describe_array, describe_out, warn_if_
 from .._arrays.plain import as_plain
 from .._lowering.bounds import as_bounds
 from .._lowering.ops import SCATTER, WRITES, UpdateName, named
-from .._ops.hooks import has_hook, without_hook
+from .._ops.hooks import without_hook
 from .._ops.index import Selection
 from .._ops.move import copy_of
 from .._torch.tracking import is_watched, traceable
-from .copies import contiguous, flattened, part_of, written_through
+from .copies import flattened, part_of, writing_flat, written_through
 from .core import accumulate, getitem, setitem
 from .indices import AxisIndex, coordinates, index_array, integer_array
 from .small import ANY_RANK, AT_MOST_1D, routes
@@ -193,17 +193,12 @@ def put_along_axis(x: AnyArray, indices: IndexLike, values: ArrayLike, axis: int
     """
     if routes[type(x)].scatter(x, axis, indices, values, SCATTER, True):
         return
-    source = describe_array(x, "x")
-    if axis is not None or len(source.shape) == 1:
-        chosen = AxisIndex(source, 0 if axis is None else axis, indices)
-        setitem(x, chosen.elements(source.shape), values)
+    if axis is None:
+        with writing_flat(x) as flat:
+            put_along_axis(flat, indices, values, 0)
         return
-    packed = contiguous(written_through(x))
-    put_along_axis(flattened(packed), indices, values, 0)
-    if has_hook(x):
-        x[...] = packed
-    elif packed is not x:
-        setitem(x, ..., packed)
+    source = describe_array(x, "x")
+    setitem(x, AxisIndex(source, axis, indices).elements(source.shape), values)
 
 
 @traceable

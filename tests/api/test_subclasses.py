@@ -116,6 +116,16 @@ def test_units_are_converted(name):
     assert_same(written(IN_PLACE[name], length(X), length(VALUE, 1000)), want)
 
 
+@pytest.mark.parametrize("name", IN_PLACE)
+def test_a_class_that_leaves_assignment_to_numpy_takes_plain_values(name):
+    class Tagged(np.ndarray):
+        def __array_function__(self, *arguments):
+            return super().__array_function__(*arguments)
+
+    want = written(IN_PLACE[name], X.copy(), VALUE)
+    assert_same(written(IN_PLACE[name], X.copy().view(Tagged), VALUE), want)
+
+
 @pytest.mark.parametrize("name", COPYING)
 def test_a_copy_is_written_through_the_hook_and_keeps_its_unit(name):
     x = length(X, 10)

@@ -7,7 +7,7 @@ from ..._arrays.libraries import describe_array
 from ..._torch.extents import are_equal, is_met
 from ..._torch.tracking import is_watched, traceable
 from .. import core
-from ..copies import contiguous, flattened, written_through
+from ..copies import contiguous, flattened, writing_flat
 from ..indices import AxisIndex
 from ..typing import Array
 from .arguments import as_array, sum_dtype
@@ -68,19 +68,18 @@ def put_(x: Array, index: IndexLike, source: ArrayLike, accumulate: bool = False
     array([[2, 0],
            [0, 5]])
     """
-    packed = x if len(describe_array(x, "x").shape) == 1 else contiguous(written_through(x))
-    flat = flattened(packed)
-    chosen = AxisIndex(describe_array(flat, "x"), 0, index)
-    (source, own), shape = as_array(source, x), chosen.array.shape
-    if not is_met(math.prod(own) == math.prod(shape)):
-        raise ValueError(f"source has {math.prod(own)} elements, but index has {math.prod(shape)}")
-    if not are_equal(own, shape):
-        source = (source if is_watched(source) else contiguous(source)).reshape(shape)
-    if accumulate:
-        core.accumulate(flat, chosen.slices(), source, acc_dtype=sum_dtype(x))
-    else:
-        core.setitem(flat, chosen.slices(), source)
-    return x if packed is x else core.setitem(x, ..., packed)
+    with writing_flat(x) as flat:
+        chosen = AxisIndex(describe_array(flat, "x"), 0, index)
+        (source, own), shape = as_array(source, x), chosen.array.shape
+        if not is_met((given := math.prod(own)) == math.prod(shape)):
+            raise ValueError(f"source has {given} elements, but index has {math.prod(shape)}")
+        if not are_equal(own, shape):
+            source = (source if is_watched(source) else contiguous(source)).reshape(shape)
+        if accumulate:
+            core.accumulate(flat, chosen.slices(), source, acc_dtype=sum_dtype(x))
+        else:
+            core.setitem(flat, chosen.slices(), source)
+    return x
 
 
 put = copying(put_)

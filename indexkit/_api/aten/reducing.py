@@ -12,7 +12,7 @@ from ..._lowering.values import compute_dtype
 from ..._ops.hooks import has_hook, without_hook
 from ..._ops.index import Index, as_index, selection_of
 from .. import core
-from ..copies import filled, working_copy
+from ..copies import filled, working_copy, write_back
 from .arguments import sum_dtype
 
 Reduce = Literal["sum", "prod", "mean", "amax", "amin"]
@@ -37,7 +37,7 @@ def reduce_into(
     if reduce not in _STEPS:
         raise ValueError(f"reduce must be one of {', '.join(map(repr, _STEPS))}; got {reduce!r}")
     if reduce == "mean":
-        core.setitem(x, ..., _means(x, selection, source, include_self, axis))
+        write_back(x, _means(x, selection, source, include_self, axis))
         return
     step = _STEPS[reduce]
     wide = sum_dtype(x) if reduce == "sum" else None
@@ -50,7 +50,7 @@ def reduce_into(
     assert row.identity
     result = working_copy(x)
     core.setitem(without_hook(result), selection, row.identity(dtype) + 0)
-    core.setitem(x, ..., core.accumulate(result, selection, source, step, acc_dtype=wide))
+    write_back(x, core.accumulate(result, selection, source, step, acc_dtype=wide))
 
 
 def _means(
