@@ -257,6 +257,19 @@ def test_half_sums_round_once(name, route):
     assert aten.index_put(x, [index], ones, accumulate=True).tolist() == [256]  # as torch's
 
 
+@pytest.mark.parametrize(
+    ("dtype", "x", "source", "want"),
+    [
+        (">u8", [2**63 + 1, 2**62 + 1], [2**62 + 5], [2**63 + 1, 2**62 + 3]),
+        ("?", [True, True], [True], [True, True]),
+        ("?", [False, True], [False], [False, False]),
+    ],
+)
+def test_a_whole_mean_is_exact_and_rounds_down(dtype, x, source, want):
+    found = aten.index_reduce(np.array(x, dtype), 0, [1], np.array(source, dtype), "mean")
+    assert found.tolist() == want
+
+
 def test_a_negative_alpha_wraps_into_unsigned_integers(library):
     x, source = hand_over(library, (np.array([5, 5], "u1"), np.array([2], "u1")))
     assert library.get(aten.index_add(x, 0, [1], source, alpha=-1)).tolist() == [5, 3]

@@ -56,10 +56,9 @@ def reduce_into(
 def _means(
     x: AnyArray, selection: IndexLike, source: ArrayLike, include_self: bool, axis: int | None
 ) -> Any:
-    """Those of floats are taken in double precision. Those of integers round down."""
+    """Integers sum in their own type, and others in double precision. Whole means round down."""
     like = describe_array(x, "x")
-    exact = like.dtype.kind in "biu"
-    dtype = like.dtype if exact else promote(like.dtype, np.dtype("f8"))
+    dtype = promote(like.dtype, like.dtype if like.dtype.kind in "iu" else np.dtype("f8"))
     totals = x.astype(dtype) if has_hook(x) else filled(like, like.shape, x, dtype)
     if not include_self:
         core.setitem(without_hook(totals), selection, 0)
@@ -72,7 +71,7 @@ def _means(
         selection = selection_of(shape, Index(own.subscripts, [], own.arrays, own.bounds))
     counts = core.accumulate(filled(like, shape, int(include_self), np.dtype("i8")), selection, 1)
     totals, counts = _with_arithmetic(totals), _with_arithmetic(counts).clip(1)
-    if not exact:
+    if like.dtype.kind not in "biu":
         return totals / counts
     # NumPy would divide uint64 by int64 as floats.
     return totals // (counts.view("u8") if totals.dtype == np.dtype("u8") else counts)
