@@ -140,4 +140,4 @@ def _is_basic(index: IndexLike) -> bool:
         return all(map(_is_basic, index))
     if type(index) is Selection:
         return not index._index.arrays
-    return not hasattr(index, "__len__")
+    return not hasattr(index, "__len__") or isinstance(index, int)  # an `IntFlag` has a length

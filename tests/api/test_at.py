@@ -1,3 +1,5 @@
+import enum
+
 import numpy as np
 import pytest
 
@@ -65,3 +67,8 @@ def test_misuse():
         ik.at([1, 2])[0].set(1)
     with pytest.raises(TypeError, match="unique_indices"):
         ik.at(np.zeros(2))[0].add(1, unique_indices=True)
+
+
+def test_an_integer_with_a_length_gets_a_copy_too():
+    x, flag = np.zeros((2, 2)), enum.IntFlag("Flag", ["FIRST"]).FIRST
+    assert not np.shares_memory(ik.at(x)[flag].get(), x)
