@@ -270,6 +270,28 @@ def test_a_whole_mean_is_exact_and_rounds_down(dtype, x, source, want):
     assert found.tolist() == want
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, source: aten.put_(x, [0, 1], source),
+        lambda x, source: aten.masked_scatter_(x, [True, True], source),
+        lambda x, source: aten.scatter_(x, 0, [0, 1], [*source, 0]),
+    ],
+    ids=["put", "masked_scatter", "a longer src"],
+)
+def test_an_assigned_list_is_converted_as_setitem_converts_it(call):
+    assert call(np.zeros(2, "u8"), [2**63 + 1, 1]).tolist() == [2**63 + 1, 1]
+    assert call(np.zeros(2, "i8"), [2**60 + 1, 1.0]).tolist() == [2**60 + 1, 1]
+    with pytest.raises(OverflowError):
+        call(np.zeros(2, "u1"), [300, 1])
+
+
+def test_a_negative_src_wraps_into_unsigned_integers(library, route):
+    x, index = hand_over(library, (np.array([5, 5], "u1"), np.array([1])))
+    assert library.get(aten.scatter(x, 0, index, -1)).tolist() == [5, 255]
+    assert library.get(aten.scatter(x, 0, index, -1, reduce="add")).tolist() == [5, 4]
+
+
 def test_a_negative_alpha_wraps_into_unsigned_integers(library):
     x, source = hand_over(library, (np.array([5, 5], "u1"), np.array([2], "u1")))
     assert library.get(aten.index_add(x, 0, [1], source, alpha=-1)).tolist() == [5, 3]

@@ -9,6 +9,7 @@ from ..._arrays.dtypes import HALVES, name_of, widened
 from ..._arrays.libraries import describe, describe_array
 from ..._arrays.plain import as_plain
 from ..._lowering.bounds import as_bounds
+from ..._lowering.values import assigned_value
 from ..._ops.index import Selection
 from ..._torch.extents import holds
 from ..copies import part_of
@@ -30,12 +31,18 @@ def on_axis(x: AnyArray, dim: int, index: IndexLike, wrap: bool = False) -> tupl
     return x, AxisIndex(source, dim, index)
 
 
-def as_array(value: ArrayLike, x: AnyArray = None) -> tuple[Any, Ints]:
-    """With the `x` that it is bound for, a null that `x` cannot hold is an error."""
-    if buffer := describe(value):
-        return value, buffer.shape
-    into = None if x is None else describe_array(x, "x").dtype
-    return as_array(np.asarray(as_plain(value, "the value", into)))
+def as_array(value: ArrayLike, x: AnyArray, assigns: bool) -> Any:
+    """A list that is assigned is checked into the dtype of `x`. One that is added keeps its own."""
+    if describe(value):
+        return value
+    dtype = describe_array(x, "x").dtype
+    if assigns:
+        return assigned_value(value, dtype).owner
+    return np.asarray(as_plain(value, "the value", dtype))
+
+
+def shape_of(value: ArrayLike) -> Ints:
+    return (describe(value) or np.asarray(as_plain(value, "the value"))).shape
 
 
 def is_empty(shape: Ints) -> bool:
@@ -44,7 +51,7 @@ def is_empty(shape: Ints) -> bool:
 
 def scalar(value: ArrayLike, role: str, x: AnyArray) -> Any:
     """A number or a 0-d array. As in torch, a negative integer wraps into an unsigned `x`."""
-    if shape := as_array(value)[1]:
+    if shape := shape_of(value):
         raise ValueError(f"{role} must be a scalar or a 0-d array, got shape {shape}")
     if isinstance(value, int) and value < 0 and (dtype := describe_array(x, "x").dtype).kind == "u":
         modulus = 256**dtype.itemsize

@@ -13,7 +13,7 @@ from .. import core, spellings
 from ..copies import filled, flattened, part_of, written_through
 from ..small import routes
 from ..typing import Array
-from .arguments import as_array, is_empty, on_axis, scalar
+from .arguments import as_array, is_empty, on_axis, scalar, shape_of
 from .reducing import Reduce, reduce_into
 from .twins import copying
 
@@ -127,6 +127,8 @@ def scatter_(
         raise TypeError("scatter takes exactly one of src and value")
     if reduce not in (None, *_REDUCE):
         raise ValueError(f"reduce must be None, 'add' or 'multiply'; got {reduce!r}")
+    if type(src) is int:  # torch's `value`, given by position
+        src, value = None, src
     if (
         reduce is None
         and (value is None or type(value) in (int, float))
@@ -134,7 +136,7 @@ def scatter_(
     ):
         return x
     lifted, selection, shape = _elements(written_through(x), dim, index)
-    src = _corner(src, shape, x) if value is None else scalar(value, "value", x)
+    src = _corner(src, shape, x, reduce is None) if value is None else scalar(value, "value", x)
     if reduce is None:
         core.setitem(lifted, selection, src)
         return x
@@ -214,7 +216,7 @@ def scatter_reduce_(
     array([3, 3, 4])
     """
     lifted, selection, shape = _elements(written_through(x), dim, index)
-    reduce_into(lifted, selection, _corner(src, shape, x), reduce, include_self)
+    reduce_into(lifted, selection, _corner(src, shape, x, assigns=False), reduce, include_self)
     return x
 
 
@@ -243,11 +245,12 @@ def _elements(x: AnyArray, dim: int, index: IndexLike) -> tuple[Any, Any, Ints]:
     return x, selection, shape
 
 
-def _corner(src: ArrayLike, shape: Ints, x: AnyArray) -> Any:
+def _corner(src: ArrayLike, shape: Ints, x: AnyArray, assigns: bool) -> Any:
     """The leading part of `src` that has the shape of the index."""
-    array, own = as_array(src, x)
+    own = shape_of(src)
     if not own or are_equal(own, shape):
         return src
+    array = as_array(src, x, assigns)
     if len(own) == 1 and not shape and own[0]:
         return part_of(array, 0)
     if len(own) == len(shape) and all(is_met(n >= m) for n, m in zip(own, shape, strict=True)):

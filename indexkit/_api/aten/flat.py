@@ -10,7 +10,7 @@ from .. import core
 from ..copies import contiguous, flattened, writing_flat
 from ..indices import AxisIndex
 from ..typing import Array
-from .arguments import as_array, sum_dtype
+from .arguments import as_array, shape_of, sum_dtype
 from .twins import copying
 
 
@@ -70,7 +70,8 @@ def put_(x: Array, index: IndexLike, source: ArrayLike, accumulate: bool = False
     """
     with writing_flat(x) as flat:
         chosen = AxisIndex(describe_array(flat, "x"), 0, index)
-        (source, own), shape = as_array(source, x), chosen.array.shape
+        source = as_array(source, x, assigns=not accumulate)
+        own, shape = shape_of(source), chosen.array.shape
         if not is_met((given := math.prod(own)) == math.prod(shape)):
             raise ValueError(f"source has {given} elements, but index has {math.prod(shape)}")
         if not are_equal(own, shape):

@@ -16,7 +16,7 @@ from ..copies import filled, flattened, part_of
 from ..indices import masked
 from ..torch_layer import torch_layer
 from ..typing import Array
-from .arguments import as_array, scalar
+from .arguments import as_array, scalar, shape_of
 from .twins import copy_for, copying
 
 
@@ -99,12 +99,12 @@ def masked_scatter_(x: Array, mask: IndexLike, source: ArrayLike) -> Array:
     array([5, 0, 6])
     """
     index, destination = _masked(x, mask), describe_array(x, "x")
-    source, shape = as_array(source, x)
+    source = as_array(source, x, assigns=True)
     if is_watched(x, index):
         return core.setitem(x, ..., torch_layer().writes.scattered(x, index, source))
     (needed,) = Target(destination, as_index(index, destination.shape, None)).shape
-    if math.prod(shape) < needed:
-        raise ValueError(f"the mask selects {needed} elements, but source has {math.prod(shape)}")
+    if (given := math.prod(shape_of(source))) < needed:
+        raise ValueError(f"the mask selects {needed} elements, but source has {given}")
     return core.setitem(x, index, part_of(flattened(source), slice(needed)))
 
 

@@ -13,7 +13,7 @@ from ..copies import filled, written_through
 from ..indices import AxisIndex
 from ..small import ONLY_1D, routes
 from ..typing import Array
-from .arguments import as_array, on_axis, scalar, sum_dtype
+from .arguments import on_axis, scalar, shape_of, sum_dtype
 from .reducing import Reduce, reduce_into
 from .twins import copying
 
@@ -227,7 +227,7 @@ def _slices(x: AnyArray, dim: int, index: IndexLike, wrap: bool = False) -> tupl
 
 def _source_shape(chosen: AxisIndex, source: ArrayLike) -> Ints:
     """Check that `source` holds one slice for each entry of the index."""
-    shape, axis = as_array(source)[1], chosen.axis
+    shape, axis = shape_of(source), chosen.axis
     expected = chosen.shape[:axis] + chosen.array.shape + chosen.shape[axis + 1 :]
     if shape and not are_equal(shape, expected, is_met):
         raise ValueError(f"source has shape {shape}, but the index selects shape {expected}")
