@@ -63,7 +63,7 @@ def _getitem(given):
         kinds = "biufc" if dtype.kind == "c" else "biuf"
         compute_dtype(CONVERT, dtype, number_dtype(given.fill_value, "fill_value", kinds))
 
-    def read(x, index, out=None, fill_value=0, mode="raise", wrap_negative_indices=True):
+    def read(x, index, fill_value, wrap_negative_indices):
         block, row, fits = _measure(x, index)
         if not fits:
             raise Refusal(IndexError, mismatch, _shapes(index), x.shape)
@@ -119,16 +119,7 @@ def _writer(given, op_row):
     skips, checks = masked or mode == "drop", mode == "raise" and not masked
     mismatch = _MASK_SHAPE if masked else _INDEX_SHAPES
 
-    def write(
-        x,
-        index,
-        value,
-        op=None,
-        deterministic=True,
-        acc_dtype=None,
-        mode="raise",
-        wrap_negative_indices=True,
-    ):
+    def write(x, index, value, wrap_negative_indices):
         index, value = _apart(x, borrowed(index, value))
         block, row, fits = _measure(x, index)
         if not fits:
@@ -286,8 +277,9 @@ def _stepper(op: Op) -> Intrinsic:
             return converted(op.combine(converted(old, compute), converted(item, compute)), dtype)
 
         compute = compute_dtype(op, dtype, np.dtype(item.number.name))
-        if is_scalar and dtype.kind in "iu" and compute.kind == "f":
-            # As outside, a scalar that x's integers hold exactly does not go through a float.
+        rounds_integers = dtype.kind in "iu" and compute.kind == "f"
+        if is_scalar and (rounds_integers or dtype.kind == item.number.kind == "c"):
+            # As outside, a scalar that x's dtype holds is taken in it. Only here does that show.
             return select(holds(dtype, item), working_in(dtype), working_in(compute))
         return working_in(compute)
 

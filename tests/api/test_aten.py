@@ -257,6 +257,41 @@ def test_half_sums_round_once(name, route):
     assert aten.index_put(x, [index], ones, accumulate=True).tolist() == [256]  # as torch's
 
 
+@pytest.mark.parametrize(
+    ("dtype", "x", "source", "want"),
+    [
+        (">u8", [2**63 + 1, 2**62 + 1], [2**62 + 5], [2**63 + 1, 2**62 + 3]),
+        ("?", [True, True], [True], [True, True]),
+        ("?", [False, True], [False], [False, False]),
+    ],
+)
+def test_a_whole_mean_is_exact_and_rounds_down(dtype, x, source, want):
+    found = aten.index_reduce(np.array(x, dtype), 0, [1], np.array(source, dtype), "mean")
+    assert found.tolist() == want
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, source: aten.put_(x, [0, 1], source),
+        lambda x, source: aten.masked_scatter_(x, [True, True], source),
+        lambda x, source: aten.scatter_(x, 0, [0, 1], [*source, 0]),
+    ],
+    ids=["put", "masked_scatter", "a longer src"],
+)
+def test_an_assigned_list_is_converted_as_setitem_converts_it(call):
+    assert call(np.zeros(2, "u8"), [2**63 + 1, 1]).tolist() == [2**63 + 1, 1]
+    assert call(np.zeros(2, "i8"), [2**60 + 1, 1.0]).tolist() == [2**60 + 1, 1]
+    with pytest.raises(OverflowError):
+        call(np.zeros(2, "u1"), [300, 1])
+
+
+def test_a_negative_src_wraps_into_unsigned_integers(library, route):
+    x, index = hand_over(library, (np.array([5, 5], "u1"), np.array([1])))
+    assert library.get(aten.scatter(x, 0, index, -1)).tolist() == [5, 255]
+    assert library.get(aten.scatter(x, 0, index, -1, reduce="add")).tolist() == [5, 4]
+
+
 def test_a_negative_alpha_wraps_into_unsigned_integers(library):
     x, source = hand_over(library, (np.array([5, 5], "u1"), np.array([2], "u1")))
     assert library.get(aten.index_add(x, 0, [1], source, alpha=-1)).tolist() == [5, 3]
