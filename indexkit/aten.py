@@ -1,7 +1,8 @@
 """PyTorch's indexing operators, with its names and argument order, on any supported array.
 
 A name that ends in an underscore writes to `x` and returns it. The others return a new array.
-An index may have any integer dtype, and a value is cast to the dtype of `x`.
+An index may have any integer dtype. A value of another dtype is treated as `setitem` or
+`accumulate` treats it.
 
 As in torch, a negative index counts from the end only in `index`, `index_put`, `index_fill`,
 `take`, `put`, and `take_along_dim` with a `dim`. Elsewhere it is an `IndexError`.

@@ -80,5 +80,10 @@ class Refusal(Exception):
     Formatting the message in compiled code would take seconds to compile.
     """
 
-    def __new__(cls, kind: type[Exception], message: str, *numbers: Any) -> Any:
+    def __new__(cls, *args: Any) -> Any:
+        # Inside `except`, or under a debugger, Python 3.11 calls this again with what it gave.
+        return args[0] if isinstance(args[0], Exception) else cls.error(*args)
+
+    @staticmethod
+    def error(kind: type[Exception], message: str, *numbers: Any) -> Exception:
         return kind(message.format(*numbers))

@@ -9,6 +9,7 @@ from numba.core import cgutils
 from .._cpu.emit.lanes import Lanes
 from .._frontend.resolve import out_of_bounds
 from .._numerics.primitives import cast, select
+from .arguments import Refusal
 from .inlining import Single, every, word
 
 
@@ -69,10 +70,11 @@ def broadcasts(shape: Sequence[Lanes], target: Sequence[Lanes]) -> Any:
     return every([(own == 1) | (own == n) for own, n in zip(shape, wanted, strict=True)])
 
 
-class OutOfBounds(Exception):
-    """As `Refusal`. It gets each index of an entry, its axis and size, `wraps` and "raise"."""
+class OutOfBounds(Refusal):
+    """It gets each index of an entry, its axis and size, `wraps` and "raise"."""
 
-    def __new__(cls, report: Any, if_negative: str = "") -> Any:
+    @staticmethod
+    def error(report: Any, if_negative: str = "") -> Any:  # type: ignore[override]
         for index, axis, size, wraps, raises in report:
             if not size or (raises and not -size * bool(wraps) <= index < size):
                 return IndexError(f"{out_of_bounds(index, axis, size)}{if_negative * (index < 0)}")

@@ -200,6 +200,16 @@ def test_an_overlapping_index_and_strided_value_are_copied_first():
     assert table[[0, 3]].tolist() == [[0, 3, 6]] * 2
 
 
+def test_errors_keep_their_kind_while_another_is_handled():
+    try:
+        raise KeyError
+    except KeyError:
+        with pytest.raises(IndexError, match="index 7 is out of bounds"):
+            get(np.zeros(3), np.array([7], "u8"))
+        with pytest.raises(IndexError, match="boolean index did not match"):
+            get(np.zeros(3), np.ones(4, bool))
+
+
 def test_the_largest_unsigned_index_is_named():
     with pytest.raises(IndexError, match=f"index {2**64 - 1} is out of bounds for axis 0"):
         get(np.zeros(3), np.array([1, 2**64 - 1], "u8"))
