@@ -37,6 +37,7 @@ from ._offsets import ids_of_runs
 from ._operands import (
     ON_HOST,
     Operand,
+    aligned,
     as_lazy,
     as_operand,
     compact,
@@ -157,6 +158,8 @@ def _parsed(options: Options, arguments: Arguments) -> tuple[Call, Operands]:
         ids, terms, sources, whole = of_one_length([ids, terms, sources, whole], k)
         factors = factors if whole is None else whole
     if sources is not None:
+        # Dask's `where` makes a broken graph of an axis with one element and several chunks.
+        ids, sources = [aligned(a, a.chunks) if type(a) is da.Array else a for a in (ids, sources)]
         ids = np.where(sources == DROPPED, DROPPED, ids)
     return call, Operands(terms, ids, factors, size, runs, picks is not None or factors is not None)
 

@@ -183,6 +183,17 @@ def test_a_count_checks_a_lazy_gather():
         dk.segment_reduce(np.ones(3), [0, 0], op="count", gather=lazy([0, 9], 1)).compute()
 
 
+@pytest.mark.parametrize("chunks", [(0, 1), (1, 0, 0)], ids=str)
+@pytest.mark.parametrize("row", [1, 9])
+def test_a_lone_edge_among_empty_chunks_is_gathered_or_dropped(row, chunks):
+    edges = {"segment_ids": [0], "gather": [row]}
+    want = ik.segment_reduce([1.0, 2.0], op="mean", mode="drop", **edges)
+    for name, array in edges.items():
+        own = edges | {name: lazy(array, (chunks,))}
+        got = dk.segment_reduce([1.0, 2.0], num_segments=1, op="mean", mode="drop", **own)
+        assert_same(computed(got), want)
+
+
 def test_a_label_image_prepared_for_the_result():
     values, ids = np.ones((2, 2, 3)), ik.prepare((2, 3), np.eye(2, dtype=int))
     assert_same(computed(dk.segment_reduce(values, ids)), ik.segment_reduce(values, ids))
