@@ -39,7 +39,7 @@ def shuffled(
     routes: Routes,
     packing: Packing,
     axis: int,
-    of_batch: Callable[[int], Step],
+    batches: Sequence[Step],
     merge: Step,
 ) -> dict[Parcel, TaskRef]:
     """Add the tasks of each dealer. Rows lie along `axis`, and `merge` joins parcels."""
@@ -47,7 +47,7 @@ def shuffled(
     for number, (parcels, digit) in enumerate(routes.dealers):
         if not digit.values:
             continue
-        step = (*merge, *[sent[parcel] for parcel in parcels]) if parcels else of_batch(number)
+        step = (*merge, *[sent[parcel] for parcel in parcels]) if parcels else batches[number]
         dealt = graph.add(_deal, packing, digit, axis, *step)
         sent |= {(number, k): graph.add(item, dealt, k) for k in range(len(digit.values))}
     return sent

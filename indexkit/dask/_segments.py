@@ -3,8 +3,8 @@
 A cell has a power of two of segments, so an id is its own address.
 """
 
+import itertools
 from collections import defaultdict
-from functools import partial
 from operator import getitem as item
 from typing import Any, NamedTuple
 
@@ -13,7 +13,6 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from .._api.segment import segment_reduce
-from .._arrays.buffer import Ints
 from .._frontend.segments import Options
 from .._lowering.bounds import DROP_MARKED
 from .._numerics.rules import Reduction
@@ -23,7 +22,7 @@ from ._graph import Graph, mapped
 from ._indexing import Indexing
 from ._lengths import PRETENDED_LENGTH, chunk_starts
 from ._operands import Operand, aligned, chunked, known_shape_of
-from ._parcels import Step, merged_in_a_tree, shuffled
+from ._parcels import merged_in_a_tree, shuffled
 from ._routes import Parcel, Routes, bundles
 from ._states import Arrays, Job, finish, merge, reduce_chunk
 
@@ -60,23 +59,20 @@ def reduced(job: Job, operands: Operands, extras: Arrays) -> list[da.Array]:
     graph = Graph("reduce", repr(job), extras, batches.identity, factors, visits_all)
     # Where lengths are unknown, no chunk waits for those before it: `finish` closes the gaps.
     lengths = [(PRETENDED_LENGTH,) * len(s) if is_unknown(s) else s for s in batches.chunks]
-    starts, whole, true_starts = list(map(starts_of, lengths)), tuple(map(sum, lengths)), None
+    origins = list(itertools.product(*[starts_of(sizes)[:-1] for sizes in lengths]))
+    whole, true_starts = tuple(map(sum, lengths)), None
     if job.fold.edge_fields and None in indexing.shape:
         if rank > 1:
             known_shape_of(values, "values")
         true_starts = chunk_starts(graph, own, -1)
 
-    def of_batch(lane: Ints, number: int) -> Step:
-        block = batches.blocks[number]
-        origin = tuple([line[k] for line, k in zip(starts, block, strict=True)])
-        chunks = [graph.chunk(factor, block + lane) for factor in factors]
-        return reduce_chunk, job, origin, whole, graph.chunk(own, block), *chunks
-
     routes, step = batches.routes, (merge, job)
     for lane in indexing.lanes:
-        sent = shuffled(
-            graph, routes, indexing.grid.packing, 0, partial(of_batch, lane.target), step
-        )
+        sources = []
+        for block, origin in zip(batches.blocks, origins, strict=True):
+            terms = [graph.chunk(factor, block + lane.target) for factor in factors]
+            sources.append((reduce_chunk, job, origin, whole, graph.chunk(own, block), *terms))
+        sent = shuffled(graph, routes, indexing.grid.packing, 0, sources, step)
         for cell, extent in enumerate(table.chunks[0]):
             cohorts = _cohorts(routes, cell, sent, extent, rows)
             parts = merged_in_a_tree(

@@ -1,6 +1,5 @@
 """Writes. Addresses and values go to the cells together, and each cell applies them in order."""
 
-from functools import partial
 from typing import NamedTuple
 
 import dask.array as da
@@ -27,7 +26,7 @@ from ._operands import (
     on_host,
     shape_of,
 )
-from ._parcels import Entries, Step, distinct, joined, merged_in_a_tree, repeats_often, shuffled
+from ._parcels import Entries, distinct, joined, merged_in_a_tree, repeats_often, shuffled
 from ._routes import bundles
 
 # Chunks' worth of entries that one task applies. Each such task also copies its chunk of x.
@@ -126,16 +125,15 @@ def _write_entries(
     addresses, values = batches.addresses(), aligned(value, indexing.chunks(batches.chunks))
     graph = Graph(op, batches.identity, values, merge, ordered)
 
-    def of_batch(job: _Job, number: int) -> Step:
-        batch = batches.blocks[number]
-        part = graph.chunk(values, job.lane.target_block(batch))
-        return _entries, job, graph.chunk(addresses, batch), part
-
     written = {}
     for lane in indexing.lanes:
         job = _Job(op, merge, lane, grid.packing)
         step = _merge, job
-        sent = shuffled(graph, routes, grid.packing, lane.position, partial(of_batch, job), step)
+        sources = [
+            (_entries, job, graph.chunk(addresses, k), graph.chunk(values, lane.target_block(k)))
+            for k in batches.blocks
+        ]
+        sent = shuffled(graph, routes, grid.packing, lane.position, sources, step)
         for cell, arrivals in routes.arrivals.items():
             block = lane.source_block(grid.block_of(cell))
             written[block] = graph.chunk(x, block)
