@@ -52,6 +52,8 @@ def written(indexing: Indexing, value: ArrayLike, op: Op, ordered: bool = True) 
         compute = compute_dtype(op, dtype, operand.dtype)
         if _takes_any_order(op, dtype, compute, ordered):
             operand, merge, ordered = converted(operand, compute), op.merge.name, False
+    else:
+        operand = operand.astype(dtype, copy=False)
     mask, own = indexing.lone_mask, resolved.fancy_position - len(resolved.final_shape)
     constant = mask is not None and (operand.ndim < -own or operand.shape[own] == 1)
     if resolved.is_basic or constant:
@@ -60,18 +62,14 @@ def written(indexing: Indexing, value: ArrayLike, op: Op, ordered: bool = True) 
 
 
 def _as_value(value: ArrayLike, dtype: np.dtype, op: Op) -> Operand:
-    """An assigned value in x's dtype, or that of an accumulation in its own."""
-    operand: Operand | None = lazy_or_none(value, "the value")
+    """An array keeps its own dtype. `dtype` is that of x."""
+    operand = lazy_or_none(value, "the value")
     if op.combine:
         compute_dtype(op, dtype, dtype)  # refuses an x that holds no numbers
-    if operand is None:
-        buffer = operand_value(value, dtype) if op.combine else assigned_value(value, dtype)
-        operand = on_host(buffer, "the value")
-    if op.combine or operand.dtype == dtype:
+    if operand is not None:
         return operand
-    if isinstance(operand, da.Array):
-        return operand.astype(dtype)
-    return np.broadcast_to(compact(operand).astype(dtype), operand.shape)
+    buffer = operand_value(value, dtype) if op.combine else assigned_value(value, dtype)
+    return on_host(buffer, "the value")
 
 
 def _fitted(value: Operand, indexing: Indexing, op: Op) -> Operand:

@@ -166,6 +166,17 @@ def test_any_dtype_is_moved(dtype):
     assert_same(computed(got), x)
 
 
+@pytest.mark.parametrize("index", [np.s_[1:], [2, 0]], ids=str)
+@pytest.mark.parametrize("given", ["f8", "U4", "O"])
+def test_an_assigned_value_is_cast_as_in_numpy(index, given):
+    x, row = np.zeros((3, 2), "i2"), np.array([7, -300]).astype(given)
+    values = row, np.broadcast_to(row, (1, 2, 2)), lazy(row, 1)
+    results = [dk.setitem(lazy(x, 2), index, value) for value in values]
+    x[index] = row
+    for got in results:
+        assert_same(computed(got), x)
+
+
 def test_a_lazy_mask_gives_unknown_chunk_sizes():
     x = lazy(np.arange(10), 4)
     kept = dk.getitem(x, x % 3 == 0)
