@@ -15,7 +15,7 @@ from .._ops.segment.arguments import checked_offsets
 from ._api import accumulate
 from ._chunks import Sizes, starts_of
 from ._graph import Graph
-from ._operands import ON_HOST, Operand, known_shape_of
+from ._operands import ON_HOST, Operand, chunked, known_shape_of
 
 
 def ids_of_runs(offsets: Operand, sizes: Sizes) -> tuple[da.Array, np.ndarray | None]:
@@ -41,20 +41,17 @@ def _repeated(first: int, lengths: np.ndarray) -> np.ndarray:
 
 def _checked(offsets: da.Array, edges: int) -> da.Array:
     known_shape_of(offsets, "offsets")
+    offsets = chunked(offsets, (tuple([n for n in offsets.chunks[0] if n]),))
     graph = Graph("offsets", offsets.name, edges)
     before: TaskRef | np.ndarray = np.empty(0, offsets.dtype)
     for k, start in enumerate(starts_of(offsets.chunks[0])[:-1]):
         chunk = graph.chunk(offsets, (k,))
         graph.put((k,), graph.add(_check, before, chunk, start, edges))
-        before = graph.add(_last, before, chunk)
+        before = graph.add(np.take, chunk, [-1])
     return graph.array(offsets.chunks, INT64)
 
 
-def _last(before: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    return offsets[-1:].copy() if len(offsets) else before
-
-
 def _check(before: np.ndarray, offsets: np.ndarray, start: int, edges: int) -> np.ndarray:
-    if len(both := np.concatenate([before, offsets])):
-        checked_offsets(host.describe(both), edges, ON_HOST, start - len(before))
+    both = np.concatenate([before, offsets])
+    checked_offsets(host.describe(both), edges, ON_HOST, start - len(before))
     return offsets.astype(INT64)

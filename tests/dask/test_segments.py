@@ -194,6 +194,15 @@ def test_a_lone_edge_among_empty_chunks_is_gathered_or_dropped(row, chunks):
         assert_same(computed(got), want)
 
 
+def test_lazy_offsets_are_checked_across_an_empty_chunk():
+    def reduced(offsets):
+        return computed(dk.segment_reduce(np.ones(6), offsets=lazy(offsets, ((0, 2, 0, 1),))))
+
+    assert reduced([0, 4, 5]).tolist() == [4, 1]
+    with pytest.raises(ValueError, match=r"must not decrease, but offsets\[1\] is 5"):
+        reduced([0, 5, 4])
+
+
 def test_a_label_image_prepared_for_the_result():
     values, ids = np.ones((2, 2, 3)), ik.prepare((2, 3), np.eye(2, dtype=int))
     assert_same(computed(dk.segment_reduce(values, ids)), ik.segment_reduce(values, ids))
