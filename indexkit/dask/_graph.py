@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import dask.array as da
 import numpy as np
@@ -43,11 +43,11 @@ class Graph:
         pairs = zip(array.numblocks, ((0,) * array.ndim + block)[len(block) :], strict=True)
         return TaskRef((array.name, *[k if count > 1 else 0 for count, k in pairs]))
 
-    def add(self, function: Callable[..., object], *arguments: object) -> TaskRef:
+    def add(self, function: Callable[..., object], *arguments: object, **named: Any) -> TaskRef:
         # Dask groups tasks by the words of their names. None may have that of the result.
         name = f"{self._label}-{function.__name__.strip('_')}-{self._token}"
         key = name, next(self._numbers)
-        self._tasks[key] = Task(key, _run, function, *arguments)
+        self._tasks[key] = Task(key, _run, function, *arguments, **named)
         return TaskRef(key)
 
     def put(self, block: Ints, source: TaskRef) -> None:
@@ -55,7 +55,7 @@ class Graph:
         key = cast(Key, (self._name, *block))
         task = self._tasks.pop(source.key, None)
         if isinstance(task, Task):
-            self._tasks[key] = Task(key, _run, *task.args)
+            self._tasks[key] = Task(key, _run, *task.args, **task.kwargs)
         else:
             self._tasks[key] = Alias(key, source.key)
 
@@ -65,9 +65,9 @@ class Graph:
         return da.Array(graph, self._name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
-def _run(function: Callable[..., object], *arguments: object) -> object:
+def _run(function: Callable[..., object], *arguments: object, **named: object) -> object:
     with one_thread():  # Dask fills the cores
-        return function(*arguments)
+        return function(*arguments, **named)
 
 
 def mapped(

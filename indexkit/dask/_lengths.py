@@ -6,7 +6,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.task_spec import TaskRef
+from dask.task_spec import List, TaskRef
 
 from .._frontend.broadcast import broadcast_shapes
 from .._frontend.segments import INT64
@@ -109,9 +109,9 @@ def _recut(lines: Sequence[Line], number: int, rule: Rule, extent: Extent, count
     return read_entries(Indexing(pretended, index, "raise", True))
 
 
-def _places(k: int, count: int, rule: Rule, number: int, *all_starts: np.ndarray) -> np.ndarray:
+def _places(k: int, count: int, rule: Rule, number: int, *all_starts: list[int]) -> np.ndarray:
     """Where the entries of the k-th new chunk are, if each old one had the pretended length."""
-    extent, starts = rule(*[int(own[-1]) for own in all_starts]), all_starts[number]
+    extent, starts = rule(*[own[-1] for own in all_starts]), np.array(all_starts[number])
     step = extent // count + 1
     # A lone entry is broadcast.
     entries = np.arange(k * step, min((k + 1) * step, extent)) % max(1, starts[-1])
@@ -141,17 +141,13 @@ def _same_extent(*lengths: int) -> int:
 
 def chunk_starts(graph: Graph, array: da.Array, axis: int) -> TaskRef:
     """As `starts_of`, once the lengths are known. The axis is counted from the end."""
-    return graph.add(_starts, *_lengths(graph, array, axis))
+    return graph.add(starts_of, List(*_lengths(graph, array, axis)))
 
 
 def _lengths(graph: Graph, array: da.Array, axis: int) -> list[TaskRef]:
     """Of each chunk along an axis, which is counted from the end."""
     blocks = [(k,) + (0,) * (-1 - axis) for k in range(array.numblocks[axis])]
     return [graph.add(np.size, graph.chunk(array, block), axis) for block in blocks]
-
-
-def _starts(*lengths: int) -> np.ndarray:
-    return np.array(starts_of(lengths))
 
 
 def _coordinates(mask: da.Array) -> list[Column]:

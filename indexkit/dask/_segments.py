@@ -6,7 +6,7 @@ A cell has a power of two of segments, so an id is its own address.
 import itertools
 from collections import defaultdict
 from operator import getitem as item
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -120,14 +120,10 @@ def ranked(
     terms = terms.rechunk(wanted) if terms.size else chunked(terms, tuple(zip(shape)))
     ids, features = chunked(ids, terms.chunks[:rank]), terms.chunks[rank:]
     check_size(size, max(1, configured_elements(8) // largest(features)), "segments or bins")
-    how = size, row.name, options.q if row.takes_q else None, options.skipna, fill
-    graph, first = Graph(row.name, terms, ids, how), (0,) * rank
+    how = {"q": options.q if row.takes_q else None, "skipna": options.skipna, "fill_value": fill}
+    graph, first = Graph(row.name, terms, ids, size, how), (0,) * rank
     for lane in np.ndindex(terms.numblocks[rank:]):
         chunks = graph.chunk(terms, first + lane), graph.chunk(ids, first)
-        graph.put((0,) * (len(leading) + 1) + lane, graph.add(_select, *chunks, *how))
+        found = graph.add(segment_reduce, *chunks, size, row.name, mode="drop", **how)
+        graph.put((0,) * (len(leading) + 1) + lane, found)
     return graph.array((*zip(leading), (size,), *features), dtype)
-
-
-def _select(terms: np.ndarray, ids: np.ndarray, size: int, *how: Any) -> np.ndarray:
-    op, q, skipna, fill = how
-    return segment_reduce(terms, ids, size, op, q=q, skipna=skipna, fill_value=fill, mode="drop")

@@ -113,7 +113,7 @@ def _merged(job: Job, places: np.ndarray, size: int, features: Ints, fields: Arr
 
 
 def finish(
-    job: Job, extras: Arrays, starts: np.ndarray | None, first: int, shape: Ints, *parcels: Entries
+    job: Job, extras: Arrays, starts: list[int] | None, first: int, shape: Ints, *parcels: Entries
 ) -> Arrays:
     """The results of this shape, for the segments from `first` on.
 
@@ -124,7 +124,7 @@ def finish(
     if starts is not None:
         for k in fold.edge_fields:
             chunks, places = np.divmod(fields[k], PRETENDED_LENGTH)
-            np.copyto(fields[k], starts[chunks] + places, where=chunks >= 0)
+            np.copyto(fields[k], np.take(starts, chunks) + places, where=chunks >= 0)
     assert fold.finish
     with np.errstate(all="ignore"):
         results = fold.finish(fields[: len(fold.start)], fields[-1], extras)

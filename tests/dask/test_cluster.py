@@ -55,6 +55,10 @@ def test_each_kind_of_call(client):
     pairs = [
         (dk.getitem(own_x, own_index), x[index]),
         (dk.getitem(own_x, own_value > 0), x[value > 0]),
+        (
+            dk.segment_reduce(own_x, index % 7, op="median"),
+            ik.segment_reduce(x, index % 7, 7, "median"),
+        ),
         (dk.take(x, own_index), x[index]),
         (dk.at(own_x)[own_index].set(own_value), assigned),
         (dk.at(own_x)[index].add(own_value), added),
