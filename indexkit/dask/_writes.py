@@ -1,6 +1,5 @@
 """Writes. Addresses and values go to the cells together, and each cell applies them in order."""
 
-from functools import partial
 from typing import NamedTuple
 
 import dask.array as da
@@ -27,7 +26,7 @@ from ._operands import (
     on_host,
     shape_of,
 )
-from ._parcels import Entries, Step, distinct, joined, merged_in_a_tree, repeats_often, shuffled
+from ._parcels import Entries, distinct, joined, merged_in_a_tree, repeats_often, shuffled
 from ._routes import bundles
 
 # Chunks' worth of entries that one task applies. Each such task also copies its chunk of x.
@@ -53,6 +52,8 @@ def written(indexing: Indexing, value: ArrayLike, op: Op, ordered: bool = True) 
         compute = compute_dtype(op, dtype, operand.dtype)
         if _takes_any_order(op, dtype, compute, ordered):
             operand, merge, ordered = converted(operand, compute), op.merge.name, False
+    else:
+        operand = operand.astype(dtype, copy=False)
     mask, own = indexing.lone_mask, resolved.fancy_position - len(resolved.final_shape)
     constant = mask is not None and (operand.ndim < -own or operand.shape[own] == 1)
     if resolved.is_basic or constant:
@@ -61,18 +62,14 @@ def written(indexing: Indexing, value: ArrayLike, op: Op, ordered: bool = True) 
 
 
 def _as_value(value: ArrayLike, dtype: np.dtype, op: Op) -> Operand:
-    """An assigned value in x's dtype, or that of an accumulation in its own."""
-    operand: Operand | None = lazy_or_none(value, "the value")
+    """An array keeps its own dtype. `dtype` is that of x."""
+    operand = lazy_or_none(value, "the value")
     if op.combine:
         compute_dtype(op, dtype, dtype)  # refuses an x that holds no numbers
-    if operand is None:
-        buffer = operand_value(value, dtype) if op.combine else assigned_value(value, dtype)
-        operand = on_host(buffer, "the value")
-    if op.combine or operand.dtype == dtype:
+    if operand is not None:
         return operand
-    if isinstance(operand, da.Array):
-        return operand.astype(dtype)
-    return np.broadcast_to(compact(operand).astype(dtype), operand.shape)
+    buffer = operand_value(value, dtype) if op.combine else assigned_value(value, dtype)
+    return on_host(buffer, "the value")
 
 
 def _fitted(value: Operand, indexing: Indexing, op: Op) -> Operand:
@@ -126,16 +123,15 @@ def _write_entries(
     addresses, values = batches.addresses(), aligned(value, indexing.chunks(batches.chunks))
     graph = Graph(op, batches.identity, values, merge, ordered)
 
-    def of_batch(job: _Job, number: int) -> Step:
-        batch = batches.blocks[number]
-        part = graph.chunk(values, job.lane.target_block(batch))
-        return _entries, job, graph.chunk(addresses, batch), part
-
     written = {}
     for lane in indexing.lanes:
         job = _Job(op, merge, lane, grid.packing)
         step = _merge, job
-        sent = shuffled(graph, routes, grid.packing, lane.position, partial(of_batch, job), step)
+        sources = [
+            (_entries, job, graph.chunk(addresses, k), graph.chunk(values, lane.target_block(k)))
+            for k in batches.blocks
+        ]
+        sent = shuffled(graph, routes, grid.packing, lane.position, sources, step)
         for cell, arrivals in routes.arrivals.items():
             block = lane.source_block(grid.block_of(cell))
             written[block] = graph.chunk(x, block)
