@@ -19,6 +19,7 @@ from .._lowering.values import assigned_value, operand_value
 from .._ops.index import PREPARED, Index, Selection, as_index
 from .._ops.move import copy_of
 from .extents import is_met
+from .shapes import structure
 
 KEY_SCHEMA = "str pattern, Tensor?[] arrays, SymInt[] integers, str bounds, bool wrap"
 
@@ -70,8 +71,9 @@ class Key(NamedTuple):
         mode = "clip" if self.mode == "raise" else self.mode
         return Key(self.pattern, self.arrays, self.integers, mode, self.wrap)
 
-    def with_last_axis_whole(self) -> "Key":
-        """The same index for an array that has one more axis at its end."""
+    def with_last_axis_whole(self, rank: int) -> "Key":
+        """The same index for an array that has one more axis, after its own `rank`."""
+        structure(rank, self.items())  # refuses too many subscripts, which would reach that axis
         return self._replace(pattern=self.pattern + ",::") if "..." in self.pattern else self
 
 

@@ -100,11 +100,14 @@ class _Getitem(Operator):
 
     def batched(self, size: int, axes: BatchAxes, *args: Any) -> Any:
         x, fill_value, *key = args
-        if key[0] == "a" and not has_batch(*axes[:2]) and key[1][0].dtype != torch.bool:
+        if fill_value is not None and fill_value.ndim:  # it would broadcast along the batch
+            return None
+        if key[0] == "a" and axes[0] is None and key[1][0].dtype != torch.bool:
             return self(*args), axes[3][0]  # rows, for ids that have one more axis
         if has_batch(*axes[1:]):
             return None
-        result = self(batch_last(x, axes[0], size), fill_value, *Key(*key).with_last_axis_whole())
+        whole = Key(*key).with_last_axis_whole(x.ndim - 1)
+        result = self(batch_last(x, axes[0], size), fill_value, *whole)
         return result, result.ndim - 1
 
 
@@ -141,7 +144,7 @@ class _GetitemGrad(Operator):
         grad, shape, ordered, *key = args
         if has_batch(*axes[1:]):
             return None
-        whole = Key(*key).with_last_axis_whole()
+        whole = Key(*key).with_last_axis_whole(len(shape))
         return self(batch_last(grad, axes[0], size), [*shape, size], ordered, *whole), len(shape)
 
 

@@ -250,7 +250,8 @@ class _Write(Operator):
         if has_batch(*axes[2:]):
             return None
         x, value = batch_last(x, axes[0], size), batch_last(value, axes[1], size)
-        return self(x, value, op, acc_dtype, ordered, *Key(*key).with_last_axis_whole()), x.ndim - 1
+        whole = Key(*key).with_last_axis_whole(x.ndim - 1)
+        return self(x, value, op, acc_dtype, ordered, *whole), x.ndim - 1
 
 
 write_ = _WriteInto()

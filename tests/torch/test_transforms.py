@@ -78,6 +78,29 @@ def test_vmap_over_no_members():
     assert func.vmap(lambda i: ik.getitem(torch.ones(3, 4), i))(ids).shape == (0, 2, 4)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: ik.getitem(x, ([0], [1])),
+        lambda x: ik.getitem(x, torch.ones(3, 2, dtype=torch.bool)),
+        lambda x: ik.at(x)[[0, 1], [1, 0]].set(7.0),
+        lambda x: ik.getitem_grad(x[0], ([0, 1], [1, 0]), (3,)),
+    ],
+)
+def test_a_subscript_too_many_does_not_reach_the_batch(call):
+    with pytest.raises(IndexError, match="1-dimensional, but 2 were indexed"):
+        func.vmap(call)(torch.ones(2, 3))
+
+
+def test_a_fill_with_axes_does_not_broadcast_along_the_batch():
+    def read(x, ids):
+        return ik.getitem(x, ids, mode="drop", fill_value=torch.tensor([-1.0, -2.0]))
+
+    x, ids = torch.tensor([[3.0], [4.0]]), torch.tensor([[0, 9], [9, 9]])
+    assert func.vmap(read, (0, None))(x, ids[1]).tolist() == [[-1, -2], [-1, -2]]
+    assert func.vmap(read, (None, 1))(x[0], ids.T).tolist() == [[3, -2], [-1, -2]]
+
+
 def test_gradients_for_each_sample():
     table, ids = torch.arange(4.0), torch.tensor([[0, 0], [1, 3]])
     loss = func.grad(lambda table, i: ik.getitem(table, i).square().sum())
