@@ -20,7 +20,7 @@ from .._ops.small.memory import window
 SUMMED = frozenset([torch.float32, torch.float64, torch.int32, torch.int64])
 MOVED = SUMMED | {torch.bool, torch.int8, torch.uint8, torch.int16, torch.half, torch.bfloat16}
 INDICES = torch.int64, torch.int32
-WIDEST_ITEM = 16
+_WIDEST_ITEM = 16
 # Of an address, those that decide how wide a card's accesses are.
 _LOW_BITS = 15
 _HOST = Place(tensors)
@@ -31,7 +31,8 @@ _NOT_PLAIN = RuntimeError
 def take(x: Tensor, axis: int, index: IndexLike, bounds: tuple[str, bool]) -> Tensor | None:
     """On a card too, which would wait idle through the general path."""
     try:
-        shape, dtype, source, entries = x.shape, x.dtype, _address(x), _address(index)
+        shape, dtype = x.shape, x.dtype
+        source, entries = address_of(x, on_host=False), address_of(index, on_host=False)
         if not (source and entries and dtype in MOVED and axis < len(shape) and index.ndim):
             return None
         if index.dtype not in INDICES or not index.is_contiguous() or index.device != x.device:
@@ -68,7 +69,7 @@ def put(
 ) -> bool:
     """For a value of the selection's own shape and dtype."""
     try:
-        shape, dtype, start = x.shape, x.dtype, _address(x)
+        shape, dtype, start = x.shape, x.dtype, address_of(x)
         if not (start and is_apart(index, start, x.nbytes) and is_apart(value, start, x.nbytes)):
             return False
         extents = list(shape)
@@ -81,7 +82,6 @@ def put(
             and index.ndim
             and axis < len(shape)
             and extents == list(value.shape)
-            and not (index.is_neg() or value.is_neg())
         ):
             return False
     except _NOT_PLAIN:
@@ -107,9 +107,8 @@ def take_grad(
 def _glance(given: Any) -> Glance:
     if type(given) not in PLAIN:
         return NUMPY.glance(given)
-    dtype, start, (length, *rest) = given.dtype, given.data_ptr(), given.shape
-    is_plain = given.is_cpu and dtype in MOVED and not (is_special(given) or given.is_neg())
-    if not (is_plain and start > given.storage_offset() * WIDEST_ITEM):
+    dtype, start, (length, *rest) = given.dtype, address_of(given), given.shape
+    if not start or dtype not in MOVED or is_special(given):
         raise TypeError(type(given))
     return (dtype, given.stride(), *rest), length, start
 
@@ -132,21 +131,20 @@ TENSORS = Kind(_glance, _empty, lambda a: window_of(a) if type(a) in PLAIN else 
 
 def is_writable(x: Tensor) -> bool:
     may_change = not x.is_inference() or torch.is_inference_mode_enabled()
-    return may_change and x.is_cpu and x.is_contiguous()
+    return may_change and x.is_contiguous()
 
 
 def is_apart(operand: Any, start: int, length: int) -> bool:
     """Whether it is a plain, contiguous CPU tensor, with memory outside these bytes."""
-    if not (type(operand) in PLAIN and operand.is_cpu and operand.is_contiguous()):
+    if not ((own := address_of(operand)) and operand.is_contiguous()):
         return False
-    own = operand.data_ptr()
-    overlaps = start - operand.nbytes < own < start + length
-    return not overlaps and own > operand.storage_offset() * WIDEST_ITEM
+    return not start - operand.nbytes < own < start + length
 
 
-def _address(tensor: Any) -> int:
+def address_of(tensor: Any, on_host: bool = True) -> int:
     """0 unless this is a plain tensor whose memory holds its values. A sparse one raises."""
-    if type(tensor) not in PLAIN or tensor.is_neg() or not tensor.numel():
+    if type(tensor) not in PLAIN or tensor.is_neg() or (on_host and not tensor.is_cpu):
         return 0
+    # An empty tensor is at 0, and one with no storage is at its offset.
     start = tensor.data_ptr()
-    return start if start > tensor.storage_offset() * WIDEST_ITEM else 0
+    return start if start > tensor.storage_offset() * _WIDEST_ITEM else 0

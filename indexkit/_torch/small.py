@@ -16,7 +16,7 @@ from torch.autograd.function import FunctionCtx
 
 from .._arrays.buffer import ArrayLike, IndexLike
 from .._arrays.plain import as_plain
-from .._arrays.torch import HUGE_PAGES_FROM, is_lazy
+from .._arrays.torch import HUGE_PAGES_FROM
 from .._arrays.watched import PLAIN, is_eager, is_intercepted, is_jit_tracing, is_special
 from .._lowering.ops import ADD, SCATTER, Op
 from .._ops.small import limits, writes
@@ -27,7 +27,7 @@ from .keys import along
 from .operators import has_tangent
 from .private import bare_apply
 from .reads import getitem
-from .replay import INDICES, MOVED, SUMMED, WIDEST_ITEM, is_apart, is_writable
+from .replay import INDICES, MOVED, SUMMED, address_of, is_apart, is_writable
 from .tracking import needs_grad
 
 _INT64, _INDEX_BYTES = torch.int64, 8
@@ -50,7 +50,7 @@ def read(x: Tensor, index: IndexLike, mode: str = "raise", wrap: bool = True) ->
             index = _as_tensor(index)
         if type(index) is tuple or type(index) is slice:
             return _read_several(x, index if type(index) is tuple else (index,))
-        if not has_memory(index) or not index.ndim:
+        if not address_of(index) or not index.ndim:
             return None
         if index.dtype is torch.bool:
             fits = x.numel() <= TORCH_SERIAL
@@ -69,7 +69,7 @@ def _read_several(x: Tensor, items: tuple[Any, ...]) -> Tensor | None:
     """Slices and 1-d integer arrays, or else slices and integers: torch places a mix elsewhere."""
     selected, entries = x.numel(), 0
     for item, size in zip(items, x.shape, strict=False):
-        if type(item) is Tensor and has_memory(item) and item.ndim == 1 and _is_short(item, 1):
+        if type(item) is Tensor and address_of(item) and item.ndim == 1 and _is_short(item, 1):
             selected, entries = selected // size, max(entries, item.numel())
         elif type(item) is slice:
             if max(abs(part or 0) for part in (item.start, item.stop, item.step)) > _LONG_SLICE:
@@ -95,7 +95,7 @@ def take(
     x: Tensor, axis: Any, index: IndexLike, ranks: range, mode: str, wrap: bool
 ) -> Tensor | None:
     try:
-        if mode != "raise" or not (_is_readable(x) and has_memory(index) and index.ndim == 1):
+        if mode != "raise" or not (_is_readable(x) and address_of(index) and index.ndim == 1):
             return None
         if axis is None:
             x, axis = x if x.ndim == 1 else x.view(-1), 0
@@ -115,7 +115,7 @@ def take(
 
 def embedding(weight: Tensor, ids: Tensor, padding: int) -> Tensor | None:
     try:
-        if not (_is_readable(weight) and has_memory(ids)) or ids.is_nested:
+        if not (_is_readable(weight) and address_of(ids)) or ids.is_nested:
             return None
         followed = weight.requires_grad and torch.is_grad_enabled()
         if _suits_torch(weight, 0, ids, _FEW_IDS if followed else _FEW_ROWS):
@@ -139,25 +139,20 @@ def _suits_torch(x: Tensor, axis: int, index: Tensor, most_entries: int) -> bool
 
 def gather(x: Tensor, axis: Any, index: IndexLike, broadcasts: bool) -> Tensor | None:
     try:
-        fits = _is_readable(x) and has_memory(index) and _is_along(x, axis, index, broadcasts)
+        fits = _is_readable(x) and address_of(index) and _is_along(x, axis, index, broadcasts)
         return _finished(x.gather(axis, index)) if fits else None
     except TORCH_REFUSALS:
         return None
 
 
 def put(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op) -> bool:
-    try:
-        if type(axis) is not int or type(index) is not Tensor or index.ndim != 1:
-            return False
-        small = type(value) not in PLAIN or value.numel() <= SURELY_SMALL or index.numel() == 1
-        if not small:
-            followed = (x.requires_grad or value.requires_grad) and torch.is_grad_enabled()
-            if followed or is_special(x) or not (is_eager() and -x.ndim <= axis < x.ndim):
-                return False
-    except TORCH_REFUSALS:
+    if type(axis) is not int or type(index) is not Tensor or index.ndim != 1:
         return False
-    if small:
+    if type(value) not in PLAIN or value.numel() <= SURELY_SMALL or index.numel() == 1:
         return _put_by_torch(x, axis, index, value, op)
+    followed = (x.requires_grad or value.requires_grad) and torch.is_grad_enabled()
+    if followed or is_special(x) or not (is_eager() and -x.ndim <= axis < x.ndim):
+        return False
     return replay.put(x, axis % x.ndim, index, value, op, ("raise", False))
 
 
@@ -273,24 +268,10 @@ class _DenseGradient(torch.autograd.Function):
 _with_dense_gradient = bare_apply(_DenseGradient)
 
 
-def has_memory(tensor: Any) -> bool:
-    """A tensor with no storage still has an address: its offset."""
-    return (
-        type(tensor) in PLAIN
-        and tensor.is_cpu
-        and tensor.data_ptr() > tensor.storage_offset() * WIDEST_ITEM
-    )
-
-
 def is_plain(x: Tensor) -> bool:
     """Raises for a tensor that is not dense."""
-    return (
-        limits.enabled
-        and type(x) in PLAIN
-        and not (is_intercepted(x) or is_jit_tracing())
-        and x.is_cpu
-        and x.data_ptr() > x.storage_offset() * WIDEST_ITEM
-    )
+    is_unwatched = type(x) in PLAIN and not (is_intercepted(x) or is_jit_tracing())
+    return limits.enabled and is_unwatched and address_of(x) != 0
 
 
 def _is_readable(x: Tensor) -> bool:
@@ -358,6 +339,6 @@ def _as_tensor(index: Any) -> Tensor | None:
 def _window(item: Any) -> Any:
     if not isinstance(item, Tensor):
         return item
-    if not has_memory(item) or is_lazy(item):
+    if not address_of(item) or item.is_conj():
         raise TypeError(type(item))
     return replay.window_of(item)

@@ -81,6 +81,12 @@ def test_conjugate_and_negative_views_mean_their_values(device):
     assert base.tolist() == [-1j, -1j]
 
 
+@pytest.mark.parametrize("count", [2, 9000])
+def test_a_negative_view_as_an_index_means_its_values(route, count):
+    index = torch._neg_view(torch.full((count,), -1))
+    assert ik.getitem(torch.arange(3.0), index).eq(1).all()
+
+
 def test_a_negative_step_gives_a_copy(device):
     x = torch.arange(4, device=device)
     backwards = ik.getitem(x, S[::-1])

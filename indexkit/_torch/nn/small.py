@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from ..._arrays.buffer import HOST
-from ..._arrays.watched import PLAIN, is_eager, is_special
+from ..._arrays.watched import is_eager, is_special
 from ..._lowering.problem import HostEngine
 from ..._ops.engines import engine_for
 from ..._ops.small import limits
 from ..._ops.small.memory import words
-from ..replay import WIDEST_ITEM
-from ..small import TORCH_REFUSALS, has_memory
+from ..replay import address_of
+from ..small import TORCH_REFUSALS
 
 _ADDS_IN_ORDER = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 _SUM = 0  # torch's number for that mode
@@ -27,7 +27,7 @@ _MOST_ELEMENTS = 1 << 22
 def bags(weight: Tensor, ids: Tensor, offsets: Tensor, has_end: bool) -> Tensor | None:
     """The sums alone, which autograd does not follow."""
     try:
-        if not (_is_table(weight) and has_memory(ids)):
+        if not (_is_table(weight) and address_of(ids)):
             return None
         starts, (count,), (_, width) = words(*_integers(offsets)), ids.shape, weight.shape
         # Torch does not check all of this.
@@ -66,20 +66,18 @@ def _is_table(table: Tensor) -> bool:
     return (
         _ADDS_IN_ORDER
         and limits.enabled
-        and has_memory(table)
+        and address_of(table) != 0
         and table.dtype is torch.float32
         and table.is_contiguous()
-        and not (is_special(table) or table.is_neg())
+        and not is_special(table)
         and is_eager()
     )
 
 
 def _integers(tensor: Tensor) -> tuple[int, int]:
     """The address and the length of a plain list of int64. It raises for any other tensor."""
-    if not (type(tensor) in PLAIN and tensor.is_cpu and tensor.dtype is torch.int64):
+    address = address_of(tensor)
+    if not (address and tensor.dtype is torch.int64 and tensor.is_contiguous()) or address % 8:
         raise TypeError
-    address, (length,) = tensor.data_ptr(), tensor.shape
-    is_plain = address > tensor.storage_offset() * WIDEST_ITEM and not tensor.is_neg()
-    if not (is_plain and tensor.is_contiguous() and not address % 8):
-        raise TypeError
+    (length,) = tensor.shape
     return address, length
