@@ -141,7 +141,7 @@ def _stacked(nested: Any, convert: Callable[[Any], torch.Tensor]) -> torch.Tenso
 def _exact(numbers: Any) -> torch.Tensor:
     """`as_tensor` would make a constant of a symbol."""
     if not isinstance(numbers, _SYMBOLS):
-        return torch.as_tensor(numbers)
+        return torch.as_tensor(numbers, device="cpu")
     wide = torch.float64 if isinstance(numbers, torch.SymFloat) else torch.int64
     return torch.scalar_tensor(numbers, dtype=wide, device="cpu")
 

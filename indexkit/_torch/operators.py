@@ -41,6 +41,8 @@ class Operator:
     schema: str
     # How many of the leading arguments autograd follows.
     followed = 1
+    # Which argument's device the result has.
+    placed_by = 0
 
     # Computes the result from plain tensors.
     kernel: Callable[..., Any]
@@ -98,6 +100,9 @@ class Operator:
         return self.kernel(*self._with_lists(args))
 
     def _traced(self, *args: Any) -> Any:
+        # Any meta tensor brings a call here, and an empty result would then pass for a real one.
+        if not (array := args[self.placed_by]).is_meta and any(t.is_meta for t in _tensors(args)):
+            raise ValueError(f"the array is on {array.device}, but another argument is on meta")
         private.keep_neighbours_copies(self.overload)
         return self.fake(*args)
 

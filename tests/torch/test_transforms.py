@@ -133,6 +133,37 @@ def test_meta_and_fake_tensors(call):
         assert layouts(call(*meta)) == want
 
 
+@pytest.mark.parametrize("place", [0, 1])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, v, i: ik.accumulate(x, i, v),
+        lambda x, v, i: ik.getitem(x, i + 9, mode="drop", fill_value=v[0, 0]),
+        lambda x, v, i: ik.segment_reduce(x[:4], i, 5, weights=v),
+    ],
+)
+def test_a_meta_operand_of_a_real_tensor_is_refused(call, place):
+    x, *operands = arguments()
+    operands[place] = operands[place].to("meta")
+    with pytest.raises(ValueError, match="on meta"):
+        call(x, *operands)
+    assert torch.equal(x, arguments()[0])
+
+
+def test_real_operands_may_serve_a_meta_tensor():
+    values = torch.ones(2, device="meta")
+    assert ik.segment_reduce_grad([1.0], values, [0, 0])[0].is_meta
+    assert ik.accumulate(values, [0], torch.ones(1)).is_meta
+
+
+def test_transforms_ignore_the_default_device():
+    v, i = torch.ones(2), torch.zeros(2, dtype=torch.int64)
+    with torch.device("meta"):
+        _, tangent = func.jvp(lambda v: ik.segment_reduce(v, i, 2, "mean"), (v,), (v,))
+        rows = func.vmap(lambda i: ik.getitem(v, [i, 1]))(i)
+    assert tangent.tolist() == [1, 0] and rows.tolist() == [[1, 1], [1, 1]]
+
+
 class Marked(torch.Tensor):
     pass
 

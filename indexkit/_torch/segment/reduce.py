@@ -166,7 +166,8 @@ def _linear(
     """How a sum or a mean changes with its arguments. It is linear in each."""
     pairs = [(of_values, weights)] * (of_values is not None)
     pairs += [(values, of_weights)] * (of_weights is not None)
-    fill = torch.zeros(()) if rule.row.empty else None  # an empty segment's result is constant
+    # An empty segment's result is constant.
+    fill = torch.zeros((), device="cpu") if rule.row.empty else None
     first, *others = [reduce(*pair, fill, size, None, True, *rule.flat()) for pair in pairs]
     return sum(others, first)
 
@@ -179,6 +180,7 @@ class _ReduceGrad(Operator):
         f"bool for_weights, {RULE_SCHEMA}, ScalarType? acc_dtype=None) -> (Tensor, Tensor)"
     )
     followed = 3
+    placed_by = 1
 
     @staticmethod
     def kernel(grad: torch.Tensor, values: torch.Tensor, weights: MaybeTensor, *args: Any) -> Any:
