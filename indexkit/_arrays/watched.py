@@ -25,14 +25,6 @@ def is_watched(tensor: torch.Tensor) -> bool:
     return type(tensor) not in PLAIN or is_intercepted(tensor)
 
 
-def any_watched(tensors: list[torch.Tensor]) -> bool:
-    """`is_watched` of each, asking just once what concerns them all."""
-    for tensor in tensors:
-        if type(tensor) not in PLAIN or (is_special(tensor) and tensor.layout is torch.strided):
-            return True
-    return bool(tensors) and (is_transforming() or _is_included(_PRE_DISPATCH))
-
-
 def is_intercepted(tensor: torch.Tensor) -> bool:
     """Whether something inside the dispatcher watches it, and not just `__torch_function__`."""
     return (

@@ -11,7 +11,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
 
-from .._arrays import watched
+from .._arrays.watched import is_in_forward_mode, is_watched
 from .._ops.index import PREPARED
 from .._private import private_api
 from .._settings import on_tensors
@@ -52,21 +52,19 @@ class Operator:
     keep: Callable[..., Sequence[Any]]
     # Takes the result's gradient, which ones are wanted, and what was kept.
     backward: Callable[..., Sequence[MaybeTensor]]
-    # Takes the result, the tangents and the arguments, and gives the result's tangent.
-    tangent: Callable[..., torch.Tensor]
 
     def __init__(self) -> None:
         name = _LIBRARY.define(self.schema, tags=_TAGS)
         self.overload = getattr(torch.ops.indexkit, name).default
         self.function = _function_for(self, name)
-        self._lists = private.list_arguments(self.overload)
+        self._lists = {k for k, argument in enumerate(self.schema.split(",")) if "[]" in argument}
         _LIBRARY.impl(name, untraced(self._dispatched), "CompositeExplicitAutograd")
         _LIBRARY.impl(name, untraced(self._autograd), "Autograd")
         torch.library.register_fake(self.overload, self._traced, lib=_LIBRARY)
         torch.library.register_vmap(self.overload, self._vmap, lib=_LIBRARY)
 
     def __call__(self, *args: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or watched.any_watched(tensors := _tensors(args)):
+        if torch.compiler.is_dynamo_compiling() or any(map(is_watched, tensors := _tensors(args))):
             return self.overload(*args)
         if needs_grad(*tensors):
             return self._differentiated(args)
@@ -76,13 +74,17 @@ class Operator:
         """The result, such that autograd can follow it backwards and forwards."""
         return private.apply_on_this_level(self.function, *args)
 
+    def tangent(self, result: Any, tangents: Any, *args: Any) -> torch.Tensor:
+        """The result's. Unless a subclass says otherwise, it is linear in the first argument."""
+        return self(tangents[0], *args[1:])
+
     def batched(self, size: int, axes: BatchAxes, *args: Any) -> tuple[Any, int] | None:
         """All of a `vmap` in one call, and the result's batch axis; `None` if there is no way."""
         return None
 
     def is_followed(self, *args: Any) -> bool:
         """Whether the result of this call has a derivative."""
-        return args[0].is_floating_point() or args[0].is_complex()
+        return True
 
     def _differentiated(self, args: Sequence[Any]) -> Any:
         if needs_grad(*_tensors(args[self.followed :])):
@@ -148,7 +150,7 @@ def _member(argument: Any, axis: Any, number: int) -> Any:
 
 
 def has_tangent(*tensors: MaybeTensor) -> bool:
-    return watched.is_in_forward_mode() and any(
+    return is_in_forward_mode() and any(
         t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors
     )
 
@@ -178,13 +180,13 @@ def scaled(gradient: torch.Tensor, slopes: torch.Tensor) -> torch.Tensor:
 
 def _function_for(operator: Operator, name: str) -> type[torch.autograd.Function]:
     def forward(ctx: FunctionCtx, *args: Any) -> Any:
-        if watched.any_watched(_tensors(args)):
+        if any(map(is_watched, _tensors(args))):
             with private.below_autograd(in_forward=True):
                 result = operator.overload(*args)
         else:
             result = operator.kernel(*args)
         save(ctx, operator.keep(result, *args))
-        if watched.is_in_forward_mode():
+        if is_in_forward_mode():
             tensors: list[torch.Tensor] = []
             ctx.for_jvp = _marked([result, *args], tensors)
             ctx.save_for_forward(*tensors)

@@ -28,13 +28,6 @@ def jagged_like(model: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     return nested_view_from_values_offsets_lengths(values, model.offsets(), model.lengths(), *known)
 
 
-def list_arguments(overload: Any) -> set[int]:
-    """The places of an operator's arguments that are always lists."""
-    with private_api("torch", "read an operator's schema"):
-        arguments = overload._schema.arguments
-    return {k for k, argument in enumerate(arguments) if isinstance(argument.type, torch.ListType)}
-
-
 def keep_neighbours_copies(overload: Any) -> None:
     """Take an operator off Inductor's lists of those whose tensors are always in memory.
 

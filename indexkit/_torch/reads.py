@@ -136,10 +136,6 @@ class _GetitemGrad(Operator):
     def backward(grad: torch.Tensor, wanted: Any, *key: Any) -> Any:
         return (getitem(grad, None, *key),)
 
-    @staticmethod
-    def tangent(result: torch.Tensor, tangents: Any, grad: torch.Tensor, *others: Any) -> Any:
-        return getitem_grad(tangents[0], *others)
-
     def batched(self, size: int, axes: BatchAxes, *args: Any) -> Any:
         grad, shape, ordered, *key = args
         if has_batch(*axes[1:]):

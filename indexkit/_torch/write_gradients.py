@@ -99,9 +99,6 @@ class _WriteGrad(Operator):
         dtype = _result_dtype(grad, x, value, WRITES[op])
         return grad.new_empty(grad.shape, dtype=dtype), grad.new_empty(value.shape, dtype=dtype)
 
-    def is_followed(self, *args: Any) -> bool:
-        return True
-
     def differentiated(self, *args: Any) -> Pair:
         grad, x, value, op, *key = args
         row = WRITES[op]

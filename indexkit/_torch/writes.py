@@ -196,6 +196,9 @@ class _Write(Operator):
         write_.fake(x, *others)
         return x.new_empty(x.shape)
 
+    def is_followed(self, *args: Any) -> bool:
+        return args[0].is_floating_point() or args[0].is_complex()
+
     @staticmethod
     def keep(
         result: torch.Tensor, x: torch.Tensor, value: torch.Tensor, op: str, *rest: Any

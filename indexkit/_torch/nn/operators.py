@@ -93,10 +93,6 @@ class _SparseRows(Operator):
     def backward(grad: torch.Tensor, wanted: Any, rows: torch.Tensor) -> Any:
         return (getitem(grad, None, *along(0, rows, "drop", False)),)
 
-    @staticmethod
-    def tangent(result: torch.Tensor, tangents: Any, values: torch.Tensor, *others: Any) -> Any:
-        return sparse_rows(tangents[0], *others)
-
     def batched(self, size: int, axes: BatchAxes, *args: Any) -> Any:
         raise NotImplementedError("vmap cannot give a batch of sparse gradients; use sparse=False")
 
@@ -136,10 +132,6 @@ class _Embedding(Operator):
             return getitem_grad(wide, shape, True, *along(0, places, "drop", False))
 
         return (_table_gradient(summed, named, size, grad.dtype, *options),)
-
-    @staticmethod
-    def tangent(result: torch.Tensor, tangents: Any, weight: torch.Tensor, *others: Any) -> Any:
-        return embedding(tangents[0], *others)
 
 
 class _EmbeddingBag(Operator):

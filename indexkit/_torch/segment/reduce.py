@@ -202,9 +202,6 @@ class _ReduceGrad(Operator):
 
         return like(values, args[0]), like(weights, args[1])
 
-    def is_followed(self, *args: Any) -> bool:
-        return True
-
     def differentiated(self, *args: Any) -> Pair:
         """The values are the kernels' own, however they are asked for."""
         (grad, values, weights), rule = args[:3], Rule.of(args[5:])
