@@ -164,7 +164,7 @@ def mark_written(tensor: torch.Tensor, buffer: Buffer) -> None:
 
 def upload(array: np.ndarray, like: Buffer) -> Buffer:
     if like.device == HOST:
-        return describe(_from_host(array))
+        return describe(from_host(array))
     return driver.upload(array.astype(array.dtype.newbyteorder("="), copy=False), like)
 
 
@@ -188,7 +188,7 @@ def convert(buffer: Buffer, dtype: np.dtype) -> Buffer:
     if buffer.library is _LIBRARY:
         tensor = view_of(buffer)
     else:
-        tensor = _from_host(buffer.library.download(buffer))
+        tensor = from_host(buffer.library.download(buffer))
     if is_placeholder(dtype) or dtype.isnative:
         return describe(tensor.to(torch_dtype(dtype)))
     return host.describe(download(convert(buffer, dtype.newbyteorder())).astype(dtype))
@@ -200,9 +200,10 @@ def view_of(buffer: Buffer) -> torch.Tensor:
     return owner.as_strided(buffer.shape, [step // size for step in buffer.strides], offset)
 
 
-def _from_host(array: np.ndarray) -> torch.Tensor:
-    # The copy is native, aligned and writable, and goes as bytes for the sake of bfloat16.
+def from_host(array: np.ndarray) -> torch.Tensor:
+    """A copy, which is native, aligned and writable. A tracer sees it as a constant."""
+    dtype = torch_dtype(array.dtype)
     clean = np.array(array, array.dtype.newbyteorder("="), order="C")
-    tensor = torch.empty(clean.shape, dtype=torch_dtype(array.dtype), device=HOST)
-    ctypes.memmove(tensor.data_ptr(), host.address_of(clean), clean.nbytes)
-    return tensor
+    if hasattr(np, name_of(array.dtype)):
+        return torch.from_numpy(clean.view(clean.dtype.str))
+    return torch.from_numpy(clean.view(f"i{dtype.itemsize}")).view(dtype)  # such as bfloat16

@@ -9,7 +9,6 @@ import torch
 
 from .._arrays import torch as tensors
 from .._arrays.buffer import HOST, ArrayLike, Buffer, IndexLike, Ints
-from .._arrays.dtypes import name_of
 from .._arrays.libraries import describe
 from .._arrays.watched import is_watched
 from .._frontend.parse import parse
@@ -199,13 +198,7 @@ def tensor_of(array: Buffer, share: bool = False) -> torch.Tensor:
     elif like := _beside(array):
         found = copy_of(array.compact(), array.dtype.newbyteorder("="), like).owner
     else:
-        stored = array.library.download(array.compact())
-        clean = np.array(stored, stored.dtype.newbyteorder("="), order="C")
-        dtype = tensors.torch_dtype(array.dtype)
-        if name_of(array.dtype) == "bfloat16":  # which torch does not take from NumPy
-            found = torch.from_numpy(clean.view(np.int16)).view(dtype)
-        else:
-            found = torch.from_numpy(clean.view(clean.dtype.str))
+        found = tensors.from_host(array.library.download(array.compact()))
     return found.expand(array.shape)
 
 
