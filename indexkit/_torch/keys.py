@@ -9,7 +9,6 @@ import torch
 
 from .._arrays import torch as tensors
 from .._arrays.buffer import HOST, ArrayLike, Buffer, IndexLike, Ints
-from .._arrays.dtypes import name_of
 from .._arrays.libraries import describe
 from .._arrays.watched import is_watched
 from .._frontend.parse import parse
@@ -19,6 +18,7 @@ from .._lowering.values import assigned_value, operand_value
 from .._ops.index import PREPARED, Index, Selection, as_index
 from .._ops.move import copy_of
 from .extents import is_met
+from .shapes import structure
 
 KEY_SCHEMA = "str pattern, Tensor?[] arrays, SymInt[] integers, str bounds, bool wrap"
 
@@ -70,8 +70,9 @@ class Key(NamedTuple):
         mode = "clip" if self.mode == "raise" else self.mode
         return Key(self.pattern, self.arrays, self.integers, mode, self.wrap)
 
-    def with_last_axis_whole(self) -> "Key":
-        """The same index for an array that has one more axis at its end."""
+    def with_last_axis_whole(self, rank: int) -> "Key":
+        """The same index for an array that has one more axis, after its own `rank`."""
+        structure(rank, self.items())  # refuses too many subscripts, which would reach that axis
         return self._replace(pattern=self.pattern + ",::") if "..." in self.pattern else self
 
 
@@ -139,7 +140,7 @@ def _stacked(nested: Any, convert: Callable[[Any], torch.Tensor]) -> torch.Tenso
 def _exact(numbers: Any) -> torch.Tensor:
     """`as_tensor` would make a constant of a symbol."""
     if not isinstance(numbers, _SYMBOLS):
-        return torch.as_tensor(numbers)
+        return torch.as_tensor(numbers, device="cpu")
     wide = torch.float64 if isinstance(numbers, torch.SymFloat) else torch.int64
     return torch.scalar_tensor(numbers, dtype=wide, device="cpu")
 
@@ -197,13 +198,7 @@ def tensor_of(array: Buffer, share: bool = False) -> torch.Tensor:
     elif like := _beside(array):
         found = copy_of(array.compact(), array.dtype.newbyteorder("="), like).owner
     else:
-        stored = array.library.download(array.compact())
-        clean = np.array(stored, stored.dtype.newbyteorder("="), order="C")
-        dtype = tensors.torch_dtype(array.dtype)
-        if name_of(array.dtype) == "bfloat16":  # which torch does not take from NumPy
-            found = torch.from_numpy(clean.view(np.int16)).view(dtype)
-        else:
-            found = torch.from_numpy(clean.view(clean.dtype.str))
+        found = tensors.from_host(array.library.download(array.compact()))
     return found.expand(array.shape)
 
 

@@ -196,6 +196,9 @@ class _Write(Operator):
         write_.fake(x, *others)
         return x.new_empty(x.shape)
 
+    def is_followed(self, *args: Any) -> bool:
+        return args[0].is_floating_point() or args[0].is_complex()
+
     @staticmethod
     def keep(
         result: torch.Tensor, x: torch.Tensor, value: torch.Tensor, op: str, *rest: Any
@@ -250,7 +253,8 @@ class _Write(Operator):
         if has_batch(*axes[2:]):
             return None
         x, value = batch_last(x, axes[0], size), batch_last(value, axes[1], size)
-        return self(x, value, op, acc_dtype, ordered, *Key(*key).with_last_axis_whole()), x.ndim - 1
+        whole = Key(*key).with_last_axis_whole(x.ndim - 1)
+        return self(x, value, op, acc_dtype, ordered, *whole), x.ndim - 1
 
 
 write_ = _WriteInto()

@@ -78,6 +78,29 @@ def test_vmap_over_no_members():
     assert func.vmap(lambda i: ik.getitem(torch.ones(3, 4), i))(ids).shape == (0, 2, 4)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: ik.getitem(x, ([0], [1])),
+        lambda x: ik.getitem(x, torch.ones(3, 2, dtype=torch.bool)),
+        lambda x: ik.at(x)[[0, 1], [1, 0]].set(7.0),
+        lambda x: ik.getitem_grad(x[0], ([0, 1], [1, 0]), (3,)),
+    ],
+)
+def test_a_subscript_too_many_does_not_reach_the_batch(call):
+    with pytest.raises(IndexError, match="1-dimensional, but 2 were indexed"):
+        func.vmap(call)(torch.ones(2, 3))
+
+
+def test_a_fill_with_axes_does_not_broadcast_along_the_batch():
+    def read(x, ids):
+        return ik.getitem(x, ids, mode="drop", fill_value=torch.tensor([-1.0, -2.0]))
+
+    x, ids = torch.tensor([[3.0], [4.0]]), torch.tensor([[0, 9], [9, 9]])
+    assert func.vmap(read, (0, None))(x, ids[1]).tolist() == [[-1, -2], [-1, -2]]
+    assert func.vmap(read, (None, 1))(x[0], ids.T).tolist() == [[3, -2], [-1, -2]]
+
+
 def test_gradients_for_each_sample():
     table, ids = torch.arange(4.0), torch.tensor([[0, 0], [1, 3]])
     loss = func.grad(lambda table, i: ik.getitem(table, i).square().sum())
@@ -108,6 +131,37 @@ def test_meta_and_fake_tensors(call):
             call(*meta)
     else:
         assert layouts(call(*meta)) == want
+
+
+@pytest.mark.parametrize("place", [0, 1])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, v, i: ik.accumulate(x, i, v),
+        lambda x, v, i: ik.getitem(x, i + 9, mode="drop", fill_value=v[0, 0]),
+        lambda x, v, i: ik.segment_reduce(x[:4], i, 5, weights=v),
+    ],
+)
+def test_a_meta_operand_of_a_real_tensor_is_refused(call, place):
+    x, *operands = arguments()
+    operands[place] = operands[place].to("meta")
+    with pytest.raises(ValueError, match="on meta"):
+        call(x, *operands)
+    assert torch.equal(x, arguments()[0])
+
+
+def test_real_operands_may_serve_a_meta_tensor():
+    values = torch.ones(2, device="meta")
+    assert ik.segment_reduce_grad([1.0], values, [0, 0])[0].is_meta
+    assert ik.accumulate(values, [0], torch.ones(1)).is_meta
+
+
+def test_transforms_ignore_the_default_device():
+    v, i = torch.ones(2), torch.zeros(2, dtype=torch.int64)
+    with torch.device("meta"):
+        _, tangent = func.jvp(lambda v: ik.segment_reduce(v, i, 2, "mean"), (v,), (v,))
+        rows = func.vmap(lambda i: ik.getitem(v, [i, 1]))(i)
+    assert tangent.tolist() == [1, 0] and rows.tolist() == [[1, 1], [1, 1]]
 
 
 class Marked(torch.Tensor):

@@ -19,7 +19,7 @@ from ..replay import TENSORS
 from ..tracking import is_watched, needs_grad
 from ..write_gradients import stand_in
 from .edges import Edges, parse_edges
-from .rule import RULE_SCHEMA, Rule, before_edges
+from .rule import RULE_SCHEMA, Rule
 from .terms import Terms, has_smooth_form
 
 
@@ -62,7 +62,7 @@ def tracked_gradients(options: Options, arguments: Arguments, grad: ArrayLike) -
 
 def _rules(options: Options, row: Reduction, edges: Edges) -> list[tuple[Any, ...]]:
     each = options.quantiles(row) if row.takes_q else [None]
-    return [Rule(*before_edges(options, row), edges, True, q).flat() for q in each]
+    return [Rule(row.name, options.skipna, options.ddof, edges, True, q).flat() for q in each]
 
 
 def _tensor(given: ArrayLike) -> Any:
@@ -166,7 +166,8 @@ def _linear(
     """How a sum or a mean changes with its arguments. It is linear in each."""
     pairs = [(of_values, weights)] * (of_values is not None)
     pairs += [(values, of_weights)] * (of_weights is not None)
-    fill = torch.zeros(()) if rule.row.empty else None  # an empty segment's result is constant
+    # An empty segment's result is constant.
+    fill = torch.zeros((), device="cpu") if rule.row.empty else None
     first, *others = [reduce(*pair, fill, size, None, True, *rule.flat()) for pair in pairs]
     return sum(others, first)
 
@@ -179,6 +180,7 @@ class _ReduceGrad(Operator):
         f"bool for_weights, {RULE_SCHEMA}, ScalarType? acc_dtype=None) -> (Tensor, Tensor)"
     )
     followed = 3
+    placed_by = 1
 
     @staticmethod
     def kernel(grad: torch.Tensor, values: torch.Tensor, weights: MaybeTensor, *args: Any) -> Any:
@@ -199,9 +201,6 @@ class _ReduceGrad(Operator):
             return values.new_empty(array.shape, dtype=dtype)
 
         return like(values, args[0]), like(weights, args[1])
-
-    def is_followed(self, *args: Any) -> bool:
-        return True
 
     def differentiated(self, *args: Any) -> Pair:
         """The values are the kernels' own, however they are asked for."""
