@@ -45,10 +45,12 @@ def update_wide(
     wide = promote(wide, wide)
     # 64-bit integers do not survive a round trip through a float.
     lossless = x.dtype.kind not in "iu" or x.dtype.itemsize < 8
-    if region.axes and lossless and math.prod(x.shape) <= math.prod(region.shape):
+    is_cheaper = region.axes and math.prod(x.shape) <= math.prod(region.shape)
+    # An element that is not selected may share memory with one that is, and would undo its update.
+    if is_cheaper and lossless and not (whole := Target(x)).region.aliased:
         table = copy_of(x, wide)
         update(Target(table, index), value, op, unordered)
-        write(Target(x), _real_part(table, x), in_kernel=True)
+        write(whole, _real_part(table, x), in_kernel=True)
         return
 
     # Otherwise widen only what is selected, with one slot for each distinct destination.

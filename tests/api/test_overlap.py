@@ -119,3 +119,11 @@ def test_acc_dtype_refuses_an_x_that_overlaps_itself():
     with pytest.raises(ValueError, match="share memory"):
         ik.accumulate(as_strided(memory, (3, 2), (2, 2)), [0, 1, 2], 1, acc_dtype="f4")
     assert not memory.any()
+
+
+@pytest.mark.parametrize("stride", [0, 2])
+def test_acc_dtype_keeps_updates_that_share_memory_only_with_what_is_not_selected(stride):
+    memory = np.zeros(4, "f2")
+    x = as_strided(memory, (2, 3), (stride, 2))
+    ik.accumulate(x, (0, np.arange(9) % 3), 1, acc_dtype="f4")
+    assert memory.tolist() == [3, 3, 3, 0]
