@@ -163,8 +163,10 @@ def _plain_operands(target: Target, value: ArrayLike, op: Op) -> tuple[Any, Arra
     ):
         value = value.copy("C")
 
-    if any(map(_is_integers, items)) and (kept or op.combine) and (shape := np.shape(value)):
+    shape = np.shape(value) if kept or op.combine else ()
+    if shape:  # `ufunc.at` may crash on a value with too many axes
         value_strides(shape, shape, target.shape, "none" if op.combine else "reshape")
+    if shape and any(map(_is_integers, items)):
         if not given:
             value = np.asarray(as_plain(value, "the value"), None if op.combine else x.dtype)
         value = np.asanyarray(value).reshape(shape[max(0, len(shape) - len(target.shape)) :])

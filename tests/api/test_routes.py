@@ -335,6 +335,15 @@ def test_bincount(ids):
             compare(ik.bincount, lambda w=weights, n=minlength: (A(ids), w, n))
 
 
+@pytest.mark.parametrize("index", [S[:, 0], S[:, [0]], S[None, 0], S[..., [True, False]]], ids=str)
+@pytest.mark.parametrize("extra", [1, 2, 3])
+def test_an_update_refuses_a_value_with_too_many_axes(route, index, extra):
+    x = np.zeros((2, 2))
+    with pytest.raises(ValueError, match="broadcast"):
+        ik.accumulate(x, index, np.ones((1,) * extra + x[index].shape))
+    assert not x.any()
+
+
 def test_the_gaps_of_a_record_are_left_alone(route):
     x = np.ones(3, "i4,i4,i4")
     ik.setitem(x[["f0", "f2"]], [0, 2], np.zeros(2, x.dtype)[["f0", "f2"]])

@@ -116,6 +116,15 @@ def test_units_are_converted(name):
     assert_same(written(IN_PLACE[name], length(X), length(VALUE, 1000)), want)
 
 
+@pytest.mark.parametrize("index", [S[:, 1], S[:, ROWS > 0]], ids=str)
+@pytest.mark.parametrize("extra", [1, 2])
+def test_a_hook_gets_no_update_with_too_many_axes(index, extra):
+    x = length(X)
+    with pytest.raises(ValueError, match="broadcast"):
+        ik.accumulate(x, index, np.ones((1,) * extra + X[index].shape, X.dtype))
+    assert_same(np.asarray(x), X)
+
+
 @pytest.mark.parametrize("name", IN_PLACE)
 def test_a_class_that_leaves_assignment_to_numpy_takes_plain_values(name):
     class Tagged(np.ndarray):

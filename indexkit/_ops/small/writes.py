@@ -99,6 +99,8 @@ def update(
             if value.size > selected + 1:
                 return False
             value = value.copy()
+        if type(index) is tuple and value.ndim > rank and value.ndim > rank + _sliced(x, index):
+            return False  # NumPy would let one axis too many pass, and crash on more
         if rank > 1 and value.ndim == 1:
             value = value[None]  # NumPy's 1-d loop would read past it, and not broadcast it
     except limits.REFUSALS:
@@ -111,6 +113,17 @@ def update(
             raise
         return False
     return True
+
+
+def _sliced(x: ndarray, index: tuple[object, ...]) -> int:
+    """The axes of the selection that no array gives it. The index has no mask."""
+    axes = x.ndim
+    for item in index:
+        if item is None:
+            axes += 1
+        elif type(item) is not slice and item is not ...:
+            axes -= 1
+    return axes
 
 
 def _operand(value: ArrayLike, dtype: np.dtype, op: Op) -> ndarray | None:
