@@ -113,13 +113,6 @@ class Runs:
 Segments = Rows | Runs
 
 
-class Grouped(NamedTuple):
-    """Edges grouped by one end. `sources` holds their other ends, in the order of the groups."""
-
-    groups: Groups
-    sources: Buffer
-
-
 class Edges(NamedTuple):
     """The two ends of each edge, as a fold sees them. With no other, that is the edge's number."""
 
@@ -140,18 +133,24 @@ class Edges(NamedTuple):
             if isinstance(rows, Rows):
                 Target(like.restride((rows.size,), (0,)), rows.index).check()
 
-    def grouped(self, like: Buffer) -> Grouped:
-        """By their own end. These edges must have been checked."""
+    def grouped(self, like: Buffer) -> tuple[Groups, Buffer]:
+        """Checked edges by their own end; and their other ends, in the order of the groups."""
         own, other = self
-        if isinstance(own, Runs) and not (other and other.drops):
+        if other is None:
+            groups = own.groups() if isinstance(own, Runs) else group_rows(own)
+            return groups, groups.order
+        if isinstance(own, Runs) and not other.drops:
             groups = own.groups()
-            return Grouped(
-                groups, in_group_order(other.positions, groups) if other else groups.order
-            )
-        if other is not None:
-            return _grouped(own, other, like)
-        groups = group_rows(own)
-        return Grouped(groups, groups.order)
+            return groups, _in_order(other, groups)
+        memo = own.index.memo
+        assert memo is not None
+        # What is kept for a partner goes with it, and no sooner: a graph or a stream may read it.
+        pair = memo.setdefault(Edges, WeakKeyDictionary()).setdefault(other.index.arrays[0], {})
+        if other.drops and Groups not in pair:
+            keys = _kept(own, other, like)
+            pair.setdefault(Groups, engine_for(like.device).group(keys, own.size))
+        groups = pair[Groups] if other.drops else group_rows(own)
+        return groups, remembered(pair, Buffer, like, lambda: _in_order(other, groups))
 
 
 def distinct_keys(groups: Groups) -> Buffer:
@@ -167,18 +166,6 @@ def group_rows(rows: Segments, ranks: bool = False) -> Groups:
     return memo[Groups, ranks]
 
 
-def _grouped(by: Segments, other: Segments, like: Buffer) -> Grouped:
-    memo = by.index.memo
-    assert memo is not None
-    # What is kept for a partner goes with it, and no sooner: a graph or a stream may still read it.
-    pair = memo.setdefault(Grouped, WeakKeyDictionary()).setdefault(other.index.arrays[0], {})
-    if other.drops and Groups not in pair:
-        pair.setdefault(Groups, engine_for(like.device).group(_kept(by, other, like), by.size))
-    groups = pair[Groups] if other.drops else group_rows(by)
-    sources = remembered(pair, Buffer, like, lambda: in_group_order(other.positions, groups))
-    return Grouped(groups, sources)
-
-
 def _kept(one: Segments, other: Segments, like: Buffer) -> Buffer:
     """The positions at one end of the edges, with -1 wherever either end is dropped."""
     keys = fill(like.empty(one.shape, one.positions.dtype), -1)
@@ -186,6 +173,6 @@ def _kept(one: Segments, other: Segments, like: Buffer) -> Buffer:
     return locate(pair, (one.size, other.size), (1, 0), like, keys)
 
 
-def in_group_order(per_edge: Buffer, groups: Groups) -> Buffer:
+def _in_order(rows: Segments, groups: Groups) -> Buffer:
     # Dropped edges leave junk at the end of the order. Clipping makes that harmless.
-    return read(Target(per_edge, index_of(groups.order, TRUSTED)))
+    return read(Target(rows.positions, index_of(groups.order, TRUSTED)))
