@@ -105,6 +105,12 @@ def test_an_inferred_size_that_cannot_be_had_is_refused(largest):
         ik.segment_reduce([1.0], np.uint64([largest]))
 
 
+@pytest.mark.parametrize("vast", [2**63 + 1, -(10**400)], ids=["2**63 + 1", "-10**400"])
+def test_an_id_beyond_64_bits_is_named(vast):
+    with pytest.raises(IndexError, match=f"index {vast} is out of bounds"):
+        ik.segment_reduce([1.0, 2.0], [-1, vast], 3)
+
+
 @pytest.mark.parametrize("op", ["sum", "scaled_mean", "argmax"])
 @pytest.mark.parametrize("axis", [1, -1])
 def test_an_axis_is_as_if_moved_first(library, op, axis):

@@ -138,10 +138,10 @@ def index_array(index: IndexLike, role: str) -> Buffer:
         return array
     if 0 in array.shape:  # NumPy takes an empty list for floats
         return host.describe(np.empty(array.shape, INT64))
-    if array.dtype.kind in "Of" and all(type(k) is int for k in np.array(index, object).flat):
-        raise IndexError(
-            f"index {max(array.owner.flat, key=abs):.0f} is out of bounds for any axis"
-        )
+    if array.dtype.kind in "Of":
+        entries = np.array(index, object).ravel()
+        if all(type(entry) is int for entry in entries):
+            raise IndexError(f"index {max(entries, key=abs)} is out of bounds for any axis")
     return array
 
 
