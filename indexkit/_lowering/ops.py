@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -145,8 +145,6 @@ _SPELLINGS: dict[Any, Any] = {"sum": "add", "prod": "mul"} | {
     op.ufunc: op.name for op in UPDATES.values()
 }
 
-Way = TypeVar("Way")
-
 
 def named(name: object, table: Mapping[str, Op]) -> Op:
     if isinstance(name, str | np.ufunc) and (own := _SPELLINGS.get(name, name)) in table:
@@ -156,10 +154,3 @@ def named(name: object, table: Mapping[str, Op]) -> Op:
 
 def differentiable(table: Mapping[str, Op]) -> dict[str, Op]:
     return {name: op for name, op in table.items() if op.gradient}
-
-
-def way_for(op: Op, need: Gradient | None, ways: Mapping[Gradient, Way]) -> Way:
-    """The code that meets one of an op's needs. Lacking it is an error, never another op."""
-    if need is None or need not in ways:
-        raise NotImplementedError(f"{op.name!r} is not supported here: nothing implements {need}")
-    return ways[need]

@@ -11,7 +11,7 @@ from .._arrays.buffer import Buffer, Ints
 from .._arrays.dtypes import HALVES, NUMBERS, name_of, promote, same_bytes, widened
 from .._frontend.subscripts import Along, Mask
 from .._lowering.bounds import DEFAULT
-from .._lowering.ops import ADD, DIVIDE, EQUAL, FETCH_MUL, MUL, SCATTER, SWAP, Gradient, Op, way_for
+from .._lowering.ops import ADD, DIVIDE, EQUAL, FETCH_MUL, MUL, SCATTER, SWAP, Gradient, Op
 from .._lowering.problem import Bounds
 from .._lowering.values import assigned_value, compute_dtype, operand_value, value_strides
 from .index import Index
@@ -66,7 +66,9 @@ def update_grad(
     if x.dtype.kind != "c":
         value = value.part(0)  # each step drops the rest
     ways = {Gradient.PRODUCT: _product_grad, Gradient.EXTREME: _extreme_grad}
-    table, entries = way_for(op, op.gradient, ways)(source, x, value, op)
+    if op.gradient not in ways:
+        raise NotImplementedError(f"{op.name!r} has no gradient")
+    table, entries = ways[op.gradient](source, x, value, op)
     dtype = grad.dtype if _generality(grad.dtype) >= _generality(table.dtype) else table.dtype
     return _in_dtype(table, dtype), summed_to(entries, value.shape, dtype)
 
