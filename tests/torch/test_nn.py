@@ -120,7 +120,7 @@ def test_half_gradients_sum_in_float32(function, sparse):
 
 
 @pytest.mark.parametrize("function", [nn.embedding, nn.embedding_bag])
-def test_a_sparse_gradient_does_not_follow_the_table(function):
+def test_a_sparse_gradient_does_not_follow_the_table(route, function):
     table = torch.ones(1, 2, requires_grad=True).expand(2**40, 2)
     result = function(torch.tensor([[2**39], [3], [2**39]]), table, sparse=True)
     (grad,) = torch.autograd.grad(result.sum(), table)

@@ -70,8 +70,10 @@ def evaluator(fold: Fold, features: Ints) -> Callable[[Any, Any, Sequence[ndarra
         rows = own, other, numbers
         given: State = ()
         for k, end in places:
-            row = rows[end]
-            given += (_numbers(arrays[k] if row is None else arrays[k].take(row, 0), rank),)
+            array, row = arrays[k], rows[end]
+            if row is not None:  # `take` would first copy all of a strided array
+                array = array.take(row, 0) if array.flags.c_contiguous else array[row]
+            given += (_numbers(array, rank),)
         if not fold.finish:
             each = np.arange(len(own)) if numbers is None else numbers
             (found,) = fold.step((), given, each.reshape(-1, *[1] * rank))
