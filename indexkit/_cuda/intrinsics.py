@@ -12,66 +12,43 @@ from numba.cuda.np.numpy_support import from_dtype
 from .jit import DeviceFunction
 
 _GLOBAL_SPACE = 1
-_INDEX = ir.IntType(32)
+_INDEX, _INT64 = ir.IntType(32), ir.IntType(64)
+_PAIR = types.UniTuple(types.int64, 2)
 
 
 @cache
-def mover(size: int, part: int, align: int, swaps: bool = False) -> DeviceFunction:
-    """`move(target, source)` copies `size` bytes, in one access where `align` allows.
+def movers(size: int, align: int) -> tuple[DeviceFunction, DeviceFunction]:
+    """`load(address)` and `store(address, pair)` move the first `size` bytes of two int64s.
 
-    Each side is a global address, or a local array. A source may also be the bytes
-    themselves, as two int64s. With `swaps`, the bytes of each `part` are reversed.
+    Each is one access, where `align` allows.
     """
-    # A vector of narrower chunks would take several accesses.
-    step = max(part, min(4, size))
-    chunk, count = ir.IntType(8 * step), size // step
-    vector = ir.VectorType(chunk, count)
+    vector = ir.VectorType(ir.IntType(8 * min(size, 8)), max(1, size // 8))
+    pointer = vector.as_pointer(_GLOBAL_SPACE)
 
-    def pack(builder: Any, items: list[Any]) -> Any:
-        packed = ir.VectorType(items[0].type, len(items))(ir.Undefined)
-        for k, item in enumerate(items):
-            packed = builder.insert_element(packed, item, _INDEX(k))
-        return packed
+    def emit_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = builder.load(builder.inttoptr(arguments[0], pointer), align=align)
+        pair = context.get_constant_null(_PAIR)
+        for k in range(vector.count):
+            half = builder.zext(builder.extract_element(word, _INDEX(k)), _INT64)
+            pair = builder.insert_value(pair, half, k)
+        return pair
 
-    def chunks_of(context: Any, builder: Any, kind: Any, array: Any) -> list[Any]:
-        """A local array stays in registers only if it is reached chunk by chunk."""
-        first = builder.bitcast(
-            context.make_array(kind)(context, builder, array).data, chunk.as_pointer()
-        )
-        return [builder.gep(first, [_INDEX(k)]) for k in range(count)]
-
-    def read(context: Any, builder: Any, kind: Any, source: Any) -> Any:
-        if isinstance(kind, types.Integer):
-            return builder.load(
-                builder.inttoptr(source, vector.as_pointer(_GLOBAL_SPACE)), align=align
-            )
-        if isinstance(kind, types.Array):
-            return pack(
-                builder,
-                [builder.load(at, align=part) for at in chunks_of(context, builder, kind, source)],
-            )
-        words = [builder.extract_value(source, k * step // 8) for k in range(count)]
-        shifted = [builder.lshr(word, word.type(k * step % 8 * 8)) for k, word in enumerate(words)]
-        return pack(builder, [builder.trunc(word, chunk) for word in shifted])
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kind, target = signature.args[0], arguments[0]
-        word = read(context, builder, signature.args[1], arguments[1])
-        if swaps:
-            raw = builder.bitcast(word, ir.VectorType(ir.IntType(8), size))
-            order = ir.VectorType(_INDEX, size)([k ^ (part - 1) for k in range(size)])
-            word = builder.bitcast(builder.shuffle_vector(raw, raw, order), vector)
-        if isinstance(kind, types.Integer):
-            builder.store(word, builder.inttoptr(target, vector.as_pointer(_GLOBAL_SPACE)), align)
-        else:
-            for k, at in enumerate(chunks_of(context, builder, kind, target)):
-                builder.store(builder.extract_element(word, _INDEX(k)), at, part)
+    def emit_store(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        word = vector(ir.Undefined)
+        for k in range(vector.count):
+            half = builder.trunc(builder.extract_value(arguments[1], k), vector.element)
+            word = builder.insert_element(word, half, _INDEX(k))
+        builder.store(word, builder.inttoptr(arguments[0], pointer), align)
 
     @intrinsic
-    def move(typing: Any, target: Any, source: Any) -> Any:
-        return types.void(target, source), emit
+    def load(typing: Any, address: Any) -> Any:
+        return _PAIR(types.int64), emit_load
 
-    return move
+    @intrinsic
+    def store(typing: Any, address: Any, pair: Any) -> Any:
+        return types.void(types.int64, _PAIR), emit_store
+
+    return load, store
 
 
 def _instruction(text: str, result: Any, *operands: Any) -> DeviceFunction:
@@ -120,7 +97,7 @@ take_ticket = _instruction("atom.add.u64 $0, [$1], 1;", np.int64, types.CPointer
 
 
 @cache
-def atomic_adder(name: str, kind: type[np.generic]) -> DeviceFunction:
+def atomic_adder(name: str, kind: str) -> DeviceFunction:
     """`add(address, amount)`, for a type's PTX name. "f32" flushes subnormals to zero."""
     return _instruction(f"red.global.add.{name} [$0], $1;", types.void, np.int64, kind)
 

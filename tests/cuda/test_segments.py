@@ -111,7 +111,7 @@ def test_reductions_compile(card, op, dtype, edges):
     found = walks(card, ik.segment_reduce, values, ids, weights, num_segments=3, op=op)
     assert list(found) == ["walk_groups", "walk_long_groups"][: 1 + (edges > 9)]
     if dtype == "f4":
-        assert "ld.global.v4" in found["walk_groups"]
+        assert "ld.global.v2.u64" in found["walk_groups"]
 
 
 @pytest.mark.slow

@@ -3,13 +3,12 @@
 from functools import cache
 from typing import Any, NamedTuple
 
-from numba import cuda
 from numba.cuda import libdevice, types
 from numba.cuda.types import int64, uint64
 
 from ..jit import DeviceFunction, device
-from .numbers import Word
-from .tracing import Source
+from .numbers import BYTES, Word
+from .tracing import Source, traced
 
 # Some of a kernel's arguments, flattened.
 Packed = tuple[int, ...]
@@ -106,15 +105,14 @@ def index_follower(form: Form) -> DeviceFunction:
 
 @cache
 def _one_follower(wide: bool, mode: str, word: Word, k: int) -> DeviceFunction:
-    offset, move, kind = offset_finder(wide), word.move, word.stored
+    offset, (load, _) = offset_finder(wide), word.movers
+    unpack = traced(word.unpack, BYTES)
     signed = word.number.kind == "i"
     is_mask, is_trusted, clips, wraps = [mode == name for name in (MASK, TRUST, "clip", "wrap")]
 
     @device
     def follow(table: Table, indices: Packed, position: int) -> tuple[int, bool]:
-        loaded = cuda.local.array(1, kind)
-        move(loaded, indices[k] + offset(table, position, COLUMN + k))
-        index = int64(loaded[0])
+        index = int64(unpack(load(indices[k] + offset(table, position, COLUMN + k)))[0])
         if is_mask:
             return 0, index != 0
         if is_trusted:

@@ -3,14 +3,13 @@
 from functools import cache
 
 import numpy as np
-from numba import cuda
 
 from ..._lowering.ops import ADD, Op
 from ..._numerics.number import FLOAT32, Number
 from ..._numerics.primitives import Scalar
 from ..intrinsics import atomic_adder, swapping, vector_adder
-from ..jit import Array, DeviceFunction, device
-from .numbers import Word, recoded
+from ..jit import DeviceFunction, device
+from .numbers import Word
 from .tracing import traced
 
 # The types that a card adds, and their names in PTX.
@@ -29,23 +28,14 @@ _FLUSH_SAFE = np.float32(2.0**-100)
 
 
 @cache
-def atomic_updater(op: Op, x: Word, v: Word) -> DeviceFunction:
-    """`apply(address, value)` updates a word of x. Only float32 sums have several lanes."""
-    lanes, is_complex = x.lanes, x.number.kind == "c"
-    recode = traced(lambda value: recoded(value, v.number, x.number), v.element)
-    part = x._replace(number=x.number.part, lanes=1)
-    count, kind, size = lanes * x.number.parts, part.stored, part.size
-    apply_part, add_all, is_vector = _part_updater(op, part), vector_adder(count), lanes > 1
+def atomic_updater(op: Op, x: Word) -> DeviceFunction:
+    """`apply(address, amounts)` updates a word's parts. Only float32 sums have several lanes."""
+    part, count = x.number.part, x.lanes * x.number.parts
+    apply_part, add_all, is_vector = _part_updater(op, part), vector_adder(count), x.lanes > 1
+    size = part.itemsize
 
     @device
-    def apply(address: int, value: Array) -> None:
-        amounts = cuda.local.array(count, kind)
-        for lane in range(lanes):
-            amount = recode(value[lane])
-            if is_complex:
-                amounts[2 * lane], amounts[2 * lane + 1] = amount.real, amount.imag
-            else:
-                amounts[lane] = amount
+    def apply(address: int, amounts: tuple[Scalar, ...]) -> None:
         if is_vector:
             safe = True
             for k in range(count):
@@ -59,11 +49,11 @@ def atomic_updater(op: Op, x: Word, v: Word) -> DeviceFunction:
     return apply
 
 
-def _part_updater(op: Op, part: Word) -> DeviceFunction:
+def _part_updater(op: Op, part: Number) -> DeviceFunction:
     if op is not ADD:
-        return _swapper(op, part.number)
-    add = atomic_adder(ADDS[part.number.name], part.stored)
-    if part.number != FLOAT32:
+        return _swapper(op, part)
+    add = atomic_adder(ADDS[part.name], "uint16" if part.name == "float16" else part.name)
+    if part != FLOAT32:
         return add
     swap_in = _swapper(op, FLOAT32)
 

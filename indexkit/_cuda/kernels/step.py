@@ -3,14 +3,16 @@
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import cuda
 
-from ..._lowering.ops import CHECK, LOCATE, Op
-from ..._numerics.number import Number
+from ..._lowering.ops import LOCATE, Op
+from ..._numerics.number import INT64, Number
+from ..._numerics.rules import State
 from ..jit import Array, DeviceFunction, device
 from .address import Packed, int64s
 from .atomics import atomic_updater
-from .numbers import WORD_BYTES, Word, decoded, encoded, recoded
+from .numbers import BYTES, WORD_BYTES, Word, decoded, encoded, parts_of, recoded
 from .tracing import Traced, traced
 
 
@@ -45,6 +47,19 @@ class Step(NamedTuple):
         """An element of x's word, as the dense side gets it."""
         return recoded(old, self.x.number, self.v.number)
 
+    def apply(self, indexed: Traced, dense: Traced, old_bytes: State, value_bytes: State) -> None:
+        """Store at either address, given the words that were loaded from them."""
+        old, values = self.x.unpack(old_bytes), self.v.unpack(value_bytes)
+        if self.op is LOCATE:
+            self.v.store(dense, [indexed.cast(self.v.number.scalar)])
+        elif self.op.writes_dense:
+            self.v.store(dense, map(self.handed_back, old))
+        if self.atomic:
+            amounts = parts_of([recoded(value, self.v.number, self.x.number) for value in values])
+            indexed.source.call(atomic_updater(self.op, self.x), indexed, amounts)
+        elif self.op.writes_x:
+            self.x.store(indexed, map(self.updated, old, values))
+
 
 @cache
 def performer(step: Step, items: int) -> DeviceFunction:
@@ -52,51 +67,23 @@ def performer(step: Step, items: int) -> DeviceFunction:
 
     The last three are arrays: each point's offset on either side, and whether it takes part.
     """
-    op, x_word, v_word, _, is_constant, is_atomic = step
-    lanes, x_kind, v_kind = x_word.lanes, x_word.stored, v_word.stored
-    move_x, move_v = x_word.move, v_word.move
-    reads_x, writes_x, writes_dense = op.reads_x and not is_atomic, op.writes_x, op.writes_dense
-    if op is CHECK:
-        return device(lambda x, dense, indexed, offsets, live: None)
-
-    @device
-    def note_offsets(x: int, dense: Packed, indexed: Array, offsets: Array, live: Array) -> None:
-        word = cuda.local.array(1, x_kind)
-        for item in range(items):
-            if live[item]:
-                word[0] = x + indexed[item]
-                move_x(dense[0] + offsets[item], word)
-
-    if op is LOCATE:
-        return note_offsets
-    update = traced(step.updated, x_word.element, v_word.element)
-    hand_back = traced(step.handed_back, x_word.element)
-    apply_atomically: Any = is_atomic and atomic_updater(op, x_word, v_word)
+    (load_x, _), (load_v, _) = step.x.movers, step.v.movers
+    reads_x, writes_x = step.op.reads_x and not step.atomic, step.op.writes_x
+    apply, is_constant = traced(step.apply, INT64, INT64, BYTES, BYTES), step.constant
 
     @device
     def perform(x: int, dense: Packed, indexed: Array, offsets: Array, live: Array) -> None:
-        words, old = cuda.local.array((items, lanes), x_kind), cuda.local.array(lanes, v_kind)
-        values = cuda.local.array((items, lanes), v_kind)
+        old, values = cuda.local.array((items, 2), np.int64), cuda.local.array((items, 2), np.int64)
         # All loads come before any store, so that they overlap.
         for item in range(items):
             if live[item]:
                 if reads_x:
-                    move_x(words[item], x + indexed[item])
-                if is_constant:
-                    move_v(values[item], dense)
-                elif writes_x:
-                    move_v(values[item], dense[0] + offsets[item])
+                    old[item, 0], old[item, 1] = load_x(x + indexed[item])
+                if writes_x:
+                    value = dense if is_constant else load_v(dense[0] + offsets[item])
+                    values[item, 0], values[item, 1] = value
         for item in range(items):
             if live[item]:
-                if writes_dense:
-                    for lane in range(lanes):
-                        old[lane] = hand_back(words[item, lane])
-                    move_v(dense[0] + offsets[item], old)
-                if is_atomic:
-                    apply_atomically(x + indexed[item], values[item])
-                elif writes_x:
-                    for lane in range(lanes):
-                        words[item, lane] = update(words[item, lane], values[item, lane])
-                    move_x(x + indexed[item], words[item])
+                apply(x + indexed[item], dense[0] + offsets[item], old[item], values[item])
 
     return perform

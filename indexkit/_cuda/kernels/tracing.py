@@ -4,15 +4,18 @@ So they may be any Python over tuples, and Numba sees only straight code in whic
 """
 
 import math
+from collections.abc import Callable, Sequence
 from functools import partialmethod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numba import cuda
 
-from ..._numerics.number import BOOL, INT64, Number
+from ..._numerics.number import BOOL, Number
 from ..._numerics.primitives import Scalar, ScalarFunction
 from ..jit import DeviceFunction, device
+
+# The type of a number, or those of the items of a tuple or an array.
+Kind: TypeAlias = Number | Sequence["Kind"]
 
 # As NumPy adds and multiplies booleans.
 _LOGIC = {"+": "|", "*": "&"}
@@ -23,7 +26,7 @@ class Source:
 
     def __init__(self, name: str, parameters: str) -> None:
         self._name, self._lines = name, [f"def {name}({parameters}):"]
-        self._globals: dict[str, Any] = {"cuda": cuda, "math": math}
+        self._globals: dict[str, Any] = {"math": math}
 
     def name_of(self, thing: object) -> str:
         name = f"g{len(self._globals)}"
@@ -37,8 +40,16 @@ class Source:
         self.run(f"{(name := f'v{len(self._lines)}')} = {expression}")
         return name
 
-    def value(self, expression: str, number: Number = INT64) -> "Traced":
-        return Traced(self, self.bind(expression), Number(number.working.name))
+    def stand_in(self, name: str, kind: Kind) -> Any:
+        if isinstance(kind, Number):
+            return Traced(self, name, Number(kind.working.name))
+        return tuple([self.stand_in(f"{name}[{k}]", item) for k, item in enumerate(kind)])
+
+    def value(self, expression: str, kind: Kind) -> Any:
+        return self.stand_in(self.bind(expression), kind)
+
+    def call(self, function: Callable[..., Any], *arguments: object, gives: Kind = ()) -> Any:
+        return self.value(f"{self.name_of(function)}{_spelled(arguments)}", gives)
 
     def typed(self, expression: str, number: Number) -> "Traced":
         return self.value(f"{self.name_of(number.scalar)}({expression})", number)
@@ -46,20 +57,24 @@ class Source:
     def constant(self, value: np.generic) -> "Traced":
         return Traced(self, self.name_of(value), Number.of(value.dtype))
 
-    def compiled(self, result: Any = None) -> DeviceFunction:
-        """The function. It returns a list as a tuple."""
-        if isinstance(result, list):
-            result = f"({''.join(f'{item}, ' for item in result)})"
-        self.run(f"return {result}")
+    def compiled(self, result: object) -> DeviceFunction:
+        self.run(f"return {_spelled(result)}")
         exec("\n".join(self._lines), self._globals)
         return device(self._globals[self._name])
 
 
-def traced(function: ScalarFunction, *numbers: Number) -> DeviceFunction:
-    """A scalar function as a device function, for arguments of these types."""
-    names = [f"argument{k}" for k in range(len(numbers))]
+def _spelled(thing: object) -> str:
+    """A list becomes a tuple."""
+    if isinstance(thing, list | tuple):
+        return "(" + "".join(f"{_spelled(item)}, " for item in thing) + ")"
+    return str(thing)
+
+
+def traced(function: ScalarFunction, *kinds: Kind) -> DeviceFunction:
+    """A scalar function as a device function, for arguments of these kinds."""
+    names = [f"argument{k}" for k in range(len(kinds))]
     source = Source("scalar", ", ".join(names))
-    return source.compiled(function(*map(source.value, names, numbers)))
+    return source.compiled(function(*map(source.stand_in, names, kinds)))
 
 
 class Traced:
@@ -83,9 +98,6 @@ class Traced:
     def with_imaginary(self, other: "Traced") -> "Traced":
         number = Number(f"complex{2 * self.number.bits}")
         return self.source.typed(f"complex({self}, {other})", number)
-
-    def through(self, function: DeviceFunction, result: Number) -> "Traced":
-        return self.source.value(f"{self.source.name_of(function)}({self})", result)
 
     def view(self, kind: type[np.generic]) -> "Traced":
         number = Number.of(np.dtype(kind))

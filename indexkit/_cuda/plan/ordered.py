@@ -87,7 +87,7 @@ def _as_fold(step: Step, integer: str) -> Variant:
         return (new, step.handed_back(*state)) if step.op.writes_dense else (new,)
 
     places = At.ONCE if step.constant else At.EDGE, At.OWN
-    start = (x.stored(0),)
+    start = (x.number.scalar(0),)
     fold = Fold(str(step), places[:1], (), (x.number,), start, apply, lambda state, *_: state)
     return Variant(fold, (v, x), places, x.lanes, integer, integer, write=step.op)
 

@@ -10,6 +10,7 @@ from numba import cuda
 from numba.cuda import types
 from numba.cuda.types import int64
 
+from ..._numerics.number import FLOAT32
 from ..._numerics.primitives import Scalar
 from ..intrinsics import advance, take_ticket
 from ..jit import BLOCK, Array, Definition, DeviceFunction, Pointer, device, kernel, pointer_to
@@ -25,6 +26,8 @@ _STAGED_PER_THREAD = 16
 
 # The long groups: how many there are, and then their numbers.
 _LIST = pointer_to("int64")
+
+Rows = tuple[tuple[int, int], ...]
 
 
 class Job(NamedTuple):
@@ -56,34 +59,33 @@ def _walk(variant: Variant, edges: Form) -> tuple[DeviceFunction, ...]:
 
     In blocks, that is a state, the merged ones of earlier blocks, and where its own ends.
     """
-    fresh, step, finish = steps.starter(variant), steps.stepper(variant), steps.finisher(variant)
-    load, number_of = steps.fetcher(variant), offset_finder(edges.wide)
+    fresh, load, step, merge, finish = steps.fold_steps(variant)
+    number_of = offset_finder(edges.wide)
 
     @device
-    def fetch(fetched: Array, job: Job, origins: Packed, own: int, place: int) -> None:
+    def fetch(fetched: Array, job: Job, rows: Rows, own: int, place: int) -> None:
         edge = number_of(job.edges, int64(job.order[place]), DENSE)
-        load(fetched, job.rows, origins, own, int64(job.others[place]), edge)
+        load(fetched, rows, (own, int64(job.others[place]), edge))
 
     if not variant.in_blocks:
-        plain = device(lambda kept, fetched, job, origins: step(kept, fetched, job.rows, origins))
+        plain = device(lambda kept, fetched, rows, block: step(kept, fetched, rows))
         return fresh, fetch, plain, finish
-    merge = steps.merger(variant)
 
     @device
-    def start(rows: Packed, origins: Packed, own: int) -> Any:
-        return fresh(rows, origins, own), fresh(rows, origins, own), int64(0)
+    def start(rows: Rows, own: int) -> Any:
+        return fresh(rows, own), fresh(rows, own), int64(0)
 
     @device
-    def absorb(kept: Any, fetched: Array, job: Job, origins: Packed) -> Any:
+    def absorb(kept: Any, fetched: Array, rows: Rows, block: int) -> Any:
         state, total, end = kept
         if fetched[0] >= end:
-            state, total = fresh(job.rows, origins, 0), merge(total, state)
-            end = (fetched[0] // job.block + 1) * job.block
-        return step(state, fetched, job.rows, origins), total, end
+            state, total = fresh(rows, 0), merge(total, state)
+            end = (fetched[0] // block + 1) * block
+        return step(state, fetched, rows), total, end
 
     @device
-    def finish_blocks(kept: Any, count: int, rows: Packed, origins: Packed, own: int) -> None:
-        finish(merge(kept[1], kept[0]), count, rows, origins, own)
+    def finish_blocks(kept: Any, count: int, rows: Rows, own: int) -> None:
+        finish(merge(kept[1], kept[0]), count, rows, own)
 
     return start, fetch, absorb, finish_blocks
 
@@ -110,21 +112,21 @@ def short_walker(variant: Variant, edges: Form, words: Form) -> Definition:
         fetched = cuda.local.array((batch, slots), np.int64)
         position = cuda.grid(1)
         while position < total:
-            group, origins = offset(job.words, position, arrays), locate(job.words, position)
+            group, rows = offset(job.words, position, arrays), locate(job, position)
             if not is_write or group < job.length[0]:
                 own = int64(job.owns[group])
                 begin, end = int64(job.starts[group]), int64(job.starts[group + 1])
                 if end - begin <= longest:
-                    kept, first = start(job.rows, origins, own), end - 1 if overwrites else begin
+                    kept, first = start(rows, own), end - 1 if overwrites else begin
                     while first < end:
                         for k in range(batch):
-                            fetch(fetched[k], job, origins, own, min(first + k, end - 1))
+                            fetch(fetched[k], job, rows, own, min(first + k, end - 1))
                         for k in range(batch):
                             if first + k < end:
-                                kept = absorb(kept, fetched[k], job, origins)
+                                kept = absorb(kept, fetched[k], rows, job.block)
                         first = advance(first, batch)
-                    finish(kept, end - begin, job.rows, origins, own)
-                elif origins[-1] == 0:  # the group's first word
+                    finish(kept, end - begin, rows, own)
+                elif offset(job.words, position, arrays - 1) == 0:  # the group's first word
                     listed[1 + take_ticket(listed)] = group
             position = advance(position, cuda.gridsize(1))
 
@@ -154,13 +156,13 @@ def long_walker(variant: Variant, edges: Form, words: Form) -> Definition:
             position = task // parts
             column = ((task - position * parts) << shift) + (thread & (columns - 1))
             absorbs, group = thread < columns and column < width, listed[1 + position]
-            origins, own = locate(job.words, min(column, width - 1)), int64(job.owns[group])
+            rows, own = locate(job, min(column, width - 1)), int64(job.owns[group])
             begin, end = int64(job.starts[group]), int64(job.starts[group + 1])
-            kept, first = start(job.rows, origins, own), begin
+            kept, first = start(rows, own), begin
             while first < end:
                 for item in range(items):
                     place = first + ((thread + item * BLOCK) >> shift)
-                    fetch(fetched[item], job, origins, own, min(place, end - 1))
+                    fetch(fetched[item], job, rows, own, min(place, end - 1))
                 for item in range(items):
                     for slot in range(slots):
                         staged[slot * capacity + thread + item * BLOCK] = fetched[item, slot]
@@ -170,11 +172,11 @@ def long_walker(variant: Variant, edges: Form, words: Form) -> Definition:
                         fetched[0, slot] = staged[
                             np.uint32(slot * capacity + thread + (done << shift))
                         ]
-                    kept = absorb(kept, fetched[0], job, origins)
+                    kept = absorb(kept, fetched[0], rows, job.block)
                 cuda.syncthreads()
                 first = advance(first, stretch)
             if absorbs:
-                finish(kept, end - begin, job.rows, origins, own)
+                finish(kept, end - begin, rows, own)
             task = advance(task, cuda.gridDim.x)
 
     return walk_long_groups, (_job_type(variant, edges, words), int64, int64, _LIST)
@@ -183,12 +185,10 @@ def long_walker(variant: Variant, edges: Form, words: Form) -> Definition:
 @kernel
 def map_walker(variant: Variant, edges: Form, words: Form, team: int) -> Definition:
     """`team` neighbouring threads of a warp share the `summed` words that add up to one result."""
-    apply, locate, adds = steps.mapper(variant), steps.locator(variant, words), variant.fold.adds
-    add = steps.adder(variant) if adds else device(lambda total, rows, origins, edge: None)
-    zero = variant.fold.results[0].scalar(0) if adds else np.float32(0)
-    is_complex, has_others = zero.dtype.kind == "c", bool(variant.other)
+    number = variant.fold.results[0] if variant.fold.adds else FLOAT32
+    (apply, add), locate = steps.map_steps(variant, number), steps.locator(variant, words)
+    kind, is_complex, has_others = number.scalar, number.kind == "c", bool(variant.other)
     levels = team.bit_length() - 1
-    kind: Any = type(zero)
 
     @device
     def team_sum(total: Scalar) -> Scalar:
@@ -205,17 +205,17 @@ def map_walker(variant: Variant, edges: Form, words: Form, team: int) -> Definit
             edge = min(position, results - 1) // per_edge
             first, own = (position - edge * per_edge) * summed, int64(job.owns[edge])
             other = int64(job.others[edge]) if has_others else edge
-            total, is_live = zero, position < results and own >= 0 and other >= 0
+            total, is_live = kind(0), position < results and own >= 0 and other >= 0
             word = first + member
             while is_live and word < first + summed:
-                total += apply(job.rows, locate(job.words, word), own, other, edge)
+                total += apply(locate(job, word), (own, other, edge))
                 word = advance(word, team)
             if is_complex:
                 total = kind(complex(team_sum(total.real), team_sum(total.imag)))
             else:
                 total = team_sum(total)
             if is_live and member == team - 1:
-                add(total, job.rows, locate(job.words, first), edge)
+                add(total, locate(job, first), (own, other, edge))
             base = advance(base, cuda.gridDim.x * (BLOCK // team))
 
     return walk_edges, (_job_type(variant, edges, words), int64, int64, int64)

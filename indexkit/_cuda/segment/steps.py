@@ -1,24 +1,28 @@
 """A fold's device functions, for one word of columns.
 
-`rows` is a flat tuple of each array's address and its stride along the rows. A number from the host
-has its bytes in place of those two. `origins` has the word's offset within a row of each array.
+`rows` has, for each array, the word's address in its first row, and its stride along the rows. A
+number from the host has its bytes in place of those two. `ends` are the rows for each `At`.
 A walk *fetches* an edge's inputs in any order, as int64s, and *absorbs* them in the edges' order.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
-
-import numpy as np
 
 from ..._lowering.ops import Op
 from ..._numerics.convert import converter
 from ..._numerics.folds import At, Fold
-from ..._numerics.number import Number
+from ..._numerics.number import INT64, Number
 from ..._numerics.rules import State
 from ..jit import DeviceFunction
 from ..kernels.address import Form, offset_finder
-from ..kernels.numbers import Word, decoded, encoded
-from ..kernels.tracing import Source, Traced
+from ..kernels.numbers import BYTES, Word, decoded, encoded
+from ..kernels.tracing import Source, Traced, traced
+
+# Something for each lane, or for each array.
+States = Sequence[State]
+
+_ENDS = INT64, INT64, INT64
 
 
 class Variant(NamedTuple):
@@ -41,142 +45,111 @@ class Variant(NamedTuple):
     @property
     def fetched(self) -> int:
         """The int64s that an edge's inputs take, with its number first."""
-        return 1 + sum(
-            word.lanes * word.number.parts for word in self.words[: len(self.fold.inputs)]
-        )
+        return 1 + sum(word.int64s for word in self.words[: len(self.fold.inputs)])
 
 
 def locator(variant: Variant, words: Form) -> DeviceFunction:
-    """`origins(table, position)`, for a nest with a stride in each array."""
-    source = Source("origins", "table, position")
+    """`locate(job, position)` gives the `rows` for a position in the job's words."""
+    source = Source("locate", "job, position")
     offset = source.name_of(offset_finder(words.wide))
-    return source.compiled([f"{offset}(table, position, {k})" for k in range(len(variant.words))])
-
-
-def starter(variant: Variant) -> DeviceFunction:
-    """A state is each lane's fields in turn."""
-    source = Source("start", "rows, origins, own")
-    if variant.write and variant.write.reads_x:
-        return source.compiled(_load(source, variant, len(variant.words) - 1))
-    return source.compiled([source.constant(field) for field in variant.fold.start] * variant.lanes)
-
-
-def fetcher(variant: Variant) -> DeviceFunction:
-    source = Source("fetch", "fetched, rows, origins, own, other, edge")
-    loaded = [lane for k in range(len(variant.fold.inputs)) for lane in _load(source, variant, k)]
-    parts = [p for x in loaded for p in ((x.real, x.imag) if x.number.kind == "c" else (x,))]
-    for k, part in enumerate(["edge", *[_bits(part).cast(np.int64) for part in parts]]):
-        source.run(f"fetched[{k}] = {part}")
-    return source.compiled()
-
-
-def stepper(variant: Variant) -> DeviceFunction:
-    source = Source("step", "state, fetched, rows, origins")
-    slots = (source.value(f"fetched[{k}]") for k in range(variant.fetched))
-    edge, words = next(slots), variant.words[: len(variant.fold.inputs)]
-    inputs = _by_lane(
-        variant, [[_unpacked(slots, w.number) for _ in range(w.lanes)] for w in words]
-    )
-    pairs = zip(_states(source, variant, "state"), inputs, strict=True)
-    states = [variant.fold.step(*pair, edge) for pair in pairs]
-    if variant.write and variant.write.writes_dense:
-        source.run(f"edge = {edge}")
-        _store_word(source, variant, 0, [state[-1] for state in states])
-    return source.compiled(
-        [field for state in states for field in state[: len(variant.fold.start)]]
-    )
-
-
-def merger(variant: Variant) -> DeviceFunction:
-    source, merge = Source("merge", "state, later"), variant.fold.merge
-    assert merge
-    merged = map(merge, _states(source, variant, "state"), _states(source, variant, "later"))
-    return source.compiled([field for state in merged for field in state])
-
-
-def finisher(variant: Variant) -> DeviceFunction:
-    source, fold = Source("finish", "state, count, rows, origins, own"), variant.fold
-    assert fold.finish
-    extras = [_load(source, variant, len(fold.inputs) + k) for k in range(len(fold.extras))]
-    pairs = zip(_states(source, variant, "state"), _by_lane(variant, extras), strict=True)
-    _store(
-        source, variant, [fold.finish(state, source.value("count"), own) for state, own in pairs]
-    )
-    return source.compiled()
-
-
-def mapper(variant: Variant) -> DeviceFunction:
-    """It stores an edge's results; or if the map adds, gives the sum of its lanes."""
-    source, fold = Source("apply", "rows, origins, own, other, edge"), variant.fold
-    inputs = _by_lane(variant, [_load(source, variant, k) for k in range(len(fold.inputs))])
-    results = [fold.step((), own, source.value("edge")) for own in inputs]
-    if fold.adds:
-        return source.compiled(sum([result for (result,) in results[1:]], results[0][0]))
-    _store(source, variant, results)
-    return source.compiled(source.constant(np.float32(0)))
-
-
-def adder(variant: Variant) -> DeviceFunction:
-    """For a map that adds."""
-    source, (number,) = Source("add", "total, rows, origins, edge"), variant.fold.results
-    (held,) = _load(source, variant, len(variant.words) - 1)
-    total = converter(held.number, number)(held) + source.value("total", number)
-    _store(source, variant, [(total,)])
-    return source.compiled()
-
-
-def _address(variant: Variant, k: int) -> str:
-    first, stride, row = f"rows[{2 * k}]", f"rows[{2 * k + 1}]", variant.places[k]
-    if row is At.ONCE:
-        return f"({first}, {stride})"
-    return f"{first} + origins[{k}] + {row.name.lower()} * {stride}"
-
-
-def _local_array(source: Source, word: Word) -> str:
-    return source.bind(f"cuda.local.array({word.lanes}, {source.name_of(word.stored)})")
-
-
-def _load(source: Source, variant: Variant, k: int) -> list[Traced]:
-    word = variant.words[k]
-    array = _local_array(source, word)
-    source.run(f"{source.name_of(word.move)}({array}, {_address(variant, k)})")
-    elements = [source.value(f"{array}[{lane}]", word.element) for lane in range(word.lanes)]
-    return [decoded(element, word.number, word.number) for element in elements]
-
-
-def _store_word(source: Source, variant: Variant, k: int, lanes: Sequence[Traced]) -> None:
-    word = variant.words[k]
-    array = _local_array(source, word)
-    for lane, value in enumerate(lanes):
-        source.run(f"{array}[{lane}] = {encoded(value, value.number, word.number)}")
-    source.run(f"{source.name_of(word.move)}({_address(variant, k)}, {array})")
-
-
-def _store(source: Source, variant: Variant, lanes: list[State]) -> None:
-    first = len(variant.words) - len(lanes[0])
-    for k, results in enumerate(zip(*lanes, strict=True), first):
-        _store_word(source, variant, k, results)
-
-
-def _by_lane(variant: Variant, words: list[list[Traced]]) -> list[State]:
-    return [tuple([word[lane % len(word)] for word in words]) for lane in range(variant.lanes)]
-
-
-def _states(source: Source, variant: Variant, name: str) -> list[State]:
-    numbers = [Number.of(field.dtype) for field in variant.fold.start]
-    return [
-        tuple([source.value(f"{name}[{k}]", n) for k, n in enumerate(numbers, lane * len(numbers))])
-        for lane in range(variant.lanes)
+    rows = [
+        (f"job.rows[{2 * k}] + {offset}(job.words, position, {k})", f"job.rows[{2 * k + 1}]")
+        for k in range(len(variant.words))
     ]
+    return source.compiled(rows)
 
 
-def _bits(part: Traced) -> Traced:
-    return part.view(np.dtype(f"u{part.number.itemsize}").type) if part.number.kind == "f" else part
+def fold_steps(variant: Variant) -> tuple[DeviceFunction, ...]:
+    """`start`, `fetch`, `step`, `merge` and `finish`, on a state for each lane."""
+    fold, write, arrays = variant.fold, variant.write, len(variant.words)
+    inputs = range(len(fold.inputs))
+
+    def start(rows: States, own: Traced) -> States:
+        if write and write.reads_x:
+            return _load(variant, [arrays - 1], rows, (own,))
+        return [tuple(map(own.constant, fold.start))] * variant.lanes
+
+    def fetch(fetched: State, rows: States, ends: State) -> None:
+        found = [ends[At.EDGE], *_fetch(variant, inputs, rows, ends)]
+        for slot, value in zip(fetched, found, strict=True):
+            slot.source.run(f"{slot} = {value}")
+
+    def step(states: States, fetched: State, rows: States) -> States:
+        edge, lanes = fetched[0], _unpack(variant, inputs, fetched[1:])
+        states = [fold.step(*pair, edge) for pair in zip(states, lanes, strict=True)]
+        if write and write.writes_dense:
+            _store(variant, 0, rows, edge, [state[-1:] for state in states])
+        return [state[: len(fold.start)] for state in states]
+
+    def merge(states: States, later: States) -> States:
+        return list(map(fold.merge, states, later)) if fold.merge else states
+
+    def finish(states: States, count: Traced, rows: States, own: Traced) -> None:
+        assert fold.finish
+        first = len(inputs) + len(fold.extras)
+        extras = _load(variant, range(len(inputs), first), rows, (own,))
+        results = [fold.finish(state, count, extras[lane]) for lane, state in enumerate(states)]
+        _store(variant, first, rows, own, results)
+
+    rows, fetched = [BYTES] * arrays, [INT64] * variant.fetched
+    states = [[Number.of(field.dtype) for field in fold.start]] * variant.lanes
+    return (
+        traced(start, rows, INT64),
+        traced(fetch, fetched, rows, _ENDS),
+        traced(step, states, fetched, rows),
+        traced(merge, states, states),
+        traced(finish, states, INT64, rows, INT64),
+    )
 
 
-def _unpacked(slots: Iterator[Traced], number: Number) -> Traced:
-    if number.kind == "c":
-        return _unpacked(slots, number.part).with_imaginary(_unpacked(slots, number.part))
-    if number.kind == "f":
-        return next(slots).cast(np.dtype(f"u{number.working.itemsize}").type).view(number.scalar)
-    return next(slots) != 0 if number.kind == "b" else next(slots).cast(number.scalar)
+def map_steps(variant: Variant, total: Number) -> tuple[DeviceFunction, DeviceFunction]:
+    """`apply` stores an edge's results. If the map adds, it gives a sum for `add` instead."""
+    fold, last = variant.fold, len(variant.words) - 1
+
+    def apply(rows: States, ends: State) -> Traced:
+        edge, inputs = ends[At.EDGE], _load(variant, range(len(fold.inputs)), rows, ends)
+        results = [fold.step((), lane, edge) for lane in inputs]
+        if fold.adds:
+            return sum([result for (result,) in results[1:]], results[0][0])
+        _store(variant, len(fold.inputs), rows, edge, results)
+        return edge.constant(total.scalar(0))
+
+    def add(amount: Traced, rows: States, ends: State) -> None:
+        if fold.adds:
+            (held,) = _load(variant, [last], rows, ends)[0]
+            amount = converter(held.number, total)(held) + amount
+            _store(variant, last, rows, ends[At.EDGE], [(amount,)])
+
+    rows = [BYTES] * len(variant.words)
+    return traced(apply, rows, _ENDS), traced(add, total, rows, _ENDS)
+
+
+def _fetch(variant: Variant, arrays: Sequence[int], rows: States, ends: State) -> State:
+    fetched: State = ()
+    for k in arrays:
+        word, place, (first, stride) = variant.words[k], variant.places[k], rows[k]
+        if place is At.ONCE:
+            fetched += rows[k][: word.int64s]
+        else:
+            fetched += word.fetch(first + ends[place] * stride)
+    return fetched
+
+
+def _unpack(variant: Variant, arrays: Sequence[int], fetched: State) -> States:
+    """For each lane, its number from each array."""
+    slots, numbers = iter(fetched), []
+    for word in [variant.words[k] for k in arrays]:
+        elements = word.unpack(tuple(islice(slots, word.int64s)))
+        numbers.append([decoded(element, word.number, word.number) for element in elements])
+    return [tuple([own[lane % len(own)] for own in numbers]) for lane in range(variant.lanes)]
+
+
+def _load(variant: Variant, arrays: Sequence[int], rows: States, ends: State) -> States:
+    return _unpack(variant, arrays, _fetch(variant, arrays, rows, ends))
+
+
+def _store(variant: Variant, array: int, rows: States, row: Traced, lanes: States) -> None:
+    """Each lane's numbers go to the arrays from this one on."""
+    for k, numbers in enumerate(zip(*lanes, strict=True), array):
+        word, (first, stride) = variant.words[k], rows[k]
+        word.store(first + row * stride, [encoded(x, x.number, word.number) for x in numbers])
