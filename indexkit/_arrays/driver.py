@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from . import numpy as host
-from .buffer import HOST, Buffer, DeviceLibrary, byte_span
+from .buffer import HOST, Buffer, DeviceLibrary, Ints, byte_span
 
 # The handles of the default streams, as the driver and the CUDA array interface number them.
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
@@ -58,15 +58,22 @@ def _checked(outcome: tuple[Any, ...]) -> Any:
     return outcome[-1]
 
 
-def attribute(name: str, device: int) -> int:
-    which = getattr(_api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-    return _checked(_api().cuDeviceGetAttribute(which, _checked(_api().cuDeviceGet(device))))
+def _handle(device: str) -> Any:
+    return _checked(_api().cuDeviceGet(int(device.removeprefix("cuda:"))))
 
 
 @functools.cache
-def primary_context(device: int) -> int:
+def capability(device: str) -> Ints:
+    api, card = _api(), _handle(device)
+    major = api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+    minor = api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
+    return tuple([_checked(api.cuDeviceGetAttribute(part, card)) for part in (major, minor)])
+
+
+@functools.cache
+def primary_context(device: str) -> int:
     """The context that every array library uses. It is retained for good."""
-    return int(_checked(_api().cuDevicePrimaryCtxRetain(_checked(_api().cuDeviceGet(device)))))
+    return int(_checked(_api().cuDevicePrimaryCtxRetain(_handle(device))))
 
 
 def enter(context: int) -> bool:
@@ -87,7 +94,7 @@ def leave(pushed: bool) -> None:
 
 @contextlib.contextmanager
 def on_device(device: str) -> Iterator[None]:
-    pushed = enter(primary_context(int(device.removeprefix("cuda:"))))
+    pushed = enter(primary_context(device))
     try:
         yield
     finally:

@@ -32,7 +32,7 @@ def run(problem: Problem, operands: Operands) -> bool:
     constant = dense.device == HOST
     dense_bits = 0 if constant else dense.address & _LOW_BITS
     with Queue(x, (dense, *arrays)) as queue:
-        capability = queue.card.capability
+        capability = queue.capability
         step, launch = schedule(
             problem, address & _LOW_BITS, dense_bits, index_bits, constant, capability
         )
@@ -49,7 +49,7 @@ def run(problem: Problem, operands: Operands) -> bool:
 def bind(problem: Problem, x: Buffer, index: int) -> Launch:
     """For reads alone."""
     queue = Queue(Buffer(0, (), (), x.dtype, x.device, None, x.library))  # this holds no array
-    context, capability = queue.card.context, queue.card.capability
+    context, capability = driver.primary_context(x.device), queue.capability
     _, launch = schedule(problem, x.address & _LOW_BITS, 0, index & 7, False, capability)
     unused = Operands(queue.like, 0, queue.like, [], None, None)
 

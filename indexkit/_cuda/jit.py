@@ -27,7 +27,7 @@ WARPS = BLOCK // WARP
 _RESIDENT_BLOCKS = 4
 
 # A card's (major, minor) compute capability.
-Capability = tuple[int, int]
+Capability = tuple[int, ...]
 DeviceFunction: TypeAlias = Callable[..., Any]
 # What device code indexes: a pointer to global memory, and a local or shared array. The compiler
 # unrolls the loops over a local array, which then lives in registers.

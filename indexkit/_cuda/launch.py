@@ -3,36 +3,17 @@
 import ctypes
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from cuda import core
 
 from .._arrays import borrowed, driver
 from .._arrays.buffer import HOST, Buffer, DeviceLibrary
 from . import jit
-from .jit import BLOCK, Capability, Kernel
+from .jit import BLOCK, Kernel
 
 # The most that a card takes. Kernels that may need more loop over the grid.
 MAX_BLOCKS = 2**31 - 1
-# Blocks for long runs on each multiprocessor. More than fit at once even out their loads.
-_FILLING_BLOCKS = 16
-
-
-class Card(NamedTuple):
-    context: int
-    capability: Capability
-    # For a kernel whose amount of work only the card knows.
-    filling_blocks: int
-
-
-@functools.cache
-def card_of(device: str) -> Card:
-    number = int(device.removeprefix("cuda:"))
-    major, minor, processors = [
-        driver.attribute(name, number)
-        for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
-    ]
-    return Card(driver.primary_context(number), (major, minor), processors * _FILLING_BLOCKS)
 
 
 def blocks_for(items: int, per_block: int = BLOCK) -> int:
@@ -46,14 +27,14 @@ class Queue:
     the launches. None of that makes the host wait.
     """
 
-    __slots__ = ("_foreign", "_is_busy", "_pushed", "card", "like", "stream")
+    __slots__ = ("_foreign", "_is_busy", "_pushed", "capability", "like", "stream")
 
     def __init__(self, like: Buffer, operands: Iterable[Buffer] = ()) -> None:
         library = cast(DeviceLibrary, like.library)
         shares_stream = None if library.STREAM_PER_ARRAY else library
         self.like = like
         self._is_busy = False
-        self.card = card_of(like.device)
+        self.capability = driver.capability(like.device)
         self.stream = library.stream(like) or driver.LEGACY_STREAM
         self._foreign: list[Any] = [
             operand
@@ -62,7 +43,7 @@ class Queue:
         ]
 
     def __enter__(self) -> "Queue":
-        self._pushed = driver.enter(self.card.context)
+        self._pushed = driver.enter(driver.primary_context(self.like.device))
         try:
             # A capture cannot depend on work outside it. Whoever replays it must order the two.
             if self._foreign and driver.is_capturing(self.stream):
@@ -91,7 +72,7 @@ class Queue:
 
     def launch(self, kernel: Kernel, blocks: int, *words: int, threads: int = BLOCK) -> None:
         """The words are the kernel's arguments, flattened: Python ints that fit an int64."""
-        capability = self.card.capability
+        capability = self.capability
         handle = kernel.loaded.get(capability)
         if handle is None:
             # Of two threads that race to here, both must use the handle that stays alive.

@@ -87,9 +87,7 @@ def test_rows_move_in_16_byte_words(card, dtype):
     value = ik.getitem(x, index, mode="clip")
     assert re.search(r"ld\.global\.v2\.u64.*st\.global\.v2\.u64", last_ptx(card), re.S)
     ik.accumulate(x, index, value, "mul", mode="clip")
-    assert re.search(
-        r"st\.global\.u64" if dtype == "u1" else r"ld\.global\.v2\.u64", last_ptx(card)
-    )
+    assert ("st.global.u64" if dtype == "u1" else "ld.global.v2.u64") in last_ptx(card)
 
 
 def test_vector_atomics_are_only_for_cards_that_have_them(card):

@@ -85,7 +85,7 @@ class MockDriver:
         return 0, number
 
     def cuDeviceGetAttribute(self, which, device):
-        return 0, {75: self.capability[0], 76: self.capability[1], 16: 132}[int(which)]
+        return 0, {75: self.capability[0], 76: self.capability[1]}[int(which)]
 
     def cuDevicePrimaryCtxRetain(self, device):
         return 0, context_of(device)
@@ -218,5 +218,5 @@ def mock_card(config, load=None):
             driver._holdings.clear()
             for kernel in kernels:
                 kernel.loaded.clear()
-            for cached in driver.primary_context, launch.card_of, launch._stream_object:
+            for cached in driver.primary_context, driver.capability, launch._stream_object:
                 cached.cache_clear()

@@ -117,5 +117,5 @@ class Ordered:
         walk = Walk(self.variant, lists, 0, rows, self.edges, self.columns)
         # Staging gains nothing where only the last entry counts, or where each must be stored.
         stages = grouper.count > LONG_GROUP and op.reads_x and not op.writes_dense
-        walk_groups(queue, walk, most, walk if stages else None)
+        walk_groups(queue, walk, most, stages)
         return True

@@ -91,15 +91,6 @@ def _walk(variant: Variant, edges: Form) -> tuple[DeviceFunction, ...]:
 
 
 @kernel
-def list_clearer() -> Definition:
-    @cuda.jit
-    def clear_list(listed: Pointer) -> None:
-        listed[0] = 0
-
-    return clear_list, (_LIST,)
-
-
-@kernel
 def short_walker(variant: Variant, edges: Form, words: Form) -> Definition:
     """A thread for each word of each group. Groups over `longest` are listed instead."""
     (start, fetch, absorb, finish), locate = _walk(variant, edges), steps.locator(variant, words)
@@ -143,12 +134,10 @@ def long_walker(variant: Variant, edges: Form, words: Form) -> Definition:
     slots = variant.fetched
     items = max(1, _STAGED_PER_THREAD // slots)
     capacity = items * BLOCK
-    staged_words = slots * capacity
 
     @cuda.jit
     def walk_long_groups(job: Job, width: int, shift: int, listed: Pointer) -> None:
-        staged = cuda.shared.array(staged_words, np.int64)
-        fetched = cuda.local.array((items, slots), np.int64)
+        staged = cuda.shared.array((capacity, slots), np.int64)
         columns, thread = 1 << shift, int64(cuda.threadIdx.x)
         parts, stretch = (width + columns - 1) >> shift, capacity >> shift
         task, tasks = int64(cuda.blockIdx.x), listed[0] * parts
@@ -161,18 +150,12 @@ def long_walker(variant: Variant, edges: Form, words: Form) -> Definition:
             kept, first = start(rows, own), begin
             while first < end:
                 for item in range(items):
-                    place = first + ((thread + item * BLOCK) >> shift)
-                    fetch(fetched[item], job, rows, own, min(place, end - 1))
-                for item in range(items):
-                    for slot in range(slots):
-                        staged[slot * capacity + thread + item * BLOCK] = fetched[item, slot]
+                    spot = thread + item * BLOCK
+                    fetch(staged[spot], job, rows, own, min(first + (spot >> shift), end - 1))
                 cuda.syncthreads()
                 for done in range(min(stretch, end - first) if absorbs else 0):
-                    for slot in range(slots):
-                        fetched[0, slot] = staged[
-                            np.uint32(slot * capacity + thread + (done << shift))
-                        ]
-                    kept = absorb(kept, fetched[0], rows, job.block)
+                    fetched = staged[np.uint32(thread + (done << shift))]
+                    kept = absorb(kept, fetched, rows, job.block)
                 cuda.syncthreads()
                 first = advance(first, stretch)
             if absorbs:

@@ -12,15 +12,19 @@ from ..._numerics.number import Number
 from ..jit import BLOCK, WARP
 from ..kernels.address import Packed
 from ..kernels.numbers import WORD_BYTES, Word, splat
+from ..kernels.scan import row_scanner
 from ..launch import Queue, blocks_for
 from ..plan.nest import Nest, alignment, plain_nest, points_of, strided_nest
-from .kernels import list_clearer, long_walker, map_walker, short_walker
+from .kernels import long_walker, map_walker, short_walker
 from .steps import Variant
 
 # A longer group goes to whole blocks. One thread takes about 100 µs over this many dependent loads.
 LONG_GROUP = 256
 # With this many words in a row, one long group already has threads enough to fill a card.
 _WIDE_ROW = 2**15
+# Only the card knows how many groups are long. This is several blocks for each multiprocessor of
+# the largest cards, which evens out their loads.
+_FILLING_BLOCKS = 2048
 # Columns that a block stages: fewer would waste its loads, and more would shorten its stretch.
 _STAGED_COLUMNS = 8
 # Columns that one thread keeps, and the fields of all their states. More would only add registers
@@ -53,39 +57,31 @@ class Walk(NamedTuple):
         return (self.variant, self.edges.form, words.form), job
 
 
-def walk_groups(queue: Queue, walk: Walk, groups: int, staged: Walk | None) -> None:
-    """`staged` takes the long groups, if there may be any."""
+def walk_groups(queue: Queue, walk: Walk, groups: int, stages: bool) -> None:
+    """With `stages`, the long groups go to whole blocks."""
     (constants, job), words, edges = walk.prepared(groups), points_of(walk.columns), walk.edges
     short: Any = short_walker(*constants), blocks_for(groups * words), *job, groups * words
-    if staged is None or words >= _WIDE_ROW:
+    if not stages or words >= _WIDE_ROW:
         queue.launch(*short, edges.points, 0)
         return
-    listed = queue.like.empty((1 + edges.points // LONG_GROUP,), np.dtype(np.int64))
-    queue.launch(list_clearer(), 1, listed.address, threads=1)
+    most = edges.points // LONG_GROUP
+    listed = queue.like.empty((1 + most,), np.dtype(np.int64))
+    queue.launch(row_scanner(), 1, 0, 0, listed.address)  # the total of no counts clears the list
     queue.launch(*short, LONG_GROUP, listed.address)
-    (constants, job), words = staged.prepared(), points_of(staged.columns)
-    shift = (min(words, _STAGED_COLUMNS // staged.variant.lanes) - 1).bit_length()
-    long = long_walker(*constants), queue.card.filling_blocks
-    queue.launch(*long, *job, words, shift, listed.address)
+    constants, job = walk.prepared()
+    shift = (min(words, _STAGED_COLUMNS // walk.variant.lanes) - 1).bit_length()
+    blocks = min(most * blocks_for(words, 1 << shift), _FILLING_BLOCKS)
+    queue.launch(long_walker(*constants), blocks, *job, words, shift, listed.address)
 
 
 def fold(folding: Folding) -> bool:
     own: Any = folding.own
-    arrays = folding.inputs + folding.extras + folding.results
-    axes, _ = feature_axes(folding.features, folding.layouts)
-    if folding.fold.adds:
-        axes.sort(key=lambda axis: bool(axis.strides[-1]))
-    axes = axes or [Axis(1, (0,) * len(arrays))]
     lists = [*own[1:4]] if isinstance(own, Groups) else [own.array] * 3
     lists.append(folding.other.array if isinstance(folding.other, Picks) else lists[0])
-    most_lanes = min(_MAX_LANES, max(1, _MAX_FIELDS // max(1, len(folding.fold.start))))
-    walk = _in_words(folding, axes, lists, 1 << most_lanes.bit_length() - 1)
+    walk, arrays = _in_words(folding, lists), folding.inputs + folding.extras + folding.results
     with Queue(folding.results[0], [*arrays, *lists]) as queue:
         if isinstance(own, Groups):
-            # With one lane, the inputs of any fold fit in shared memory.
-            stages = folding.edges - own.length >= LONG_GROUP
-            staged = _in_words(folding, axes, lists, 1) if stages else None
-            walk_groups(queue, walk, own.length, staged)
+            walk_groups(queue, walk, own.length, folding.edges - own.length >= LONG_GROUP)
             return True
         (constants, job), words = walk.prepared(), points_of(walk.columns)
         kept = [axis for axis in walk.columns if axis.strides[-1] or not folding.fold.adds]
@@ -97,11 +93,15 @@ def fold(folding: Folding) -> bool:
     return True
 
 
-def _in_words(folding: Folding, axes: list[Axis], lists: list[Buffer], most_lanes: int) -> Walk:
+def _in_words(folding: Folding, lists: list[Buffer]) -> Walk:
     """With the widest words that the arrays allow."""
     arrays, places = folding.inputs + folding.extras + folding.results, folding.places
-    columns, *outer = axes
-    lanes, aligns = alignment(columns.extent, most=most_lanes), []
+    axes, _ = feature_axes(folding.features, folding.layouts)
+    if folding.fold.adds:
+        axes.sort(key=lambda axis: bool(axis.strides[-1]))
+    columns, *outer = axes or [Axis(1, (0,) * len(arrays))]
+    most_lanes = min(_MAX_LANES, max(1, _MAX_FIELDS // max(1, len(folding.fold.start))))
+    lanes, aligns = alignment(columns.extent, most=1 << most_lanes.bit_length() - 1), []
     for k, (array, step) in enumerate(zip(arrays, columns.strides, strict=True)):
         size, steps = array.dtype.itemsize, [axis.strides[k] for axis in outer]
         steps += [step] * (step != size)
