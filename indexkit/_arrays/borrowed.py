@@ -17,8 +17,6 @@ __all__ = ["download", "mark_written", "upload"]
 
 _LIBRARY = cast(Library, sys.modules[__name__])
 
-STREAM_PER_ARRAY = True
-
 
 class Loan(NamedTuple):
     """What keeps the memory alive, and the stream after whose work it is ready, if any."""

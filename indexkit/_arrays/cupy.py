@@ -14,8 +14,6 @@ __all__ = ["download", "mark_written", "upload"]
 
 _LIBRARY = cast(Library, sys.modules[__name__])
 
-STREAM_PER_ARRAY = False
-
 
 def describe(array: AnyArray) -> Buffer:
     memory = array.data

@@ -76,29 +76,20 @@ def primary_context(device: str) -> int:
     return int(_checked(_api().cuDevicePrimaryCtxRetain(_handle(device))))
 
 
-def enter(context: int) -> bool:
-    """Make a context current, and give what `leave` needs to put the caller's back."""
-    current = int(_checked(_api().cuCtxGetCurrent()))
-    if current == context:
-        return False
-    _checked(_api().cuCtxPushCurrent(context))
-    # A thread that had none keeps the first card's, as it would after any call of the runtime.
-    # Numba frees its arrays later, and makes no context current for that.
-    return bool(current or int(_checked(_api().cuCtxGetDevice())))
-
-
-def leave(pushed: bool) -> None:
-    if pushed:
-        _checked(_api().cuCtxPopCurrent())
-
-
 @contextlib.contextmanager
 def on_device(device: str) -> Iterator[None]:
-    pushed = enter(primary_context(device))
+    """Make the card's context current, and then put the caller's back."""
+    api, context = _api(), primary_context(device)
+    current = int(_checked(api.cuCtxGetCurrent()))
+    if current != context:
+        _checked(api.cuCtxPushCurrent(context))
     try:
         yield
     finally:
-        leave(pushed)
+        # A thread that had none keeps the first card's, as it would after any call of the runtime.
+        # Numba frees its arrays later, and makes no context current for that.
+        if current != context and (current or device != "cuda:0"):
+            _checked(api.cuCtxPopCurrent())
 
 
 def device_of(address: int) -> str:

@@ -16,8 +16,6 @@ __all__ = ["check_writable", "download", "empty", "upload", "view"]
 
 _LIBRARY = cast(Library, sys.modules[__name__])
 
-STREAM_PER_ARRAY = True
-
 
 def _allocation(array: Any) -> Any:
     """The array that Numba made. A copy, or a ufunc's result, has its class but host memory."""

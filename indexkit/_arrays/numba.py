@@ -17,8 +17,6 @@ __all__ = ["download", "mark_written", "upload"]
 
 _LIBRARY = cast(Library, sys.modules[__name__])
 
-STREAM_PER_ARRAY = True
-
 
 class DLPackArray(DeviceNDArray):
     """The result for another library's array. Only DLPack can hand that library a bfloat16."""

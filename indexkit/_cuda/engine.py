@@ -10,7 +10,7 @@ from .._arrays.buffer import HOST, Buffer
 from .._lowering.ops import LOCATE
 from .._lowering.problem import Groups, Launch, Operands, Problem, Tally
 from .kernels.numbers import WORD_BYTES, splat
-from .launch import Queue
+from .launch import Queue, queue_for
 from .plan import mask
 from .plan.group import empty_groups, find_groups
 from .plan.schedule import schedule
@@ -31,7 +31,7 @@ def run(problem: Problem, operands: Operands) -> bool:
         address = 0
     constant = dense.device == HOST
     dense_bits = 0 if constant else dense.address & _LOW_BITS
-    with Queue(x, (dense, *arrays)) as queue:
+    with queue_for(x, (dense, *arrays)) as queue:
         capability = queue.capability
         step, launch = schedule(
             problem, address & _LOW_BITS, dense_bits, index_bits, constant, capability
@@ -49,22 +49,18 @@ def run(problem: Problem, operands: Operands) -> bool:
 def bind(problem: Problem, x: Buffer, index: int) -> Launch:
     """For reads alone."""
     queue = Queue(Buffer(0, (), (), x.dtype, x.device, None, x.library))  # this holds no array
-    context, capability = driver.primary_context(x.device), queue.capability
-    _, launch = schedule(problem, x.address & _LOW_BITS, 0, index & 7, False, capability)
+    _, launch = schedule(problem, x.address & _LOW_BITS, 0, index & 7, False, queue.capability)
     unused = Operands(queue.like, 0, queue.like, [], None, None)
 
     def replay(x: int, dense: int, index: int, entries: int, size: int) -> bool:
-        pushed = driver.enter(context)
-        try:
+        with driver.on_device(queue.like.device):
             return launch(queue, x, (dense,), (index,), unused)
-        finally:
-            driver.leave(pushed)
 
     return replay
 
 
 def count(problem: Problem, operands: Operands) -> Tally:
-    with Queue(operands.x, operands.indices) as queue:
+    with queue_for(operands.x, operands.indices) as queue:
         return mask.count(queue, problem, operands.indices[0].address)
 
 
@@ -73,6 +69,6 @@ def group(keys: Buffer, size: int, ranks: bool = False) -> Groups:
     groups = empty_groups(keys, size, ranks)
     if not keys.shape[0]:
         return groups._replace(starts=keys.library.upload(np.zeros(1, groups.order.dtype), keys))
-    with Queue(keys) as queue:
+    with queue_for(keys) as queue:
         length = queue.ask(partial(find_groups, queue, keys, size, True, groups))
     return groups._replace(length=length)

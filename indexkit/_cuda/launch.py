@@ -1,14 +1,15 @@
 """Launches: on the right card, in order on the right stream, and with as few waits as will do."""
 
+import contextlib
 import ctypes
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from cuda import core
 
 from .._arrays import borrowed, driver
-from .._arrays.buffer import HOST, Buffer, DeviceLibrary
+from .._arrays.buffer import HOST, Buffer
 from . import jit
 from .jit import BLOCK, Kernel
 
@@ -21,63 +22,21 @@ def blocks_for(items: int, per_block: int = BLOCK) -> int:
 
 
 class Queue:
-    """`with Queue(x, operands) as queue` launches on x's card, on its library's current stream.
+    """Launches on `like`'s card, on its library's current stream."""
 
-    Operands that belong to other streams are waited for first, and those streams then wait for
-    the launches. None of that makes the host wait.
-    """
-
-    __slots__ = ("_foreign", "_is_busy", "_pushed", "capability", "like", "stream")
-
-    def __init__(self, like: Buffer, operands: Iterable[Buffer] = ()) -> None:
-        library = cast(DeviceLibrary, like.library)
-        shares_stream = None if library.STREAM_PER_ARRAY else library
-        self.like = like
-        self._is_busy = False
+    def __init__(self, like: Buffer) -> None:
+        self.like, self.stream = like, driver.stream_of(like)
         self.capability = driver.capability(like.device)
-        self.stream = library.stream(like) or driver.LEGACY_STREAM
-        self._foreign: list[Any] = [
-            operand
-            for operand in (like, *operands)
-            if operand.library is not shares_stream and operand.device != HOST
-        ]
-
-    def __enter__(self) -> "Queue":
-        self._pushed = driver.enter(driver.primary_context(self.like.device))
-        try:
-            # A capture cannot depend on work outside it. Whoever replays it must order the two.
-            if self._foreign and driver.is_capturing(self.stream):
-                self._foreign = []
-            for stream in self._foreign and self._other_streams():
-                driver.follow(self.stream, stream)
-        except BaseException:
-            driver.leave(self._pushed)
-            raise
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        try:
-            if self._foreign:
-                for stream in self._other_streams():
-                    driver.follow(stream, self.stream)
-                # An unknown library may reuse an array's memory as soon as the array is dropped.
-                # But JAX cannot donate one that is held, so after a wait none is.
-                loans = [o.owner for o in self._foreign if self._is_busy and o.library is borrowed]
-                driver.keep_until_done(loans, self.stream)
-        finally:
-            driver.leave(self._pushed)
-
-    def _other_streams(self) -> set[Any]:
-        return {operand.library.stream(operand) for operand in self._foreign} - {None, self.stream}
+        # Whether a launch may still be running.
+        self.is_busy = False
 
     def launch(self, kernel: Kernel, blocks: int, *words: int, threads: int = BLOCK) -> None:
         """The words are the kernel's arguments, flattened: Python ints that fit an int64."""
-        capability = self.capability
-        handle = kernel.loaded.get(capability)
+        handle = kernel.loaded.get(self.capability)
         if handle is None:
             # Of two threads that race to here, both must use the handle that stays alive.
-            handle = kernel.loaded.setdefault(capability, jit.load(kernel, capability))
-        self._is_busy = True
+            handle = kernel.loaded.setdefault(self.capability, jit.load(kernel, self.capability))
+        self.is_busy = True
         core.launch(_stream_object(self.stream), _configuration(blocks, threads), handle, *words)
 
     def ask(self, enqueue: Callable[[int], object]) -> int:
@@ -95,11 +54,37 @@ class Queue:
         reply.value = 0
         enqueue(ctypes.addressof(reply))
         driver.synchronize(self.stream)
-        self._is_busy = False
+        self.is_busy = False
         answer = reply.value
         # Not after an exception, when a kernel might still write to it.
         replies.append(reply)
         return answer
+
+
+@contextlib.contextmanager
+def queue_for(like: Buffer, operands: Iterable[Buffer] = ()) -> Iterator[Queue]:
+    """Operands that belong to other streams are waited for first, and those streams then wait for
+    the launches. None of that makes the host wait.
+    """
+    queue = Queue(like)
+    arrays: list[Any] = [array for array in (like, *operands) if array.device != HOST]
+    others = {array.library.stream(array) for array in arrays} - {None, queue.stream}
+    # An unknown library may reuse an array's memory as soon as the array is dropped.
+    loans = [array.owner for array in arrays if array.library is borrowed]
+    with driver.on_device(like.device):
+        # A capture cannot depend on work outside it. Whoever replays it must order the two.
+        if (others or loans) and driver.is_capturing(queue.stream):
+            others, loans = set(), []
+        for stream in others:
+            driver.follow(queue.stream, stream)
+        try:
+            yield queue
+        finally:
+            for stream in others:
+                driver.follow(stream, queue.stream)
+            # JAX cannot donate an array that is held, so after a wait none is.
+            if loans and queue.is_busy:
+                driver.keep_until_done(loans, queue.stream)
 
 
 @functools.lru_cache(maxsize=256)

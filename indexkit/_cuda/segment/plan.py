@@ -13,7 +13,7 @@ from ..jit import BLOCK, WARP
 from ..kernels.address import Packed
 from ..kernels.numbers import WORD_BYTES, Word, splat
 from ..kernels.scan import row_scanner
-from ..launch import Queue, blocks_for
+from ..launch import Queue, blocks_for, queue_for
 from ..plan.nest import Nest, alignment, plain_nest, points_of, strided_nest
 from .kernels import long_walker, map_walker, short_walker
 from .steps import Variant
@@ -79,7 +79,7 @@ def fold(folding: Folding) -> bool:
     lists = [*own[1:4]] if isinstance(own, Groups) else [own.array] * 3
     lists.append(folding.other.array if isinstance(folding.other, Picks) else lists[0])
     walk, arrays = _in_words(folding, lists), folding.inputs + folding.extras + folding.results
-    with Queue(folding.results[0], [*arrays, *lists]) as queue:
+    with queue_for(folding.results[0], [*arrays, *lists]) as queue:
         if isinstance(own, Groups):
             walk_groups(queue, walk, own.length, folding.edges - own.length >= LONG_GROUP)
             return True
