@@ -13,30 +13,24 @@ from .kernels.numbers import WORD_BYTES, splat
 from .launch import Queue, queue_for
 from .plan import mask
 from .plan.group import empty_groups, find_groups
+from .plan.nest import alignment
 from .plan.schedule import schedule
+from .plan.words import Aligns
 from .segment.plan import fold
 
 __all__ = ["count", "fold", "group", "run"]
-
-_LOW_BITS = WORD_BYTES - 1
 
 
 def run(problem: Problem, operands: Operands) -> bool:
     x, address, dense, arrays, _, _ = operands
     indices = tuple([array.address for array in arrays])
-    index_bits = 0
-    for index in indices:
-        index_bits |= index & 7
     if problem.op is LOCATE:
         address = 0
-    constant = dense.device == HOST
-    dense_bits = 0 if constant else dense.address & _LOW_BITS
+    dense_align = None if dense.device == HOST else alignment(dense.address)
+    aligns = Aligns(alignment(address), dense_align, alignment(*indices, most=8))
     with queue_for(x, (dense, *arrays)) as queue:
-        capability = queue.capability
-        step, launch = schedule(
-            problem, address & _LOW_BITS, dense_bits, index_bits, constant, capability
-        )
-        if not constant:
+        step, launch = schedule(problem, aligns, queue.capability)
+        if dense.device != HOST:
             return launch(queue, address, (dense.address,), indices, operands)
         element = ctypes.string_at(dense.address, problem.dense_dtype.itemsize)
         if step.v.size % len(element) == 0:
@@ -49,7 +43,8 @@ def run(problem: Problem, operands: Operands) -> bool:
 def bind(problem: Problem, x: Buffer, index: int) -> Launch:
     """For reads alone."""
     queue = Queue(Buffer(0, (), (), x.dtype, x.device, None, x.library))  # this holds no array
-    _, launch = schedule(problem, x.address & _LOW_BITS, 0, index & 7, False, queue.capability)
+    aligns = Aligns(alignment(x.address), WORD_BYTES, alignment(index, most=8))
+    _, launch = schedule(problem, aligns, queue.capability)
     unused = Operands(queue.like, 0, queue.like, [], None, None)
 
     def replay(x: int, dense: int, index: int, entries: int, size: int) -> bool:

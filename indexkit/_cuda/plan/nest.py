@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ..._lowering.problem import Axis, IndexAxis, Loop
 from ..._numerics.number import Number
-from ..kernels.address import COLUMN, Form, Packed
+from ..kernels.address import COLUMN, MASK, Form, Packed
 from ..kernels.numbers import Word
 
 # From this many points a nest divides in 64 bits, which takes about four times the instructions.
@@ -60,16 +62,20 @@ def plain_nest(loops: Sequence[Loop], columns: int = 0) -> Nest:
 
 
 def indexed_nest(
-    loops: Sequence[Loop], axes: Sequence[IndexAxis], mode: str, wraps: bool, index_bits: int
+    loops: Sequence[Loop], axes: Sequence[IndexAxis], mode: str, wraps: bool, index_align: int
 ) -> Nest:
-    """For `index_follower`. `index_bits` are the low bits set in any index array's address."""
+    """For `index_follower`. `index_align` divides each index array's address."""
     form, table, points = plain_nest(loops, len(axes))
     words, head = [], []
     for k, (dtype, size, stride) in enumerate(axes):
         steps = [loop.index[k] for loop in loops if loop.index]
-        words.append(Word(Number.of(dtype), 1, alignment(index_bits, *steps, most=dtype.itemsize)))
+        words.append(Word(Number.of(dtype), 1, alignment(index_align, *steps, most=dtype.itemsize)))
         head += [size, stride, size * wraps]
     return Nest(form._replace(indices=tuple(words), mode=mode), (*head, *table), points)
+
+
+def mask_nest(loops: Sequence[Loop]) -> Nest:
+    return indexed_nest(loops, [IndexAxis(np.dtype(np.uint8), 0, 0)], MASK, False, 1)
 
 
 def _reciprocal(divisor: int, wide: bool) -> tuple[int, int]:

@@ -18,7 +18,7 @@ from ..kernels.step import Step
 from ..launch import Queue
 from ..segment.plan import LONG_GROUP, Walk, walk_groups
 from ..segment.steps import Variant
-from .direct import Direct
+from .direct import Launcher, pointwise
 from .group import empty_groups, find_groups, number_dtype
 from .nest import fuse, indexed_nest, plain_nest, points_of
 from .words import offset_step
@@ -41,7 +41,7 @@ class Grouper:
     A key counts the `unit`s from the `lowest` offset in x, since only offsets tell what collides.
     """
 
-    def __init__(self, problem: Problem, index_bits: int) -> None:
+    def __init__(self, problem: Problem, index_align: int) -> None:
         extents, steps = zip(*reach_of(problem), strict=True)
         self.unit = math.gcd(*steps) or 1
         self.lowest, end = byte_span(extents, steps, self.unit)
@@ -56,8 +56,8 @@ class Grouper:
             for loop, weight, place in zip(problem.entries, weights, places, strict=True)
         ]
         self.mode = problem.bounds.mode if axes else "clip"
-        nest = indexed_nest(fuse(loops), axes, self.mode, problem.bounds.wrap_negative, index_bits)
-        self.locator = Direct(offset_step(Number.of(self.dtype)), nest, marks_dropped=True)
+        nest = indexed_nest(fuse(loops), axes, self.mode, problem.bounds.wrap_negative, index_align)
+        self.locate = pointwise(offset_step(Number.of(self.dtype)), nest, marks_dropped=True)
         # Problems that agree in this have the same groups.
         self.identity = Grouper, nest, self.first, self.size
 
@@ -67,7 +67,7 @@ class Grouper:
         groups, length = empty_groups(keys, self.size), keys.empty((1,), np.dtype(np.int64))
 
         def enqueue(flag: int) -> None:
-            self.locator.launch(queue, self.first, (keys.address,), indices, flag)
+            self.locate(queue, self.first, (keys.address,), indices, flag)
             find_groups(queue, keys, self.size, self.mode == "drop", groups, length.address)
 
         if self.mode != "raise":
@@ -92,30 +92,24 @@ def _as_fold(step: Step, integer: str) -> Variant:
     return Variant(fold, (v, x), places, x.lanes, integer, integer, write=step.op)
 
 
-class Ordered:
+def ordered(problem: Problem, step: Step, slices: Sequence[Loop], index_align: int) -> Launcher:
     """An entry is an edge, whose number is its offset in the dense array."""
+    grouper, op = Grouper(problem, index_align), step.op
+    variant = _as_fold(step, grouper.dtype.name)
+    edges = plain_nest(fuse([Loop(n, 0, dense) for n, _, dense, _ in problem.entries]))
+    columns = [Axis(loop.extent, (loop.dense, loop.indexed)) for loop in slices]
+    # Staging gains nothing where only the last entry counts, or where each must be stored.
+    stages = grouper.count > LONG_GROUP and op.reads_x and not op.writes_dense
 
-    def __init__(
-        self, problem: Problem, step: Step, slices: Sequence[Loop], index_bits: int
-    ) -> None:
-        self.grouper = Grouper(problem, index_bits)
-        self.step, self.variant = step, _as_fold(step, self.grouper.dtype.name)
-        self.edges = plain_nest(fuse([Loop(n, 0, dense) for n, _, dense, _ in problem.entries]))
-        self.columns = [Axis(loop.extent, (loop.dense, loop.indexed)) for loop in slices]
-
-    def launch(
-        self, queue: Queue, x: int, dense: Packed, indices: Packed, operands: Operands
-    ) -> bool:
-        grouper, memo, op = self.grouper, operands.memo, self.step.op
-        group = partial(grouper.group, queue, indices)
+    def launch(queue: Queue, x: int, dense: Packed, indices: Packed, operands: Operands) -> bool:
+        group, memo = partial(grouper.group, queue, indices), operands.memo
         found = group() if memo is None else remembered(memo, grouper.identity, queue.like, group)
         if found is None:
             return False
         (most, keys, starts, order, _), length = found
         lists = tuple([array.address for array in (keys, starts, order, order, length)])
-        rows = *(dense if self.step.constant else (*dense, 1)), x + grouper.lowest, grouper.unit
-        walk = Walk(self.variant, lists, 0, rows, self.edges, self.columns)
-        # Staging gains nothing where only the last entry counts, or where each must be stored.
-        stages = grouper.count > LONG_GROUP and op.reads_x and not op.writes_dense
-        walk_groups(queue, walk, most, stages)
+        rows = *(dense if step.constant else (*dense, 1)), x + grouper.lowest, grouper.unit
+        walk_groups(queue, Walk(variant, lists, 0, rows, edges, columns), most, stages)
         return True
+
+    return launch

@@ -1,23 +1,20 @@
 """Choose the kernels for a problem."""
 
 import math
-from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from ..._lowering.ops import ADD, Order
-from ..._lowering.problem import CACHE_SIZE, Loop, Operands, Problem
+from ..._lowering.problem import CACHE_SIZE, Problem
 from ..._numerics.number import FLOAT32, Number
 from ..jit import Capability
-from ..kernels.address import Packed
 from ..kernels.atomics import ADDS
 from ..kernels.numbers import WORD_BYTES
 from ..kernels.step import Step
-from ..launch import Queue
-from .direct import Direct, in_memory_order, nest_of
-from .mask import choose_sweep, mask_nest
+from .direct import Launcher, direct
+from .mask import sweep
 from .nest import points_of
-from .ordered import Ordered, overlaps_partly, reach_of
-from .words import Addresses, choose_step
+from .ordered import ordered, overlaps_partly, reach_of
+from .words import Aligns, choose_step
 
 # Cards from this capability add up to four float32 in one instruction.
 VECTORS_FROM = (9, 0)
@@ -29,31 +26,20 @@ GROUPED_FROM_BYTES = 128 << 20
 # traffic there, and makes the sum of the most frequent index serial.
 CACHED_BYTES = 64 << 20
 
-# (queue, address of x, dense side, addresses of the indices, operands) -> no index was refused
-Launcher = Callable[[Queue, int, Packed, Packed, Operands], bool]
-
 
 @lru_cache(maxsize=CACHE_SIZE)
-def schedule(
-    problem: Problem, x: int, dense: int, index: int, constant: bool, capability: Capability
-) -> tuple[Step, Launcher]:
-    """The arguments after the problem are the fields of `Addresses`."""
-    addresses = Addresses(x, dense, index, constant)
-    step, slices = choose_step(problem, addresses)
-    loops = in_memory_order(problem, [*problem.entries, *slices])
+def schedule(problem: Problem, aligns: Aligns, capability: Capability) -> tuple[Step, Launcher]:
+    step, slices = choose_step(problem, aligns)
     if problem.masked and problem.selected_stride:
-        return step, choose_sweep(problem, step, slices).launch
-    if problem.masked:
-        return step, partial(_launch, Direct(step, mask_nest(loops)), [])
-    if _needs_no_order(problem, step):
-        return step, _direct(problem, step, loops, index)
+        return step, sweep(problem, step, slices)
+    if problem.masked or _needs_no_order(problem, step):
+        return step, direct(problem, step, slices, aligns.indices)
     if problem.aliased and overlaps_partly(problem):
-        return step, _direct(problem, step, [*problem.entries, *slices], index, serial=True)
+        return step, direct(problem, step, slices, aligns.indices, serial=True)
     if _suits_atomics(problem, step, capability):
-        step, slices = choose_step(problem, addresses, _atomic_lanes(problem, capability))
-        loops = in_memory_order(problem, [*problem.entries, *slices])
-        return step, _direct(problem, step._replace(atomic=True), loops, index)
-    return step, Ordered(problem, step, slices, index).launch
+        step, slices = choose_step(problem, aligns, _atomic_lanes(problem, capability))
+        return step, direct(problem, step._replace(atomic=True), slices, aligns.indices)
+    return step, ordered(problem, step, slices, aligns.indices)
 
 
 def _needs_no_order(problem: Problem, step: Step) -> bool:
@@ -99,38 +85,3 @@ def _suits_atomics(problem: Problem, step: Step, capability: Capability) -> bool
         return True
     all_bytes = entry_bytes * points_of(problem.entries)
     return entry_bytes < GROUPED_FROM_ENTRY_BYTES or all_bytes < GROUPED_FROM_BYTES
-
-
-def _direct(
-    problem: Problem, step: Step, loops: list[Loop], index_bits: int, serial: bool = False
-) -> Launcher:
-    main = Direct(step, nest_of(problem, loops, index_bits, bool(problem.checks)), serial)
-    return partial(_launch, main, [_checker(check, index_bits) for check in problem.checks])
-
-
-def _checker(check: Problem, index_bits: int) -> Direct:
-    step, _ = choose_step(check, Addresses(0, 0, index_bits, False))
-    loops = sorted(check.entries, key=lambda loop: -abs(loop.index[0]))
-    return Direct(step, nest_of(check, loops, index_bits, checked=False))
-
-
-def _launch(
-    main: Direct,
-    checks: list[Direct],
-    queue: Queue,
-    x: int,
-    dense: Packed,
-    indices: Packed,
-    _: Operands,
-) -> bool:
-    def check_all(flag: int) -> None:
-        for check, index in zip(checks, indices, strict=True):
-            check.launch(queue, 0, (0,), (index,), flag)
-
-    if main.nest.form.mode == "raise":  # it checks as it goes
-        return not queue.ask(partial(main.launch, queue, x, dense, indices))
-    # The one wait is for the checks alone. The write runs on after the call has returned.
-    if checks and queue.ask(check_all):
-        return False
-    main.launch(queue, x, dense, indices)
-    return True

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..._lowering.ops import CHECK, LOCATE
 from ..._lowering.problem import Loop, Problem
-from ..._numerics.number import Number
+from ..._numerics.number import INT64, Number
 from ..kernels.numbers import Word
 from ..kernels.step import Step
 from .nest import alignment
@@ -13,14 +13,13 @@ from .nest import alignment
 MAX_LANES = 8
 
 
-class Addresses(NamedTuple):
-    """What a schedule may depend on besides its problem: the low bits of the addresses."""
+class Aligns(NamedTuple):
+    """What a schedule may depend on besides its problem: the `alignment` of the addresses."""
 
     x: int
-    dense: int
+    # `None` if the dense side is one element on the host.
+    dense: int | None
     indices: int
-    # The dense side is one element on the host.
-    constant: bool
 
 
 def offset_step(number: Number) -> Step:
@@ -29,24 +28,28 @@ def offset_step(number: Number) -> Step:
     return Step(LOCATE, word, word, number)
 
 
+# One kernel checks for every dtype of the dense side, which it never touches.
+CHECKING = offset_step(INT64)._replace(op=CHECK)
+
+
 def choose_step(
-    problem: Problem, addresses: Addresses, max_lanes: int = MAX_LANES
+    problem: Problem, aligns: Aligns, max_lanes: int = MAX_LANES
 ) -> tuple[Step, list[Loop]]:
     """The step, and the slice loops counted in its words."""
-    slices = list(problem.slices)
-    if problem.op in (LOCATE, CHECK):
-        # One kernel checks for every dtype of the dense side, which it never touches.
-        number = Number.of(problem.dense_dtype) if problem.op is LOCATE else Number("int64")
-        return offset_step(number)._replace(op=problem.op), slices
+    slices, constant = list(problem.slices), aligns.dense is None
+    if problem.op is CHECK:
+        return CHECKING, slices
+    if problem.op is LOCATE:
+        return offset_step(Number.of(problem.dense_dtype)), slices
 
     x_size, v_size = problem.indexed_dtype.itemsize, problem.dense_dtype.itemsize
     adjacent = 1
-    if slices and slices[-1][1:3] == (x_size, 0 if addresses.constant else v_size):
+    if slices and slices[-1][1:3] == (x_size, 0 if constant else v_size):
         adjacent = slices.pop().extent
     loops = [*slices, *problem.entries]
     x_strides = [loop.indexed for loop in loops] + [a.stride for a in problem.axes if a.size > 1]
-    x_align = alignment(addresses.x, *x_strides)
-    v_align = alignment(addresses.dense, problem.selected_stride, *[loop.dense for loop in loops])
+    x_align = alignment(aligns.x, *x_strides)
+    v_align = alignment(aligns.dense or 0, problem.selected_stride, *[loop.dense for loop in loops])
 
     if problem.compute is None:
         size = alignment(x_align, v_align, adjacent * x_size)
@@ -63,5 +66,5 @@ def choose_step(
         compute = Number.of(problem.compute)
     words = adjacent * x_size // x.size
     if words > 1:
-        slices.append(Loop(words, x.size, 0 if addresses.constant else v.size))
-    return Step(problem.op, x, v, compute, addresses.constant and problem.op.writes_x), slices
+        slices.append(Loop(words, x.size, 0 if constant else v.size))
+    return Step(problem.op, x, v, compute, constant and problem.op.writes_x), slices
