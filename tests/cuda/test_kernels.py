@@ -161,6 +161,25 @@ def test_masks_of_inner_axes_and_many_tiles(library, rng, sizes):
     check_get(library, counting(2, *mask.shape), np.s_[:, mask])
 
 
+@pytest.mark.parametrize("row", [(), (9,)])
+@pytest.mark.parametrize("later", [False, True])
+def test_a_mask_that_changes_after_its_count_stays_within_x(
+    monkeypatch, library, rng, sizes, row, later
+):
+    from indexkit._cuda import engine
+
+    x = counting(sizes.tile + 9, *row, dtype="f4")
+    mask, count = library.put(rng.random(len(x)) < 0.5), engine.count
+
+    def count_and_change(*arguments):
+        tally = count(*arguments)
+        ik.setitem(mask, np.s_[:], later)
+        return tally
+
+    monkeypatch.setattr(engine, "count", count_and_change)
+    assert np.isin(library.get(ik.getitem(library.put(x), mask)), x).all()
+
+
 @pytest.mark.parametrize("op", ["add", "mul", "min", "max"])
 @pytest.mark.parametrize("dtype", ["i1", "i4", "u8", "f2", "f4", "f8", "c8"])
 @pytest.mark.parametrize("width", [1, 4])

@@ -20,7 +20,7 @@ PARTS = {
         " or subnormals or (all_is_well and reversed and f4) or (extreme_indices and u8) or tears"
         " or (conversions and f8) or (helper_ops and f2-swap) or 64_bits or past_2"
         " or (cpu_s_bits and (logsumexp or argmin) and not float64 and not -1] and not -5])"
-        " or (test_quantiles and float32)"
+        " or (test_quantiles and float32) or changes_after"
     ),
     "sm_75-reversed": (
         "(is_stable and i4) or (long_runs_keep and row2) or (masks_across and 0.05 and row1)"

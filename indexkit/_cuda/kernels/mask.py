@@ -86,16 +86,16 @@ def mask_sweeper(step: Step, form: Form, row_form: Form) -> Definition:
 
         indexed, offsets = cuda.local.array(items, np.int64), cuda.local.array(items, np.int64)
         live = cuda.local.array(items, np.bool_)
-        start = starts[cuda.blockIdx.x]
-        # A mask that has changed since it was counted must not lead past the dense array's end.
-        words = min(count, selected - start) * width
-        first = int64(cuda.threadIdx.x)
+        # The mask may have changed since it was counted. The tile still fills its own share of the
+        # dense array, if need be with its first entry, and no more.
+        tile = cuda.blockIdx.x
+        start, end = starts[tile], starts[tile + 1] if tile + 1 < cuda.gridDim.x else selected
+        first, words = int64(cuda.threadIdx.x), (end - start) * width
         while first < words:
             for item in range(items):
                 word = min(first + item * BLOCK, words - 1)
-                position = (
-                    cuda.blockIdx.x * TILE + listed[np.uint32(row_offset(rows, word, COLUMN))]
-                )
+                slot = np.uint32(row_offset(rows, word, COLUMN))
+                position = tile * TILE + (listed[slot] if slot < count else 0)
                 indexed[item] = offset(table, position, INDEXED) + row_offset(rows, word, INDEXED)
                 offsets[item] = start * selected_stride + row_offset(rows, word, DENSE)
                 live[item] = first + item * BLOCK < words
