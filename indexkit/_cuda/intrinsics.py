@@ -3,17 +3,16 @@
 from functools import cache
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba.cuda import types
 from numba.cuda.extending import intrinsic
-from numba.cuda.np.numpy_support import from_dtype
+from numba.cuda.types import float32, int64, uint16
 
 from .jit import DeviceFunction
 
 _GLOBAL_SPACE = 1
 _INDEX, _INT64 = ir.IntType(32), ir.IntType(64)
-_PAIR = types.UniTuple(types.int64, 2)
+_PAIR = types.UniTuple(int64, 2)
 
 
 @cache
@@ -42,20 +41,17 @@ def movers(size: int, align: int) -> tuple[DeviceFunction, DeviceFunction]:
 
     @intrinsic
     def load(typing: Any, address: Any) -> Any:
-        return _PAIR(types.int64), emit_load
+        return _PAIR(int64), emit_load
 
     @intrinsic
     def store(typing: Any, address: Any, pair: Any) -> Any:
-        return types.void(types.int64, _PAIR), emit_store
+        return types.void(int64, _PAIR), emit_store
 
     return load, store
 
 
-def _instruction(text: str, result: Any, *operands: Any) -> DeviceFunction:
-    """One PTX instruction, as a function of one tuple. Types are NumPy's, or Numba's pointers."""
-
-    def numba_type(kind: Any) -> Any:
-        return kind if isinstance(kind, types.Type) else from_dtype(np.dtype(kind))
+def _instruction(text: str, returned: types.Type, *taken: types.Type) -> DeviceFunction:
+    """One PTX instruction, as a device function."""
 
     def constraint(kind: Any) -> str:
         letters = (
@@ -63,7 +59,6 @@ def _instruction(text: str, result: Any, *operands: Any) -> DeviceFunction:
         )
         return letters[getattr(kind, "bitwidth", 64)]
 
-    returned, taken = numba_type(result), [numba_type(kind) for kind in operands]
     has_result, touches_memory = returned != types.void, "[" in text
     constraints = [f"={constraint(returned)}"] if has_result else []
     constraints += [*map(constraint, taken), *["~{memory}"] * touches_memory]
@@ -86,20 +81,21 @@ def _instruction(text: str, result: Any, *operands: Any) -> DeviceFunction:
 
 
 # A sum, for a loop whose step is no constant. The compiler would divide, to unroll such a loop.
-advance = _instruction("add.s64 $0, $1, $2;", np.int64, np.int64, np.int64)
+advance = _instruction("add.s64 $0, $1, $2;", int64, int64, int64)
 
 # numba-cuda's own float16 has every kernel link with C++ code.
-widen_float16 = _instruction("cvt.f32.f16 $0, $1;", np.float32, np.uint16)
-narrow_float16 = _instruction("cvt.rn.f16.f32 $0, $1;", np.uint16, np.float32)
+widen_float16 = _instruction("cvt.f32.f16 $0, $1;", float32, uint16)
+narrow_float16 = _instruction("cvt.rn.f16.f32 $0, $1;", uint16, float32)
 
 # `cuda.atomic` needs arrays, and has neither float16 nor vectors.
-take_ticket = _instruction("atom.add.u64 $0, [$1], 1;", np.int64, types.CPointer(types.int64))
+take_ticket = _instruction("atom.add.u64 $0, [$1], 1;", int64, types.CPointer(int64))
 
 
 @cache
-def atomic_adder(name: str, kind: str) -> DeviceFunction:
+def atomic_adder(name: str, number: str) -> DeviceFunction:
     """`add(address, amount)`, for a type's PTX name. "f32" flushes subnormals to zero."""
-    return _instruction(f"red.global.add.{name} [$0], $1;", types.void, np.int64, kind)
+    amount = uint16 if number == "float16" else getattr(types, number)
+    return _instruction(f"red.global.add.{name} [$0], $1;", types.void, int64, amount)
 
 
 @cache
@@ -107,14 +103,14 @@ def vector_adder(count: int) -> DeviceFunction:
     """`add(address, a, b, c, d)` adds the first two or four float32s. It needs sm_90."""
     amounts = ", ".join([f"${k + 1}" for k in range(count)])
     text = f"red.global.add.v{count}.f32 [$0], {{{amounts}}};"
-    return _instruction(text, types.void, np.int64, *[np.float32] * 4)
+    return _instruction(text, types.void, int64, *[float32] * 4)
 
 
 @cache
 def swapping(bits: int) -> tuple[DeviceFunction, DeviceFunction]:
     """`peek(address)` and `compare_and_swap(address, expected, new)`, on unsigned integers."""
-    word = f"uint{bits}"
+    word = getattr(types, f"uint{bits}")
     return (
-        _instruction(f"ld.volatile.global.b{bits} $0, [$1];", word, np.int64),
-        _instruction(f"atom.global.cas.b{bits} $0, [$1], $2, $3;", word, np.int64, word, word),
+        _instruction(f"ld.volatile.global.b{bits} $0, [$1];", word, int64),
+        _instruction(f"atom.global.cas.b{bits} $0, [$1], $2, $3;", word, int64, word, word),
     )

@@ -6,7 +6,7 @@ import importlib.metadata
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numba
 import numpy as np
@@ -44,15 +44,12 @@ def pointer_to(name: str) -> Any:
     return types.CPointer(getattr(types, name))
 
 
-class Kernel:
+class Kernel(NamedTuple):
     """`define` is called only if the machine code is not on disk, under `name`."""
 
-    __slots__ = ("define", "loaded", "name")
-
-    def __init__(self, name: str, define: Callable[[], Definition]) -> None:
-        self.name = name
-        self.define = define
-        self.loaded: dict[Capability, Any] = {}
+    name: str
+    define: Callable[[], Definition]
+    loaded: dict[Capability, Any]
 
 
 def kernel(factory: Callable[..., Definition]) -> Callable[..., Kernel]:
@@ -62,7 +59,7 @@ def kernel(factory: Callable[..., Definition]) -> Callable[..., Kernel]:
     @functools.wraps(factory)
     def build(*constants: Any) -> Kernel:
         name = f"{factory.__module__}.{factory.__name__}{constants}"
-        return Kernel(name, functools.partial(factory, *constants))
+        return Kernel(name, functools.partial(factory, *constants), {})
 
     return build
 

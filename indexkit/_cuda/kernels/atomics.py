@@ -52,7 +52,7 @@ def atomic_updater(op: Op, x: Word) -> DeviceFunction:
 def _part_updater(op: Op, part: Number) -> DeviceFunction:
     if op is not ADD:
         return _swapper(op, part)
-    add = atomic_adder(ADDS[part.name], "uint16" if part.name == "float16" else part.name)
+    add = atomic_adder(ADDS[part.name], part.name)
     if part != FLOAT32:
         return add
     swap_in = _swapper(op, FLOAT32)

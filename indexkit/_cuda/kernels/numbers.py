@@ -2,8 +2,6 @@
 
 import struct
 from collections.abc import Iterable
-from functools import reduce
-from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -56,8 +54,9 @@ class Word(NamedTuple):
         """The elements in a word's bytes."""
         parts = []
         for bit in range(0, 8 * self.size, self.number.bits):
-            bits = (fetched[bit // 64] >> bit % 64).cast(self._unsigned)
-            parts.append(self._in_order(bits).view(self.element.part.scalar))
+            half, shift = divmod(bit, 64)
+            bits = self._in_order((fetched[half] >> shift).cast(self._unsigned))
+            parts.append(bits.view(self.element.part.scalar))
         return list(map(complex_of, parts[::2], parts[1::2])) if self.number.kind == "c" else parts
 
     def store(self, address: Traced, elements: Iterable[Traced]) -> None:
@@ -75,8 +74,10 @@ class Word(NamedTuple):
         """From the byte order of memory to the card's, or back."""
         if not self.number.swapped:
             return bits
-        shifts = range(0, self.number.bits, 8)
-        return reduce(or_, [(bits >> k & 0xFF) << shifts[-1] - k for k in shifts])
+        turned = bits & 0xFF
+        for shift in range(8, self.number.bits, 8):
+            turned = (turned << 8) | ((bits >> shift) & 0xFF)
+        return turned
 
 
 def splat(element: bytes) -> tuple[int, ...]:
