@@ -3,82 +3,55 @@
 from functools import cache
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba.cuda import types
 from numba.cuda.extending import intrinsic
-from numba.cuda.np.numpy_support import from_dtype
+from numba.cuda.types import float32, int64, uint16
 
 from .jit import DeviceFunction
 
 _GLOBAL_SPACE = 1
-_INDEX = ir.IntType(32)
+_INDEX, _INT64 = ir.IntType(32), ir.IntType(64)
+_PAIR = types.UniTuple(int64, 2)
 
 
 @cache
-def mover(size: int, part: int, align: int, swaps: bool = False) -> DeviceFunction:
-    """`move(target, source)` copies `size` bytes, in one access where `align` allows.
+def movers(size: int, align: int) -> tuple[DeviceFunction, DeviceFunction]:
+    """`load(address)` and `store(address, pair)` move the first `size` bytes of two int64s.
 
-    Each side is a global address, or a local array. A source may also be the bytes
-    themselves, as two int64s. With `swaps`, the bytes of each `part` are reversed.
+    Each is one access, where `align` allows.
     """
-    # A vector of narrower chunks would take several accesses.
-    step = max(part, min(4, size))
-    chunk, count = ir.IntType(8 * step), size // step
-    vector = ir.VectorType(chunk, count)
+    vector = ir.VectorType(ir.IntType(8 * min(size, 8)), max(1, size // 8))
+    pointer = vector.as_pointer(_GLOBAL_SPACE)
 
-    def pack(builder: Any, items: list[Any]) -> Any:
-        packed = ir.VectorType(items[0].type, len(items))(ir.Undefined)
-        for k, item in enumerate(items):
-            packed = builder.insert_element(packed, item, _INDEX(k))
-        return packed
+    def emit_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = builder.load(builder.inttoptr(arguments[0], pointer), align=align)
+        pair = context.get_constant_null(_PAIR)
+        for k in range(vector.count):
+            half = builder.zext(builder.extract_element(word, _INDEX(k)), _INT64)
+            pair = builder.insert_value(pair, half, k)
+        return pair
 
-    def chunks_of(context: Any, builder: Any, kind: Any, array: Any) -> list[Any]:
-        """A local array stays in registers only if it is reached chunk by chunk."""
-        first = builder.bitcast(
-            context.make_array(kind)(context, builder, array).data, chunk.as_pointer()
-        )
-        return [builder.gep(first, [_INDEX(k)]) for k in range(count)]
-
-    def read(context: Any, builder: Any, kind: Any, source: Any) -> Any:
-        if isinstance(kind, types.Integer):
-            return builder.load(
-                builder.inttoptr(source, vector.as_pointer(_GLOBAL_SPACE)), align=align
-            )
-        if isinstance(kind, types.Array):
-            return pack(
-                builder,
-                [builder.load(at, align=part) for at in chunks_of(context, builder, kind, source)],
-            )
-        words = [builder.extract_value(source, k * step // 8) for k in range(count)]
-        shifted = [builder.lshr(word, word.type(k * step % 8 * 8)) for k, word in enumerate(words)]
-        return pack(builder, [builder.trunc(word, chunk) for word in shifted])
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kind, target = signature.args[0], arguments[0]
-        word = read(context, builder, signature.args[1], arguments[1])
-        if swaps:
-            raw = builder.bitcast(word, ir.VectorType(ir.IntType(8), size))
-            order = ir.VectorType(_INDEX, size)([k ^ (part - 1) for k in range(size)])
-            word = builder.bitcast(builder.shuffle_vector(raw, raw, order), vector)
-        if isinstance(kind, types.Integer):
-            builder.store(word, builder.inttoptr(target, vector.as_pointer(_GLOBAL_SPACE)), align)
-        else:
-            for k, at in enumerate(chunks_of(context, builder, kind, target)):
-                builder.store(builder.extract_element(word, _INDEX(k)), at, part)
+    def emit_store(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        word = vector(ir.Undefined)
+        for k in range(vector.count):
+            half = builder.trunc(builder.extract_value(arguments[1], k), vector.element)
+            word = builder.insert_element(word, half, _INDEX(k))
+        builder.store(word, builder.inttoptr(arguments[0], pointer), align)
 
     @intrinsic
-    def move(typing: Any, target: Any, source: Any) -> Any:
-        return types.void(target, source), emit
+    def load(typing: Any, address: Any) -> Any:
+        return _PAIR(int64), emit_load
 
-    return move
+    @intrinsic
+    def store(typing: Any, address: Any, pair: Any) -> Any:
+        return types.void(int64, _PAIR), emit_store
+
+    return load, store
 
 
-def _instruction(text: str, result: Any, *operands: Any) -> DeviceFunction:
-    """One PTX instruction, as a function of one tuple. Types are NumPy's, or Numba's pointers."""
-
-    def numba_type(kind: Any) -> Any:
-        return kind if isinstance(kind, types.Type) else from_dtype(np.dtype(kind))
+def _instruction(text: str, returned: types.Type, *taken: types.Type) -> DeviceFunction:
+    """One PTX instruction, as a device function."""
 
     def constraint(kind: Any) -> str:
         letters = (
@@ -86,7 +59,6 @@ def _instruction(text: str, result: Any, *operands: Any) -> DeviceFunction:
         )
         return letters[getattr(kind, "bitwidth", 64)]
 
-    returned, taken = numba_type(result), [numba_type(kind) for kind in operands]
     has_result, touches_memory = returned != types.void, "[" in text
     constraints = [f"={constraint(returned)}"] if has_result else []
     constraints += [*map(constraint, taken), *["~{memory}"] * touches_memory]
@@ -109,20 +81,21 @@ def _instruction(text: str, result: Any, *operands: Any) -> DeviceFunction:
 
 
 # A sum, for a loop whose step is no constant. The compiler would divide, to unroll such a loop.
-advance = _instruction("add.s64 $0, $1, $2;", np.int64, np.int64, np.int64)
+advance = _instruction("add.s64 $0, $1, $2;", int64, int64, int64)
 
 # numba-cuda's own float16 has every kernel link with C++ code.
-widen_float16 = _instruction("cvt.f32.f16 $0, $1;", np.float32, np.uint16)
-narrow_float16 = _instruction("cvt.rn.f16.f32 $0, $1;", np.uint16, np.float32)
+widen_float16 = _instruction("cvt.f32.f16 $0, $1;", float32, uint16)
+narrow_float16 = _instruction("cvt.rn.f16.f32 $0, $1;", uint16, float32)
 
 # `cuda.atomic` needs arrays, and has neither float16 nor vectors.
-take_ticket = _instruction("atom.add.u64 $0, [$1], 1;", np.int64, types.CPointer(types.int64))
+take_ticket = _instruction("atom.add.u64 $0, [$1], 1;", int64, types.CPointer(int64))
 
 
 @cache
-def atomic_adder(name: str, kind: type[np.generic]) -> DeviceFunction:
+def atomic_adder(name: str, number: str) -> DeviceFunction:
     """`add(address, amount)`, for a type's PTX name. "f32" flushes subnormals to zero."""
-    return _instruction(f"red.global.add.{name} [$0], $1;", types.void, np.int64, kind)
+    amount = uint16 if number == "float16" else getattr(types, number)
+    return _instruction(f"red.global.add.{name} [$0], $1;", types.void, int64, amount)
 
 
 @cache
@@ -130,14 +103,14 @@ def vector_adder(count: int) -> DeviceFunction:
     """`add(address, a, b, c, d)` adds the first two or four float32s. It needs sm_90."""
     amounts = ", ".join([f"${k + 1}" for k in range(count)])
     text = f"red.global.add.v{count}.f32 [$0], {{{amounts}}};"
-    return _instruction(text, types.void, np.int64, *[np.float32] * 4)
+    return _instruction(text, types.void, int64, *[float32] * 4)
 
 
 @cache
 def swapping(bits: int) -> tuple[DeviceFunction, DeviceFunction]:
     """`peek(address)` and `compare_and_swap(address, expected, new)`, on unsigned integers."""
-    word = f"uint{bits}"
+    word = getattr(types, f"uint{bits}")
     return (
-        _instruction(f"ld.volatile.global.b{bits} $0, [$1];", word, np.int64),
-        _instruction(f"atom.global.cas.b{bits} $0, [$1], $2, $3;", word, np.int64, word, word),
+        _instruction(f"ld.volatile.global.b{bits} $0, [$1];", word, int64),
+        _instruction(f"atom.global.cas.b{bits} $0, [$1], $2, $3;", word, int64, word, word),
     )
