@@ -44,9 +44,6 @@ class Library(Protocol):
 class DeviceLibrary(Library, Protocol):
     """What a library with CUDA arrays provides as well."""
 
-    # Whether two of its arrays on one device can have different streams.
-    STREAM_PER_ARRAY: bool
-
     def stream(self, buffer: "Buffer") -> int | None:
         """The handle of the stream that work on this array goes to; `None` if it has none."""
 

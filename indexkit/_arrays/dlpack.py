@@ -64,7 +64,7 @@ def capsule_of(buffer: Buffer) -> Any:
     """NumPy makes it, for a host array that is never read, and keeps the owner alive for it."""
     code = _EXTRA_CODES.get(name_of(buffer.dtype))
     dtype = buffer.dtype if code is None else np.dtype(f"u{buffer.dtype.itemsize}")
-    stand_in = look_at(buffer.restride(buffer.shape, buffer.strides, dtype=dtype), writable=True)
+    stand_in = look_at(buffer.view(dtype), writable=True)
     capsule = stand_in.__dlpack__()
     tensor = tensor_in(capsule)
     tensor.data, tensor.code = buffer.address, code or tensor.code

@@ -22,7 +22,6 @@ _LIBRARY = cast(Library, sys.modules[__name__])
 # From this size NumPy asks for huge pages too. Faulting in small ones costs more than the gather.
 HUGE_PAGES_FROM = 4 << 20
 
-STREAM_PER_ARRAY = False
 # Its `sum` of unsigned integers is an int64. No other library needs to say so.
 SIGNED_SUMS = True
 

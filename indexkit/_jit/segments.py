@@ -128,9 +128,7 @@ def _segment_softmax(given):
     vars(given).update(op=MAX.name, gather=None, weights=None, skipna=False, ddof=0)
     call, modes, prepare = _checked(given)
     source = call.recipe.source
-    number = Number.of(inexact(np.dtype(source.values.name)))
-    largest = folds.forward(source, (folds.Use(MAX, number, number),), False)
-    steps = largest, *folds.softmax(source.values, number)
+    steps = folds.softmax(source, Number.of(inexact(np.dtype(source.values.name))))
     find_pivots, find_sums, find_shares = [walker(fold, call.axis, modes) for fold in steps]
 
     def softmax(values, segment_ids, num_segments, offsets, wrap_negative_indices):

@@ -1,13 +1,12 @@
 """Join a region to the dense side, and merge the loops into as few as will do."""
 
-from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
 
 from .._arrays.buffer import Ints
 from .ops import CHECK, Op
-from .problem import Bounds, IndexAxis, Loop, Problem
+from .problem import Bounds, IndexAxis, Loop, Problem, merge
 from .region import CACHE_SIZE, Region
 
 _BYTE = np.dtype("u1")
@@ -90,19 +89,3 @@ def _scan(loops: list[Loop], axes: tuple[IndexAxis, ...], bounds: Bounds) -> Pro
     return Problem(
         CHECK, (), merge(loops), axes, bounds, _BYTE, _BYTE, None, not axes, 0, False, False, ()
     )
-
-
-def merge(loops: Iterable[Loop]) -> tuple[Loop, ...]:
-    """Drop loops of one step, and fuse neighbours whose strides all agree. Order is kept."""
-    merged: list[Loop] = []
-    for loop in loops:
-        extent, indexed, dense, index = loop
-        if extent == 1:
-            continue
-        if merged:
-            outer = merged[-1]
-            if outer[1:] == (indexed * extent, dense * extent, tuple([s * extent for s in index])):
-                merged[-1] = Loop(outer.extent * extent, indexed, dense, index)
-                continue
-        merged.append(loop)
-    return tuple(merged)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .._arrays.dtypes import name_of
 from .._numerics import combine
 from .._numerics.combine import Scalar
 
@@ -55,6 +56,15 @@ class Op:
     def moves(self) -> bool:
         """Whether it copies bytes from one side to the other."""
         return not self.kinds and (self.reads_x or self.writes_x)
+
+    def combines_first(self, indexed: np.dtype, compute: np.dtype, ordered: bool) -> bool:
+        """Whether consecutive updates of an element may be combined before they reach it."""
+        same = name_of(compute) == name_of(indexed)
+        if self.order is not Order.ROUNDS:
+            return same and self.order is Order.FREE
+        if indexed.kind in "biu":
+            return same or (indexed.kind != "b" and compute.kind in "iu")  # wrapping commutes
+        return not ordered and (same or compute.kind == indexed.kind)
 
     def __repr__(self) -> str:
         return self.name  # kernels are cached under it

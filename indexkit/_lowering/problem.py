@@ -11,7 +11,7 @@ the nest::
 and the op is applied to that pair of elements. All strides are in bytes, of any sign.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -39,6 +39,22 @@ class Loop(NamedTuple):
     dense: int
     # One stride for each index array, or for the mask. Empty in a slice loop.
     index: tuple[int, ...] = ()  # type: ignore[assignment]
+
+
+def merge(loops: Iterable[Loop]) -> tuple[Loop, ...]:
+    """Drop loops of one step, and fuse neighbours whose strides all agree. Order is kept."""
+    merged: list[Loop] = []
+    for loop in loops:
+        extent, indexed, dense, index = loop
+        if extent == 1:
+            continue
+        if merged:
+            outer = merged[-1]
+            if outer[1:] == (indexed * extent, dense * extent, tuple([s * extent for s in index])):
+                merged[-1] = Loop(outer.extent * extent, indexed, dense, index)
+                continue
+        merged.append(loop)
+    return tuple(merged)
 
 
 class IndexAxis(NamedTuple):

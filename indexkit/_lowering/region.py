@@ -40,13 +40,9 @@ class Region:
     is_empty: bool
     # The bytes that may be touched, from the address that `offset` and the integers give.
     span: tuple[int, int]
-    # Elements share memory: through zero strides alone, or in any other way.
-    repeats: bool
+    # Whether elements share memory; and whether any do other than through a zero stride.
+    aliased: bool
     interleaves: bool
-
-    @property
-    def aliased(self) -> bool:
-        return self.repeats or self.interleaves
 
 
 @lru_cache(maxsize=CACHE_SIZE)
@@ -93,6 +89,7 @@ def lower_region(
     for subscript, axis in resolved.advanced:
         rank = len(subscript.shape) if isinstance(subscript, Mask) else 1
         reach += [(shape[a], strides[a]) for a in range(axis, axis + rank)]
+    interleaves = _interleaves(reach, itemsize)
     return Region(
         resolved=resolved,
         shape=cast(Ints, resolved.final_shape),
@@ -107,8 +104,8 @@ def lower_region(
         needs_coordinates=has_mask and not masked,
         is_empty=0 in extents or 0 in block,
         span=byte_span(tuple([n for n, _ in reach]), tuple([step for _, step in reach]), itemsize),
-        repeats=any(n > 1 and not step for n, step in reach),
-        interleaves=_interleaves(reach, itemsize),
+        aliased=interleaves or any(n > 1 and not step for n, step in reach),
+        interleaves=interleaves,
     )
 
 

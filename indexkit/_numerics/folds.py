@@ -17,7 +17,7 @@ from .convert import converter
 from .elementary import conjugate, product
 from .number import FLOAT64, INT64, Number
 from .primitives import Scalar, ScalarFunction, cast, constant, select
-from .reductions import exponential_share, times, total
+from .reductions import MAX, exponential_share, times, total
 from .rules import Curve, Given, Reduction, Rule, Slope, Split, State, Terms, Weights
 
 _ONE = np.int64(1)
@@ -389,9 +389,9 @@ def _map(name: str, inputs: tuple[At, ...], result: Number, function: ScalarFunc
 
 
 @cache
-def softmax(values: Number, result: Number) -> tuple[Fold, Fold]:
-    """Given each segment's largest value: the sum of the shares of that, and each one's part."""
-    number = result.working
+def softmax(source: Source, result: Number) -> tuple[Fold, Fold, Fold]:
+    """Each segment's largest value; then the sum of the shares of that; then each one's part."""
+    values, number = source.values, result.working
     widen, exp_share = converter(values, number), exponential_share(number)
     lowest, narrow = np.finfo(number.scalar).min, converter(FLOAT64, number)
 
@@ -419,4 +419,5 @@ def softmax(values: Number, result: Number) -> tuple[Fold, Fold]:
         operands=operands,
     )
     inputs = At.OTHER, At.OWN, At.OWN
-    return sums, _map(f"softmax({values} {result})", inputs, result, lambda x, _: share(x) / x[2])
+    parts = _map(f"softmax({values} {result})", inputs, result, lambda x, _: share(x) / x[2])
+    return forward(source, (Use(MAX, number, number),), False), sums, parts

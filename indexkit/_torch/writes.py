@@ -123,7 +123,7 @@ def _check_in_place(x: torch.Tensor) -> None:
             "clone it first, or use torch.no_grad()"
         )
     whole = Target(describe_array(x, "x")).region
-    if (whole.repeats or whole.interleaves) and not whole.is_empty:
+    if whole.aliased and not whole.is_empty:
         raise RuntimeError(
             "more than one element of x refers to a single memory location, so an in-place "
             "operation has no gradient; clone it first"

@@ -8,8 +8,7 @@ from dask.task_spec import TaskRef
 
 from .._api.core import accumulate, setitem
 from .._arrays.buffer import ArrayLike, IndexLike, Ints
-from .._arrays.dtypes import name_of
-from .._lowering.ops import WRITES, Op, Order
+from .._lowering.ops import WRITES, Op
 from .._lowering.values import assigned_value, compute_dtype, operand_value, value_strides
 from ._batches import Batches
 from ._graph import Graph
@@ -50,7 +49,7 @@ def written(indexing: Indexing, value: ArrayLike, op: Op, ordered: bool = True) 
     merge = None if op.combine else op.name  # the last of the last is the last
     if op.combine:
         compute = compute_dtype(op, dtype, operand.dtype)
-        if _takes_any_order(op, dtype, compute, ordered):
+        if op.combines_first(dtype, compute, ordered):
             operand, merge, ordered = converted(operand, compute), op.merge.name, False
     else:
         operand = operand.astype(dtype, copy=False)
@@ -87,15 +86,6 @@ def _fitted(value: Operand, indexing: Indexing, op: Op) -> Operand:
         first: IndexLike = (*[0] * extra, ...)
         value = np.empty([n or 0 for n in own[extra:]], value.dtype) if 0 in own else value[first]
     return compact(value)
-
-
-def _takes_any_order(op: Op, indexed: np.dtype, compute: np.dtype, ordered: bool) -> bool:
-    same = name_of(compute) == name_of(indexed)
-    if op.order is not Order.ROUNDS:
-        return same and op.order is Order.FREE
-    if indexed.kind in "biu":
-        return same or (indexed.kind != "b" and compute.kind in "iu")  # wrapping commutes
-    return not ordered and (same or compute.kind == indexed.kind)
 
 
 def _write_in_place(indexing: Indexing, mask: da.Array | None, value: Operand, op: str) -> da.Array:

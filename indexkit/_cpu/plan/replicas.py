@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._arrays.numpy import address_of
-from ..._lowering.ops import Order
 from ..._lowering.problem import Problem
 from ..._numerics.number import Number
 from ..kernels.merge import merger
@@ -40,7 +39,7 @@ def replica_for(nest: Nest, threads: int) -> Replica | None:
     index_bytes = nest.index_bytes
     if not size or size > index_bytes * _LARGEST_SHARE:
         return None
-    if threads > 1 and _takes_any_order(problem) and size * threads <= index_bytes * _LARGEST_SHARE:
+    if threads > 1 and _can_merge(problem) and size * threads <= index_bytes * _LARGEST_SHARE:
         return Replica(size, ceil_div(size, _PAGE) * _PAGE)
     return Replica(size, 0) if problem.checks else None
 
@@ -59,16 +58,11 @@ def _packed_size(problem: Problem) -> int:
     return size
 
 
-def _takes_any_order(problem: Problem) -> bool:
+def _can_merge(problem: Problem) -> bool:
     dtype, compute = problem.indexed_dtype, problem.compute
-    if problem.op.order is Order.MATTERS or compute is None:
-        return False
     if not dtype.isnative or dtype.kind not in "iuf" or (dtype.itemsize == 2 and dtype.kind == "f"):
         return False
-    if problem.op.order is Order.FREE:
-        return compute == dtype
-    wraps_around = dtype.kind in "iu" and compute.kind in "iu"
-    return wraps_around or (problem.unordered and dtype.kind == "f")
+    return compute is not None and problem.op.combines_first(dtype, compute, not problem.unordered)
 
 
 def run_on_replicas(

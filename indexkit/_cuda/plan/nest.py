@@ -32,19 +32,6 @@ def alignment(*numbers: int, most: int = 16) -> int:
     return most & -most
 
 
-def fuse(loops: Iterable[Loop]) -> list[Loop]:
-    """Drop loops of one step and join neighbours that act as one. Each saves a division."""
-    fused: list[Loop] = []
-    for loop in loops:
-        extent, indexed, dense, index = loop
-        spanned = indexed * extent, dense * extent, tuple([step * extent for step in index])
-        if fused and fused[-1][1:] == spanned:
-            fused[-1] = loop._replace(extent=fused[-1].extent * extent)
-        elif extent > 1:
-            fused.append(loop)
-    return fused
-
-
 def strided_nest(axes: Sequence[Axis]) -> Nest:
     """A nest for `offset_finder`, of at least one axis with at least two strides."""
     points = points_of(axes)

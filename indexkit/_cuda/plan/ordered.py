@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._arrays.buffer import Buffer, byte_span, c_strides
 from ..._arrays.driver import remembered
-from ..._lowering.problem import Axis, Groups, Loop, Operands, Problem
+from ..._lowering.problem import Axis, Groups, Loop, Operands, Problem, merge
 from ..._numerics.folds import At, Fold
 from ..._numerics.number import Number
 from ..._numerics.primitives import Scalar
@@ -20,7 +20,7 @@ from ..segment.plan import LONG_GROUP, Walk, walk_groups
 from ..segment.steps import Variant
 from .direct import Launcher, pointwise
 from .group import empty_groups, find_groups, number_dtype
-from .nest import fuse, indexed_nest, plain_nest, points_of
+from .nest import indexed_nest, plain_nest, points_of
 from .words import offset_step
 
 
@@ -56,7 +56,9 @@ class Grouper:
             for loop, weight, place in zip(problem.entries, weights, places, strict=True)
         ]
         self.mode = problem.bounds.mode if axes else "clip"
-        nest = indexed_nest(fuse(loops), axes, self.mode, problem.bounds.wrap_negative, index_align)
+        nest = indexed_nest(
+            merge(loops), axes, self.mode, problem.bounds.wrap_negative, index_align
+        )
         self.locate = pointwise(offset_step(Number.of(self.dtype)), nest, marks_dropped=True)
         # Problems that agree in this have the same groups.
         self.identity = Grouper, nest, self.first, self.size
@@ -96,7 +98,7 @@ def ordered(problem: Problem, step: Step, slices: Sequence[Loop], index_align: i
     """An entry is an edge, whose number is its offset in the dense array."""
     grouper, op = Grouper(problem, index_align), step.op
     variant = _as_fold(step, grouper.dtype.name)
-    edges = plain_nest(fuse([Loop(n, 0, dense) for n, _, dense, _ in problem.entries]))
+    edges = plain_nest(merge([Loop(n, 0, dense) for n, _, dense, _ in problem.entries]))
     columns = [Axis(loop.extent, (loop.dense, loop.indexed)) for loop in slices]
     # Staging gains nothing where only the last entry counts, or where each must be stored.
     stages = grouper.count > LONG_GROUP and op.reads_x and not op.writes_dense

@@ -35,9 +35,7 @@ def segment_softmax(parsed: Parsed) -> AnyArray:
     shape = call.result_shape(segments.size)
     pivots, sums = [axis_first(values.empty(shape, working), call.axis) for _ in range(2)]
 
-    source, number = call.recipe.source, Number.of(working)
-    largest = folds.forward(source, (folds.Use(MAX, number, number),), False)
-    total, each = folds.softmax(source.values, Number.of(result.dtype))
+    largest, total, each = folds.softmax(call.recipe.source, Number.of(result.dtype))
     parsed.walk(largest, edges, call.features, (values,), (), (pivots,))
     parsed.walk(total, edges, call.features, (values, pivots), (), (sums,))
     out, zero = edges_first(result, values.shape, call.axis), assigned_value(0, result.dtype)

@@ -6,8 +6,7 @@ import numpy as np
 
 from ..._arrays.buffer import Buffer, Ints
 from ..._arrays.dtypes import name_of
-from ..._lowering.layout import merge
-from ..._lowering.problem import Loop
+from ..._lowering.problem import Loop, merge
 from ..move import copy_of
 
 

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch.autograd.function import FunctionCtx
 
-from ..._arrays.buffer import c_strides
 from ..._arrays.libraries import describe_array
 from ..._ops.segment.coalesce import sum_duplicates
 from ..._ops.segment.edges import Rows
@@ -18,9 +17,7 @@ class Coalesce(torch.autograd.Function):
     def forward(ctx: FunctionCtx, values: torch.Tensor, rows: Rows) -> Any:
         distinct, sums, ranks = sum_duplicates(rows, describe_array(values, "values"), ranks=True)
         assert ranks is not None
-        ctx.places = tensor_of(
-            ranks.restride(rows.shape, c_strides(rows.shape, ranks.dtype.itemsize))
-        )
+        ctx.places = tensor_of(ranks.reshaped(rows.shape))
         ctx.size = distinct.shape[0]
         ctx.mark_non_differentiable(distinct.owner)
         return distinct.owner, sums.owner
