@@ -160,9 +160,12 @@ def emit_load_shared(builder: Builder, address: Value) -> Value:
 
 
 def emit_prefetch(builder: Builder, address: Value) -> None:
-    """A hint to bring a line to the L1 cache. It cannot fault, whatever the address."""
+    """A hint that cannot fault, whatever the address.
+
+    The line stops at the L2 cache, which can wait for more at once than L1: up to twice as many.
+    """
     pointer = builder.inttoptr(address, I8.as_pointer())
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
 
 prefetch_line = emits(types.void)(emit_prefetch)
