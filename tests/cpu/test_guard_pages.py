@@ -140,3 +140,13 @@ def test_operands_of_unequal_sizes(dtype, value_dtype):
             random_numbers(rng, (2, width), value_dtype),
         )
         check_guarded(x, np.array([0, 2]), value, ["add"])
+
+
+@pytest.mark.parametrize("columns", [[11, 0, 3], [12, 5], [12, 13]], ids=str)
+def test_a_few_columns_of_short_records(columns):
+    table, index = np.arange(12.0 * 30_001).reshape(-1, 12), np.array(columns)
+    expected = np.where(index < 12, table[:, index % 12], 0)
+    for side in "first", "last":
+        np.testing.assert_array_equal(
+            ik.getitem(guarded(table, side), np.s_[:, index], mode="drop"), expected
+        )

@@ -9,8 +9,9 @@ from .rows import Row, emit_bypassing_row, emit_row
 from .scalars import Variable, Word, counting, emits_words, looping
 from .vectors import I64, VECTOR_BYTES
 
-# What a loop prefetches: x's row for a later entry, or that and its dense row.
-Prefetched = Literal["nothing", "indexed", "both"]
+# What a loop prefetches: x's row for a later entry, or that and its dense row. With "stretch",
+# each entry prefetches an equal share of the next part of a strided stretch.
+Prefetched = Literal["nothing", "indexed", "both", "stretch"]
 
 # LLVM leaves a loop with an early exit rolled, and then its own overhead halves the speed.
 _UNROLL = 8
@@ -27,17 +28,21 @@ def tile_loop(row: Row, strided: bool, prefetched: Prefetched, bypasses: bool) -
         indexed: Word, dense: Word, offsets: Word, places: Word, count: Word, *shape: Word
     ) -> None:
         stretch, width, indexed_step, dense_step, distance = shape
-        steps = indexed_step, dense_step
+        steps = leads = indexed_step, dense_step
         with counting(count, plain=strided or not row.width) as k:
             x, v = indexed + offsets[k], dense + places[k]
             later = [indexed + offsets[k + distance], dense + places[k + distance]][:ahead]
+            if prefetched == "stretch":
+                leads = indexed_step // count, dense_step // count
+                sides = zip((indexed, dense), steps, leads, strict=True)
+                later = [start + stretch * (step + k * lead) for start, step, lead in sides]
             if bypasses:
                 emit_bypassing_row(row, x, v, stretch, *later)
             elif not strided:
                 emit_row(row, x, v, stretch, *later)
             else:
                 with counting(stretch, plain=not row.width) as j:
-                    moved = [start + j * step for start, step in zip(later, steps, strict=False)]
+                    moved = [start + j * lead for start, lead in zip(later, leads, strict=False)]
                     emit_row(row, x + j * indexed_step, v + j * dense_step, width, *moved)
         if bypasses:
             count.builder.fence("seq_cst")

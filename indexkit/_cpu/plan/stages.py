@@ -26,6 +26,8 @@ LONG_ROW_BYTES = 16 << 10
 STREAMED_ROW_BYTES = 32
 # Cache lines in flight that keep memory busy. A tile's slack must cover as many entries.
 LINES_AHEAD = 96
+# The hardware fetches most lines of a record this short, whichever of them are wanted.
+SHORT_RECORD_BYTES = 128
 # Up to this row size, listing the offsets first is a large share of the work.
 DIRECT_BYTES = 16
 # More index arrays than this would not stay in registers.
@@ -77,6 +79,8 @@ def choose_stage(nest: Nest, shards: int, stretch_chunk: int) -> Stage:
     # A shard skips through the dense rows, which the hardware cannot foresee.
     skips = shards > 1 and stretch.row_bytes * stretch.rows > STREAMED_ROW_BYTES and not row.splat
     prefetched = ("both" if skips else "indexed") if stage.distance else "nothing"
+    if not stage.distance and _shares_short_records(nest):
+        prefetched = "stretch"
     return stage._replace(apply=rows(row, bool(stretch.loop), prefetched, False).address)
 
 
@@ -126,6 +130,17 @@ def _reads_in_place(nest: Nest) -> bool:
         and not inner.indexed
         and inner.extent >= GROUP
     )
+
+
+def _shares_short_records(nest: Nest) -> bool:
+    """Whether a few entries pick from each record along the stretch, and want most of its lines.
+
+    The first entry would wait for them all, and memory would stand idle during the others.
+    """
+    step = abs(nest.stretch.loop.indexed) if nest.stretch.loop else 0
+    few = 1 < nest.length <= step // 4  # more would spend their time on prefetches
+    is_short = max(nest.reach, LINE // 2) <= step <= SHORT_RECORD_BYTES
+    return few and is_short and step * nest.stretch.rows > ELEMENTS_CACHED_BYTES
 
 
 def _distance(stretch: Stretch, chunk: int) -> int:
