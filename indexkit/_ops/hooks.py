@@ -146,6 +146,16 @@ def _plain_index(target: Target) -> tuple[list[Any], tuple[Any, ...] | None]:
     return items, (*[slice(None)] * first, kept)
 
 
+def listed_for_hook(value: ArrayLike, dtype: np.dtype | None) -> ndarray:
+    """A list that is bound for this dtype. A hook may convert numbers before it casts them."""
+    entries = as_plain(value, "the value", dtype)
+    # Left to itself, NumPy would split records, and round a mix of 2**63 and small integers.
+    needs_dtype = dtype is not None and (
+        dtype.names or (dtype == np.uint64 and np.max(entries, initial=0) >= 2**63)
+    )
+    return np.asarray(entries, dtype if needs_dtype else None)
+
+
 def _is_integers(item: object) -> bool:
     return isinstance(item, ndarray) and item.dtype != bool
 
@@ -168,7 +178,7 @@ def _plain_operands(target: Target, value: ArrayLike, op: Op) -> tuple[Any, Arra
         value_strides(shape, shape, target.shape, "none" if op.combine else "reshape")
     if shape and any(map(_is_integers, items)):
         if not given:
-            value = np.asarray(as_plain(value, "the value"), None if op.combine else x.dtype)
+            value = listed_for_hook(value, None if op.combine else x.dtype)
         value = np.asanyarray(value).reshape(shape[max(0, len(shape) - len(target.shape)) :])
         value = np.broadcast_to(value, target.shape, subok=True)
     if kept and np.ndim(value):

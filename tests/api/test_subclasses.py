@@ -301,3 +301,22 @@ def test_a_quantity_takes_other_quantities_but_no_mask():
 def test_numpys_own_subclasses_use_the_kernels(kind, monkeypatch):
     monkeypatch.delattr("indexkit._ops.hooks.put")
     assert ik.accumulate(np.zeros((3, 1)).view(kind), ROWS, 1).tolist() == [[1], [0], [2]]
+
+
+class Percent(np.ndarray):
+    def __setitem__(self, index, value):
+        super().__setitem__(index, np.multiply(value, 100))
+
+
+LISTED_WRITES = {
+    "put_": lambda x, v: aten.put_(x, [0, 1], v),
+    "masked_scatter_": lambda x, v: aten.masked_scatter_(x, [True, True, False], v),
+    "scatter_": lambda x, v: aten.scatter_(x, 0, [0, 1], [*v, 1]),
+    "drop": lambda x, v: ik.setitem(x, [0, 1, 9], [*v, 1], mode="drop"),
+}
+
+
+@pytest.mark.parametrize("write", LISTED_WRITES.values(), ids=LISTED_WRITES)
+def test_a_hook_gets_a_list_with_all_its_digits(write):
+    assert write(np.zeros(3, int).view(Percent), [0.25, 0.5]).tolist() == [25, 50, 0]
+    assert write(np.zeros(3, "u8").view(Watched), [2**63 + 1, 1]).tolist() == [2**63 + 1, 1, 0]

@@ -10,6 +10,7 @@ from ..._arrays.libraries import describe, describe_array
 from ..._arrays.plain import as_plain
 from ..._lowering.bounds import as_bounds
 from ..._lowering.values import assigned_value
+from ..._ops.hooks import has_hook, listed_for_hook
 from ..._ops.index import Selection
 from ..._torch.extents import holds
 from ..copies import part_of
@@ -36,6 +37,8 @@ def as_array(value: ArrayLike, x: AnyArray, assigns: bool) -> Any:
     if describe(value):
         return value
     dtype = describe_array(x, "x").dtype
+    if assigns and has_hook(x):
+        return listed_for_hook(value, dtype)
     if assigns:
         return assigned_value(value, dtype).owner
     return np.asarray(as_plain(value, "the value", dtype))
