@@ -4,7 +4,7 @@ Such a hook may convert units or note a change, so it does the work. It gets an 
 NumPy understands, and operands on which NumPy is reliable.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -23,6 +23,7 @@ from .._lowering.values import exact_scalar, value_strides
 from . import calls
 from .index import as_index
 from .prepare import make_selection
+from .small.limits import MAX_AXES
 from .small.memory import items_of
 from .target import Target, on_device_of
 
@@ -104,9 +105,18 @@ def _write(x: Any, target: Target, value: ArrayLike, op: Op, acc_dtype: Any) -> 
     if describe(only_numbers(value, "the value", x)) is None:
         value = as_plain(value, "the value", x.dtype, holder=x)
     index, value = _plain_operands(target, value, op)
-    if not op.combine:
-        return x.__setitem__(index, value)
     plain = target.x.owner
+    if not op.combine:
+        # NumPy converts a list or strings as it writes them, and may stop halfway.
+        is_array = isinstance(value, ndarray)
+        converts = value.dtype.kind in "OSU" if is_array else isinstance(value, Sequence)
+        before = np.array(plain[index]) if converts and plain.flags.writeable else None
+        try:
+            return x.__setitem__(index, value)
+        except Exception:
+            if before is not None:
+                plain[index] = before
+            raise
     host.check_writable(plain)
     if not overrides(type(x), "__array_ufunc__"):
         # Work out the new elements and take them back, so that the hook may still refuse them.
@@ -117,6 +127,11 @@ def _write(x: Any, target: Target, value: ArrayLike, op: Op, acc_dtype: Any) -> 
         finally:
             plain[index] = before
         return x.__setitem__(index, after)
+    if len(target.shape) > MAX_AXES:  # `ufunc.at` would crash
+        raise ValueError(
+            f"an update through `__array_ufunc__` may select at most {MAX_AXES} axes, "
+            f"not {len(target.shape)}"
+        )
     if acc_dtype is None:
         return x.__array_ufunc__(op.ufunc, "at", x, index, value)
     calls.put(np.empty(0, x.dtype), ..., 0, op, True, acc_dtype, "raise", True)  # checks acc_dtype
@@ -168,6 +183,9 @@ def _plain_operands(target: Target, value: ArrayLike, op: Op) -> tuple[Any, Arra
     elif op.combine and x.dtype.kind in "iu":
         exact = exact_scalar(value, x.dtype)  # or `uint64 + 1` would go through a float
         value = value if exact is None else exact[()]
+    if isinstance(value, ndarray) and 0 in value.strides and not x.dtype.names:
+        # A broadcast value of the wrong shape may be too large to copy.
+        value_strides(value.shape, value.shape, target.shape, "none" if op.combine else "reshape")
     if isinstance(value, ndarray) and (
         not value.flags.c_contiguous or np.may_share_memory(value, x.owner)
     ):

@@ -53,7 +53,7 @@ def read(x: Tensor, index: IndexLike, mode: str = "raise", wrap: bool = True) ->
         if not address_of(index) or not index.ndim:
             return None
         if index.dtype is torch.bool:
-            fits = x.numel() <= TORCH_SERIAL
+            fits = x.numel() <= TORCH_SERIAL >= index.numel()
             # Another thread may change the mask between torch's count and its use.
             return _finished(x[index.clone()]) if fits else None
         if not _is_short(index, x.numel() // x.shape[0]):
@@ -134,13 +134,16 @@ def _suits_torch(x: Tensor, axis: int, index: Tensor, most_entries: int) -> bool
         return False
     if entries <= most_entries and x.is_contiguous():
         return 0 < selected < HUGE_PAGES_FROM
+    if axis % x.ndim == 1 and x.numel() > SURELY_SMALL and not x.is_contiguous():
+        return False  # torch would first copy all of x
     return 0 < selected <= SURELY_SMALL * x.itemsize
 
 
 def gather(x: Tensor, axis: Any, index: IndexLike, broadcasts: bool) -> Tensor | None:
     try:
         fits = _is_readable(x) and address_of(index) and _is_along(x, axis, index, broadcasts)
-        return _finished(x.gather(axis, index)) if fits else None
+        # With an expanded index, torch misreads int32 entries and misplaces a narrow gradient.
+        return _finished(x.gather(axis, index.contiguous())) if fits else None
     except TORCH_REFUSALS:
         return None
 

@@ -386,3 +386,15 @@ def test_small_calls_never_import_numba():
 @pytest.mark.slow
 def test_the_variable_turns_the_route_off():
     assert run(SMALL_SCRIPT, INDEXKIT_ALWAYS_KERNELS=1) == "151.0 True"
+
+
+def test_a_median_of_many_axes(route):
+    values = np.array([1.0, 4.0]).reshape((2,) + (1,) * 40)
+    assert ik.segment_reduce(values, A([0, 0]), 1, "median").item() == 2.5
+
+
+def test_a_vast_operand_is_not_copied_to_be_refused_or_passed_over(route):
+    vast, ids = np.broadcast_to(0, (1, 2**40)), A([0, 1])
+    assert ik.getitem(np.ones((4, 4)), (np.zeros((0, 1), int), vast)).shape == (0, 2**40)
+    with pytest.raises(ValueError, match="weights has shape"):
+        ik.bincount(ids, vast[0])

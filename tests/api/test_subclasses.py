@@ -320,3 +320,16 @@ LISTED_WRITES = {
 def test_a_hook_gets_a_list_with_all_its_digits(write):
     assert write(np.zeros(3, int).view(Percent), [0.25, 0.5]).tolist() == [25, 50, 0]
     assert write(np.zeros(3, "u8").view(Watched), [2**63 + 1, 1]).tolist() == [2**63 + 1, 1, 0]
+
+
+@pytest.mark.parametrize("value", [[7, 7, 300], np.array(["1", "x", "2"])], ids=["list", "text"])
+def test_a_value_that_fails_halfway_changes_nothing(value):
+    x = np.zeros(3, "i1").view(Watched)
+    with pytest.raises((OverflowError, ValueError)):
+        ik.setitem(x, S[:], value)
+    assert x.tolist() == [0, 0, 0]
+
+
+def test_an_update_of_more_axes_than_a_ufunc_takes_is_refused():
+    with pytest.raises(ValueError, match="at most 32 axes"):
+        ik.accumulate(length(np.ones((2,) + (1,) * 32), 1), [0, 1], 1)

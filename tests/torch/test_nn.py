@@ -250,3 +250,32 @@ def test_a_small_sparse_gradient_stays_coalesced_in_grad():
         nn.embedding_bag(IDS, table, mode="sum", sparse=True).sum().backward()
     assert table.grad.coalesce().indices().tolist() == [[0, 2, 5, 7]]
     assert table.grad.is_coalesced() or torch.backends.cpu.get_cpu_capability()[:3] != "AVX"
+
+
+@pytest.mark.parametrize("offsets", [[0, 7], [0, 2, 1]], ids=str)
+def test_bad_offsets_leave_the_table_without_its_max_norm(route, offsets):
+    table = torch.ones(4, 3)
+    with pytest.raises(ValueError, match="offsets"):
+        nn.embedding_bag(torch.tensor([0, 1, 2]), table, torch.tensor(offsets), max_norm=1.0)
+    assert table.eq(1).all()
+
+
+def test_a_bag_refuses_bool_ids(route):
+    with pytest.raises(TypeError, match="integers"):
+        nn.embedding_bag(torch.tensor([True]), torch.ones(4, 3), torch.tensor([0]), mode="sum")
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("width", [16, 32])
+@pytest.mark.parametrize("name", ["gather", "scatter", "scatter_add"])
+def test_an_expanded_index_means_what_its_copy_does(route, name, width, dtype):
+    def outcome(function, index):
+        leaves = [torch.arange(128.0).view(4, 32), -torch.ones(2, width)][: 1 + (name != "gather")]
+        result = function(
+            leaves[0].requires_grad_(), 0, index, *[v.requires_grad_() for v in leaves[1:]]
+        )
+        return result, torch.autograd.grad(result, leaves, result.detach())
+
+    index = torch.tensor([[1], [3]], dtype=dtype).expand(2, width)
+    expected = outcome(getattr(torch, name), index.long().contiguous())
+    assert_close(outcome(getattr(aten, name), index), expected)

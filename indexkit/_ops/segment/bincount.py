@@ -75,7 +75,7 @@ def _small(x: ArrayLike, weights: ArrayLike, minlength: SupportsIndex) -> np.nda
         return None
     if x.dtype.kind != "i" or not 0 < x.size * limits.UPDATE <= limits.BUDGET:
         return None
-    if weights is not None and type(weights) is not np.ndarray:
+    if weights is not None and (type(weights) is not np.ndarray or weights.shape != x.shape):
         return None
     try:
         # NumPy finds the range of x first, and then trusts it.

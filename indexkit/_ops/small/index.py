@@ -77,9 +77,9 @@ def plain_index(x: ndarray, index: IndexLike, mode: str, wrap: bool, updates: bo
             pass
         elif type(i) is ndarray and 0 < rank == i.ndim < 3 and i.dtype.kind == "i":
             selected = i.size * j.size if rank == 2 else max(i.size, j.size)
-            if selected <= (MAX_ENTRIES if rank == 2 and not updates else SURELY_SMALL):
+            if 0 < selected <= (MAX_ENTRIES if rank == 2 and not updates else SURELY_SMALL):
                 return (i.astype(INTP, "C"), j.astype(INTP, "C")), selected, rank, -1
-            if rank == 1:
+            if rank == 1 and selected:
                 return None
         elif type(i) is slice and i.start is i.stop is i.step is None and rank == 1:
             selected = len(x) * j.size

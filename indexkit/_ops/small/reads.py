@@ -51,7 +51,7 @@ def read(x: ndarray, index: IndexLike, mode: str = "raise", wrap: bool = True) -
             if type(i) is ndarray is type(j) and i.dtype is INTP is j.dtype:
                 if (rank := i.ndim) == 1 == j.ndim and i.size <= SURELY_SMALL >= j.size:
                     return x[i.copy(), j.copy()]
-                if rank == 2 == j.ndim and i.size * j.size <= MAX_ENTRIES:
+                if rank == 2 == j.ndim and 0 < i.size * j.size <= MAX_ENTRIES:
                     return x[i.copy(), j.copy()]
         elif kind is slice:
             return x[index]

@@ -71,8 +71,9 @@ def evaluator(fold: Fold, features: Ints) -> Callable[[Any, Any, Sequence[ndarra
         given: State = ()
         for k, end in places:
             array, row = arrays[k], rows[end]
-            if row is not None:  # `take` would first copy all of a strided array
-                array = array.take(row, 0) if array.flags.c_contiguous else array[row]
+            if row is not None:  # `take` would first copy all of a strided or unaligned array
+                is_packed = (flags := array.flags).c_contiguous and flags.aligned
+                array = array.take(row, 0) if is_packed else array[row]
             given += (_numbers(array, rank),)
         if not fold.finish:
             each = np.arange(len(own)) if numbers is None else numbers
@@ -132,7 +133,7 @@ def select(selecting: Selecting) -> None:
     stops = lengths.cumsum()
     limits = stops[::2] - lengths[::2], stops[::2], stops[::2], stops[1::2]
     *places, count[:] = sorted_places(skipna).step((), (*limits, q[:, None]), None)
-    window_on(ends).flat[:] = bits.take(order.take(places, mode="clip"))
+    window_on(ends)[...] = bits.take(order.take(places, mode="clip")).reshape(ends.shape)
 
 
 def _numbers(array: ndarray, rank: int) -> ndarray:

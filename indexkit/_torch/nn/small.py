@@ -27,7 +27,7 @@ _MOST_ELEMENTS = 1 << 22
 def bags(weight: Tensor, ids: Tensor, offsets: Tensor, has_end: bool) -> Tensor | None:
     """The sums alone, which autograd does not follow."""
     try:
-        if not (_is_table(weight) and address_of(ids)):
+        if not (_is_table(weight) and address_of(ids)) or ids.dtype is torch.bool:
             return None
         starts, (count,), (_, width) = words(*_integers(offsets)), ids.shape, weight.shape
         # Torch does not check all of this.
