@@ -23,7 +23,7 @@ from ..tracking import is_compiling, needs_grad
 from ..write_gradients import host_stand_in, stand_in
 from . import reduce as operators
 from .edges import Edges
-from .rule import Rule
+from .rule import Rule, before_edges
 from .softmax import times_jacobian
 
 _KEPT = frozenset([type(None), *PLAIN])
@@ -97,7 +97,7 @@ def _parsed(how: replay.How) -> tuple[Options, tuple[Any, ...], torch.dtype | No
     """The last two are for a `Rule`, as constants that compiled autograd can read."""
     options = parse_options(*how)
     acc_dtype = None if options.acc is None else torch_dtype(options.acc)
-    return options, (options.rows[0].name, options.skipna, options.ddof), acc_dtype
+    return options, before_edges(options, options.rows[0]), acc_dtype
 
 
 def _reduce_backward(grad: Tensor, wanted: Any, *kept: Any) -> Any:

@@ -19,7 +19,7 @@ from ..replay import TENSORS
 from ..tracking import is_watched, needs_grad
 from ..write_gradients import stand_in
 from .edges import Edges, parse_edges
-from .rule import RULE_SCHEMA, Rule
+from .rule import RULE_SCHEMA, Rule, before_edges
 from .terms import Terms, has_smooth_form
 
 
@@ -62,7 +62,7 @@ def tracked_gradients(options: Options, arguments: Arguments, grad: ArrayLike) -
 
 def _rules(options: Options, row: Reduction, edges: Edges) -> list[tuple[Any, ...]]:
     each = options.quantiles(row) if row.takes_q else [None]
-    return [Rule(row.name, options.skipna, options.ddof, edges, True, q).flat() for q in each]
+    return [Rule(*before_edges(options, row), edges, True, q).flat() for q in each]
 
 
 def _tensor(given: ArrayLike) -> Any:

@@ -69,6 +69,11 @@ class Rule(NamedTuple):
         return 0 if self.op in ("mean", "first", "last") and not self.skipna else None
 
 
+def before_edges(options: Options, row: Reduction) -> tuple[str, bool, float]:
+    """The first fields of a public call's `Rule`."""
+    return row.name, options.skipna, options.ddof
+
+
 def _term_dtype(values: torch.Tensor, weights: MaybeTensor) -> Any:
     return promote(
         numpy_dtype(values.dtype), numpy_dtype((values if weights is None else weights).dtype)
