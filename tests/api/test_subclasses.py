@@ -333,3 +333,8 @@ def test_a_value_that_fails_halfway_changes_nothing(value):
 def test_an_update_of_more_axes_than_a_ufunc_takes_is_refused():
     with pytest.raises(ValueError, match="at most 32 axes"):
         ik.accumulate(length(np.ones((2,) + (1,) * 32), 1), [0, 1], 1)
+
+
+def test_a_vast_value_of_the_wrong_shape_is_not_copied():
+    with pytest.raises(ValueError, match="broadcast"):
+        ik.setitem(np.ones(4).view(Watched), [0, 1], np.broadcast_to(1.0, 2**40))

@@ -279,3 +279,10 @@ def test_an_expanded_index_means_what_its_copy_does(route, name, width, dtype):
     index = torch.tensor([[1], [3]], dtype=dtype).expand(2, width)
     expected = outcome(getattr(torch, name), index.long().contiguous())
     assert_close(outcome(getattr(aten, name), index), expected)
+
+
+def test_a_vast_expanded_tensor_is_not_copied(route):
+    x = torch.tensor([[1.0], [2.0]]).expand(2, 2**40)
+    assert aten.index_select(x, 1, torch.tensor([5])).tolist() == [[1], [2]]
+    with pytest.raises(IndexError, match="boolean index did not match"):
+        aten.index(torch.ones(4), [torch.tensor([True]).expand(2**42)])
