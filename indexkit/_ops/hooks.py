@@ -107,16 +107,7 @@ def _write(x: Any, target: Target, value: ArrayLike, op: Op, acc_dtype: Any) -> 
     index, value = _plain_operands(target, value, op)
     plain = target.x.owner
     if not op.combine:
-        # NumPy converts a list or strings as it writes them, and may stop halfway.
-        is_array = isinstance(value, ndarray)
-        converts = value.dtype.kind in "OSU" if is_array else isinstance(value, Sequence)
-        before = np.array(plain[index]) if converts and plain.flags.writeable else None
-        try:
-            return x.__setitem__(index, value)
-        except Exception:
-            if before is not None:
-                plain[index] = before
-            raise
+        return _assign(x, plain, index, value)
     host.check_writable(plain)
     if not overrides(type(x), "__array_ufunc__"):
         # Work out the new elements and take them back, so that the hook may still refuse them.
@@ -139,6 +130,19 @@ def _write(x: Any, target: Target, value: ArrayLike, op: Op, acc_dtype: Any) -> 
     if wide.__array_ufunc__(op.ufunc, "at", wide, index, value) is NotImplemented:
         return NotImplemented
     return x.__setitem__(index, wide[index])
+
+
+def _assign(x: Any, plain: ndarray, index: IndexLike, value: ArrayLike) -> object:
+    """NumPy converts a list or strings as it writes them. If it stops halfway, that is undone."""
+    is_text = isinstance(value, ndarray) and value.dtype.kind in "OSU"
+    if not (plain.flags.writeable and (is_text or isinstance(value, Sequence))):
+        return x.__setitem__(index, value)
+    before = np.array(plain[index])
+    try:
+        return x.__setitem__(index, value)
+    except Exception:
+        plain[index] = before
+        raise
 
 
 def _plain_index(target: Target) -> tuple[list[Any], tuple[Any, ...] | None]:
@@ -183,18 +187,19 @@ def _plain_operands(target: Target, value: ArrayLike, op: Op) -> tuple[Any, Arra
     elif op.combine and x.dtype.kind in "iu":
         exact = exact_scalar(value, x.dtype)  # or `uint64 + 1` would go through a float
         value = value if exact is None else exact[()]
-    if isinstance(value, ndarray) and 0 in value.strides and not x.dtype.names:
-        # A broadcast value of the wrong shape may be too large to copy.
-        value_strides(value.shape, value.shape, target.shape, "none" if op.combine else "reshape")
+
+    # `ufunc.at` may crash on a value with too many axes, and a broadcast one may be vast to copy.
+    is_fitted_here = kept or op.combine
+    is_broadcast = isinstance(value, ndarray) and 0 in value.strides and not x.dtype.names
+    shape = np.shape(value) if is_fitted_here or is_broadcast else ()
+    if shape:
+        value_strides(shape, shape, target.shape, "none" if op.combine else "reshape")
     if isinstance(value, ndarray) and (
         not value.flags.c_contiguous or np.may_share_memory(value, x.owner)
     ):
         value = value.copy("C")
 
-    shape = np.shape(value) if kept or op.combine else ()
-    if shape:  # `ufunc.at` may crash on a value with too many axes
-        value_strides(shape, shape, target.shape, "none" if op.combine else "reshape")
-    if shape and any(map(_is_integers, items)):
+    if shape and is_fitted_here and any(map(_is_integers, items)):
         if not given:
             value = listed_for_hook(value, None if op.combine else x.dtype)
         value = np.asanyarray(value).reshape(shape[max(0, len(shape) - len(target.shape)) :])

@@ -13,6 +13,7 @@ import indexkit as ik
 
 from ..support.arrays import counting, laid_out
 from ..support.oracle import assert_same, write
+from ..support.routes import taking
 
 S = np.s_
 N = 1000
@@ -161,3 +162,10 @@ def test_an_axis_longer_than_32_bits():
     assert ik.getitem(x, ([2**33, -(2**33), 2**31], [2, 0, 1])).tolist() == [12, 10, 11]
     with pytest.raises(IndexError, match=f"size {2**33 + 1}"):
         ik.getitem(x, [2**33 + 1])
+
+
+def test_a_few_rows_of_an_unaligned_table_need_no_copy_of_it():
+    table, ids = np.zeros(4 * 10**6 + 1, "u1")[1:].view("f4"), np.array([0, 1])
+    with taking("numpy"):
+        assert ik.segment_reduce(table, ids, 2, gather=ids).tolist() == [0, 0]
+        assert peak_bytes(lambda: ik.segment_reduce(table, ids, 2, gather=ids)) < table.nbytes // 2

@@ -1,7 +1,6 @@
 """A small call does the same through NumPy as through the kernels."""
 
 import functools
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -399,14 +398,3 @@ def test_a_vast_operand_is_not_copied_to_be_refused_or_passed_over(route):
     assert ik.getitem(np.ones((4, 4)), (np.zeros((0, 1), int), vast)).shape == (0, 2**40)
     with pytest.raises(ValueError, match="weights has shape"):
         ik.bincount(ids, vast[0])
-
-
-def test_a_few_rows_of_an_unaligned_table_need_no_copy_of_it():
-    table, ids = np.zeros(4 * 10**6 + 1, "u1")[1:].view("f4"), A([0, 1])
-    tracemalloc.start()
-    try:
-        with taking("numpy"):
-            assert ik.segment_reduce(table, ids, 2, gather=ids).tolist() == [0, 0]
-        assert tracemalloc.get_traced_memory()[1] < table.nbytes // 2
-    finally:
-        tracemalloc.stop()

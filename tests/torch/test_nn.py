@@ -263,26 +263,3 @@ def test_bad_offsets_leave_the_table_without_its_max_norm(route, offsets):
 def test_a_bag_refuses_bool_ids(route):
     with pytest.raises(TypeError, match="integers"):
         nn.embedding_bag(torch.tensor([True]), torch.ones(4, 3), torch.tensor([0]), mode="sum")
-
-
-@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
-@pytest.mark.parametrize("width", [16, 32])
-@pytest.mark.parametrize("name", ["gather", "scatter", "scatter_add"])
-def test_an_expanded_index_means_what_its_copy_does(route, name, width, dtype):
-    def outcome(function, index):
-        leaves = [torch.arange(128.0).view(4, 32), -torch.ones(2, width)][: 1 + (name != "gather")]
-        result = function(
-            leaves[0].requires_grad_(), 0, index, *[v.requires_grad_() for v in leaves[1:]]
-        )
-        return result, torch.autograd.grad(result, leaves, result.detach())
-
-    index = torch.tensor([[1], [3]], dtype=dtype).expand(2, width)
-    expected = outcome(getattr(torch, name), index.long().contiguous())
-    assert_close(outcome(getattr(aten, name), index), expected)
-
-
-def test_a_vast_expanded_tensor_is_not_copied(route):
-    x = torch.tensor([[1.0], [2.0]]).expand(2, 2**40)
-    assert aten.index_select(x, 1, torch.tensor([5])).tolist() == [[1], [2]]
-    with pytest.raises(IndexError, match="boolean index did not match"):
-        aten.index(torch.ones(4), [torch.tensor([True]).expand(2**42)])

@@ -159,3 +159,26 @@ def test_a_dtype_that_numpy_lacks_is_treated_like_its_own():
         ik.setitem(torch.ones(2, dtype=torch.bfloat16), [0], 1j)
     with pytest.raises(TypeError, match="x has dtype float8_e5m2;"):
         ik.accumulate(torch.ones(2).to(torch.float8_e5m2), [0], 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("width", [16, 32])
+@pytest.mark.parametrize("name", ["gather", "scatter", "scatter_add"])
+def test_an_expanded_index_means_what_its_copy_does(route, name, width, dtype):
+    def outcome(function, index):
+        leaves = [torch.arange(128.0).view(4, 32), -torch.ones(2, width)][: 1 + (name != "gather")]
+        result = function(
+            leaves[0].requires_grad_(), 0, index, *[v.requires_grad_() for v in leaves[1:]]
+        )
+        return result, torch.autograd.grad(result, leaves, result.detach())
+
+    index = torch.tensor([[1], [3]], dtype=dtype).expand(2, width)
+    expected = outcome(getattr(torch, name), index.long().contiguous())
+    torch.testing.assert_close(outcome(getattr(ik.aten, name), index), expected)
+
+
+def test_a_vast_expanded_tensor_is_not_copied(route):
+    x = torch.tensor([[1.0], [2.0]]).expand(2, 2**40)
+    assert ik.aten.index_select(x, 1, torch.tensor([5])).tolist() == [[1], [2]]
+    with pytest.raises(IndexError, match="boolean index did not match"):
+        ik.aten.index(torch.ones(4), [torch.tensor([True]).expand(2**42)])
