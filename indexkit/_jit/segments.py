@@ -129,14 +129,14 @@ def _segment_softmax(given):
     call, modes, prepare = _checked(given)
     source = call.recipe.source
     steps = folds.softmax(source, Number.of(inexact(np.dtype(source.values.name))))
-    find_pivots, find_sums, find_shares = [walker(fold, call.axis, modes) for fold in steps]
+    find_pivots, find_shares, find_sums, divide = [walker(fold, call.axis, modes) for fold in steps]
 
     def softmax(values, segment_ids, num_segments, offsets, wrap_negative_indices):
         arrays, indices = borrowed((values, None), (segment_ids, offsets, None))
         own, other, edges, _ = prepare(arrays, indices, num_segments, wrap_negative_indices)
         pivots = find_pivots(own, other, edges, arrays, ())
-        sums = find_sums(own, other, edges, arrays + pivots, ())
-        return find_shares(own, other, edges, arrays + pivots + sums, ())[0]
+        shares = find_shares(own, other, edges, arrays + pivots, ())
+        return divide(own, other, edges, shares + find_sums(own, other, edges, shares, ()), ())[0]
 
     return softmax
 

@@ -170,7 +170,7 @@ class Folding(NamedTuple):
     other: Picks | Buffer | None
     inputs: tuple[Buffer, ...]
     extras: tuple[Buffer, ...]
-    # They overlap no other array. A map leaves those of a dropped edge as they are.
+    # They overlap no other array, unless `in_place`. A map passes over those of a dropped edge.
     results: tuple[Buffer, ...]
 
     @property

@@ -16,8 +16,8 @@ import numpy as np
 from .convert import converter
 from .elementary import conjugate, product
 from .number import FLOAT64, INT64, Number
-from .primitives import Scalar, ScalarFunction, cast, constant, select
-from .reductions import MAX, exponential_share, times, total
+from .primitives import Scalar, ScalarFunction, constant, select
+from .reductions import MAX, SUM, exponential_share, times
 from .rules import Curve, Given, Reduction, Rule, Slope, Split, State, Terms, Weights
 
 _ONE = np.int64(1)
@@ -62,6 +62,8 @@ class Fold:
     # For a map with one result: whether that is added to its array, of whatever float type, and so
     # summed along the features' axes that the array lacks.
     adds: bool = False
+    # For a map: whether its result may be its first input. No element is then mapped twice.
+    in_place: bool = False
     # The options of a call that are among its extras, by name.
     parameters: tuple[str, ...] = ()
 
@@ -389,35 +391,22 @@ def _map(name: str, inputs: tuple[At, ...], result: Number, function: ScalarFunc
 
 
 @cache
-def softmax(source: Source, result: Number) -> tuple[Fold, Fold, Fold]:
-    """Each segment's largest value; then the sum of the shares of that; then each one's part."""
+def softmax(source: Source, result: Number) -> tuple[Fold, Fold, Fold, Fold]:
+    """Each segment's largest value; each one's share of that; their sum; and each one's part."""
     values, number = source.values, result.working
     widen, exp_share = converter(values, number), exponential_share(number)
-    lowest, narrow = np.finfo(number.scalar).min, converter(FLOAT64, number)
+    lowest, places = np.finfo(number.scalar).min, (At.OTHER, At.OWN)
 
-    def share(inputs: State) -> Scalar:
+    def share(inputs: State, edge: Scalar) -> Scalar:
         # With a finite pivot, `-inf` has no share; and any other segment's sum is 1 or more.
         return exp_share(widen(inputs[0]), select(inputs[1] < lowest, lowest, inputs[1]))
 
-    def operands(inputs: State) -> State:
-        return (cast(share(inputs), np.float64),)
+    def part(inputs: State, edge: Scalar) -> Scalar:
+        return inputs[0] / select(inputs[1] < 1, 1, inputs[1])
 
-    rule = total(Terms(FLOAT64))
-    assert rule.merge
-    merge = rule.merge
-    sums = Fold(
-        f"softmax_sums({values} {number})",
-        (At.OTHER, At.OWN),
-        (),
-        (number,),
-        rule.start,
-        lambda state, inputs, edge: merge(state, operands(inputs)),
-        lambda state, count, extras: (narrow(select(state[0] < 1, 1, state[0])),),
-        merge,
-        rule.split,
-        ufuncs=rule.ufuncs,
-        operands=operands,
+    return (
+        forward(source, (Use(MAX, number, number),), False),
+        _map(f"softmax_shares({values} {number})", places, number, share),
+        forward(Source(number), (Use(SUM, FLOAT64, number),), False),
+        replace(_map(f"softmax_parts({result})", places, result, part), in_place=result == number),
     )
-    inputs = At.OTHER, At.OWN, At.OWN
-    parts = _map(f"softmax({values} {result})", inputs, result, lambda x, _: share(x) / x[2])
-    return forward(source, (Use(MAX, number, number),), False), sums, parts

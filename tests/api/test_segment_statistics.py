@@ -264,6 +264,15 @@ def test_softmax_of_infinities_nans_and_dropped_edges(library):
         ik.segment_softmax([1j], [0])
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize("width", [3, 17, 2051])
+def test_a_softmax_divides_each_share_once_at_any_width(width, dtype):
+    values, ids = np.zeros((40, width), dtype), np.arange(40) % 10
+    for scores in values, np.asfortranarray(values):
+        assert (ik.segment_softmax(scores, ids, 10) == 0.25).all()
+        assert (ik.segment_softmax(scores.T, ids, 10, axis=1) == 0.25).all()
+
+
 def test_a_long_softmax_sums_to_one():
     values = np.random.default_rng(0).standard_normal(700_000, np.float32)
     offsets = np.array([0, 5, 600_000, 700_000])

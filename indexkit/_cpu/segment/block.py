@@ -208,13 +208,14 @@ class Block(Keeping):
         """Store an edge's results, or take them into the sums. There is one piece."""
         (results,) = self.take(States([()], self.zero), place, own, other).pieces
         (column,), lanes = self._columns, self.variant.lanes
-        if not self.fold.adds:
-            self._write(results, place, column)
-            return sums
         numbered = Vector(self.builder, ir.VectorType(I64, lanes)(list(range(lanes))))
-        repeated = numbered.compare("<", (self._column - column).splat(lanes))
-        fresh = Lanes((repeated,), BOOL).select(0, results[0])
-        return States([(sums.pieces[0][0] + fresh,)], self.zero)
+        repeated = Lanes((numbered.compare("<", (self._column - column).splat(lanes)),), BOOL)
+        if self.fold.adds:
+            return States([(sums.pieces[0][0] + repeated.select(0, results[0]),)], self.zero)
+        if self.fold.in_place:
+            results = (repeated.select(self._read(-1, place, column), results[0]),)
+        self._write(results, place, column)
+        return sums
 
     def add_sums(self, sums: States, place: Word) -> None:
         stored, (number,) = self.variant.arrays[-1].number, self.fields

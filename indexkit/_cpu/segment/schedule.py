@@ -94,7 +94,8 @@ class Scheduler:
 
     def _by_map(self) -> Schedule:
         plan, edges, variant = self._plan, self._edges, self._variant
-        strip = plan.width if variant.fold.adds else min(plan.width, _MAP_STRIP)
+        rereads_result = variant.fold.adds or variant.fold.in_place
+        strip = plan.width if rereads_result else min(plan.width, _MAP_STRIP)
         units = plan.batches * -(-plan.width // strip)
         bundles = 1 if plan.rereads else min(units, self._wanted)
         parts = min(edges, -(-self._wanted // bundles))

@@ -227,7 +227,7 @@ def _recorded(
         (inputs, extras, results), backwards = groups[:3], ends.own is gather
         counted = _ROWS if backwards else _SEGMENTS if fold.finish else _EDGES
         zeroed = fold.adds or (parsed.edges.drops and not fold.finish)
-        for array in *[extra for extra in extras if not extra.shape], *results:
+        for array in *[extra for extra in extras if not extra.shape], *results[fold.in_place :]:
             slots[id(array.owner)] = _FIRST_MADE + len(made)
             new = Made(counted, array.shape[1:], array.dtype, NUMPY.empty, zeroed)
             made.append(new if array.shape else Made(counted, (), array.owner, _constant))

@@ -1,4 +1,4 @@
-"""The softmax of each segment: a walk for its largest value, one for its sum, and a map."""
+"""The softmax of each segment: two reductions, each followed by a map over the edges."""
 
 import numpy as np
 
@@ -35,9 +35,14 @@ def segment_softmax(parsed: Parsed) -> AnyArray:
     shape = call.result_shape(segments.size)
     pivots, sums = [axis_first(values.empty(shape, working), call.axis) for _ in range(2)]
 
-    largest, total, each = folds.softmax(call.recipe.source, Number.of(result.dtype))
-    parsed.walk(largest, edges, call.features, (values,), (), (pivots,))
-    parsed.walk(total, edges, call.features, (values, pivots), (), (sums,))
+    find_pivots, find_shares, find_sums, divide = folds.softmax(
+        call.recipe.source, Number.of(result.dtype)
+    )
     out, zero = edges_first(result, values.shape, call.axis), assigned_value(0, result.dtype)
-    parsed.walk(each, edges, call.features, (values, pivots, sums), (), (out,), (zero,))
+    # Those of a half type wait in singles, so that they are rounded once.
+    shares, blanks = (out, ()) if divide.in_place else (out.empty(out.shape, working), (zero,))
+    parsed.walk(find_pivots, edges, call.features, (values,), (), (pivots,))
+    parsed.walk(find_shares, edges, call.features, (values, pivots), (), (shares,), (zero,))
+    parsed.walk(find_sums, edges, call.features, (shares,), (), (sums,))
+    parsed.walk(divide, edges, call.features, (shares, sums), (), (out,), blanks)
     return result.owner
