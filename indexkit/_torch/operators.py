@@ -43,6 +43,8 @@ class Operator:
     followed = 1
     # Which argument's device the result has.
     placed_by = 0
+    # Whether the result is linear in the first argument, and has no derivative by any other.
+    is_linear = False
 
     # Computes the result from plain tensors.
     kernel: Callable[..., Any]
@@ -75,7 +77,9 @@ class Operator:
         return private.apply_on_this_level(self.function, *args)
 
     def tangent(self, result: Any, tangents: Any, *args: Any) -> torch.Tensor:
-        """The result's. Unless a subclass says otherwise, it is linear in the first argument."""
+        """The result's. Only a linear operator may do without its own."""
+        if not self.is_linear:
+            raise NotImplementedError(f"{self.overload} has no derivative in forward mode")
         return self(tangents[0], *args[1:])
 
     def batched(self, size: int, axes: BatchAxes, *args: Any) -> tuple[Any, int] | None:

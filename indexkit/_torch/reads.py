@@ -113,6 +113,7 @@ class _Getitem(Operator):
 
 class _GetitemGrad(Operator):
     schema = f"getitem_grad(Tensor grad, SymInt[] shape, bool ordered, {KEY_SCHEMA}) -> Tensor"
+    is_linear = True
 
     @staticmethod
     def kernel(grad: torch.Tensor, shape: list[int], ordered: bool, *key: Any) -> torch.Tensor:

@@ -68,6 +68,13 @@ def test_opcheck(recorded, name):
         torch.library.opcheck(operator, tree_map_only(torch.Tensor, fresh, args), test_utils=checks)
 
 
+def test_an_operator_with_no_forward_rule_is_not_taken_to_be_linear():
+    from indexkit._torch.write_gradients import write_grad
+
+    with pytest.raises(NotImplementedError, match=r"write_grad.* forward mode"):
+        write_grad.tangent(None, [torch.ones(1)], torch.ones(1))
+
+
 def test_the_schemas_are_those_that_programs_were_stored_with():
     """An operator may gain arguments at its end, with defaults. Nothing else may change."""
     stored = (STORED / "schemas.txt").read_text("utf-8").splitlines()

@@ -68,6 +68,7 @@ class _SparseRows(Operator):
     """A sparse table of `size` rows, with the sums of the values. A row of -1 is left out."""
 
     schema = "sparse_rows(Tensor values, Tensor rows, SymInt size) -> Tensor"
+    is_linear = True
 
     @staticmethod
     def kernel(values: torch.Tensor, rows: torch.Tensor, size: int) -> torch.Tensor:
@@ -104,6 +105,7 @@ class _Embedding(Operator):
         "embedding(Tensor weight, Tensor input, SymInt padding_idx, bool scale_grad_by_freq, "
         "bool sparse) -> Tensor"
     )
+    is_linear = True
 
     @staticmethod
     def kernel(weight: torch.Tensor, ids: torch.Tensor, *options: Any) -> torch.Tensor:
