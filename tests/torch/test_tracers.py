@@ -258,6 +258,18 @@ def test_symbolic_sizes_serve_as_numbers():
 
 
 @pytest.mark.slow
+def test_a_negative_symbol_wraps_into_an_unsigned_tensor_as_in_torch():
+    def fill(library, x, value):
+        x = library.scatter(x, 0, torch.tensor([0]), value)
+        return library.masked_fill(x, x == 0, value - 1)
+
+    compiled = torch.compile(fill, fullgraph=True, backend="aot_eager")
+    x = torch.zeros(2, dtype=torch.uint8)
+    for value in 3, 4, -3, -5, 7:
+        assert_close(compiled(aten, x, value), fill(torch, x, value))
+
+
+@pytest.mark.slow
 def test_the_attention_example_learns_as_plain_torch_does(monkeypatch, capsys):
     options = ["--nodes=200", "--edges=2000", "--steps=15", "--backend=aot_eager"]
     monkeypatch.setattr(sys, "argv", ["example", *options])

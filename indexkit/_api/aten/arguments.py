@@ -56,7 +56,8 @@ def scalar(value: ArrayLike, role: str, x: AnyArray) -> Any:
     """A number or a 0-d array. As in torch, a negative integer wraps into an unsigned `x`."""
     if shape := shape_of(value):
         raise ValueError(f"{role} must be a scalar or a 0-d array, got shape {shape}")
-    if isinstance(value, int) and value < 0 and (dtype := describe_array(x, "x").dtype).kind == "u":
+    is_integer = hasattr(value, "__index__") and not hasattr(value, "dtype")  # it may be a symbol
+    if is_integer and (dtype := describe_array(x, "x").dtype).kind == "u" and value < 0:
         modulus = 256**dtype.itemsize
         return value + modulus if value > -modulus else value
     return value

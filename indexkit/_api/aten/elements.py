@@ -127,16 +127,12 @@ def scatter_(
         raise TypeError("scatter takes exactly one of src and value")
     if reduce not in (None, *_REDUCE):
         raise ValueError(f"reduce must be None, 'add' or 'multiply'; got {reduce!r}")
-    if type(src) is int:  # torch's `value`, given by position
-        src, value = None, src
-    if (
-        reduce is None
-        and (value is None or type(value) in (int, float))
-        and routes[type(x)].scatter(x, dim, index, src if value is None else value, SCATTER, False)
-    ):
+    if value is not None:
+        src = value if type(value) in (int, float) else scalar(value, "value", x)
+    if reduce is None and routes[type(x)].scatter(x, dim, index, src, SCATTER, False):
         return x
     lifted, selection, shape = _elements(written_through(x), dim, index)
-    src = _corner(src, shape, x, reduce is None) if value is None else scalar(value, "value", x)
+    src = _corner(src, shape, x, reduce is None) if shape_of(src) else scalar(src, "src", x)
     if reduce is None:
         core.setitem(lifted, selection, src)
         return x
