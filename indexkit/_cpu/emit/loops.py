@@ -31,11 +31,12 @@ def tile_loop(row: Row, strided: bool, prefetched: Prefetched, bypasses: bool) -
         steps = leads = indexed_step, dense_step
         with counting(count, plain=strided or not row.width) as k:
             x, v = indexed + offsets[k], dense + places[k]
-            later = [indexed + offsets[k + distance], dense + places[k + distance]][:ahead]
             if prefetched == "stretch":
                 leads = indexed_step // count, dense_step // count
                 sides = zip((indexed, dense), steps, leads, strict=True)
                 later = [start + stretch * (step + k * lead) for start, step, lead in sides]
+            else:
+                later = [indexed + offsets[k + distance], dense + places[k + distance]][:ahead]
             if bypasses:
                 emit_bypassing_row(row, x, v, stretch, *later)
             elif not strided:
