@@ -136,7 +136,8 @@ def _segment_softmax(given):
         own, other, edges, _ = prepare(arrays, indices, num_segments, wrap_negative_indices)
         pivots = find_pivots(own, other, edges, arrays, ())
         shares = find_shares(own, other, edges, arrays + pivots, ())
-        return divide(own, other, edges, shares + find_sums(own, other, edges, shares, ()), ())[0]
+        divide(own, other, edges, shares + find_sums(own, other, edges, shares, ()), ())
+        return shares[0]
 
     return softmax
 

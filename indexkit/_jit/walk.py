@@ -26,7 +26,7 @@ _ADVICE = '; mode="drop" skips a negative id, such as that of a missing key'
 
 @functools.cache
 def walker(fold: Fold, axis: int, modes: tuple[str, str], in_order: bool = False) -> Callable:
-    """`walk(own, other, edges, arrays, extras)` gives a tuple of new results.
+    """`walk(own, other, edges, arrays, extras)` gives a tuple of results, new unless `in_place`.
 
     An end is an index or None, its number of rows, and `wraps`. Each has its mode. The arrays start
     with the values, and end with the fold's inputs; those that are None are left out.
@@ -93,8 +93,9 @@ def _steps(fold: Fold, axis: int, modes: tuple[str, str]) -> tuple[Callable[...,
         values, rows = arrays[0], 1 if by_runs else size
         shape = (*values.shape[:axis], size, *values.shape[axis + 1 :])
         shape = shape if fold.finish else arrays[fold.adds].shape
-        results = [values.new(shape, np.dtype(result.name)) for result in fold.results]
-        for result in () if fold.finish else results:
+        dtypes = [np.dtype(result.name) for result in fold.results]
+        results = [values.borrowed() if fold.in_place else values.new(shape, d) for d in dtypes]
+        for result in () if fold.finish or fold.in_place else results:
             result.assign(result.dtype.type(0))
         shapes = [(levels, rows if fold.counts else 0)]
         shapes += [(levels, rows, *values.shape[axis + 1 :])] * len(fold.start)

@@ -1,5 +1,7 @@
 """The segment calls inside a user's own @njit function, against the same calls outside."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numba import njit
@@ -232,6 +234,15 @@ def test_softmax():
     values[0, ids == 1] = -np.inf
     agrees(by_ids, values, ids - 1)
     agrees(by_runs, np.arange(200_000) % 7, np.array([1, 1, 5, 199_999]))
+    rng = np.random.default_rng(0)
+    scores, sparse_ids = rng.normal(size=(1, 200_000)), rng.integers(0, 3, 200_000) * 10**6
+    agrees(by_ids, scores, sparse_ids)
+
+    tracemalloc.start()
+    by_runs(np.arange(200_000), np.array([0, 200_000]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.5 * 8 * 200_000  # the values and the result
 
 
 @pytest.mark.slow

@@ -246,6 +246,22 @@ def test_softmax(name):
     assert torch.autograd.gradgradcheck(call, [values], check_fwd_over_rev=True)
 
 
+@pytest.mark.parametrize(
+    ("ids", "size", "options"),
+    [
+        ([0, 2**40, 0, 2**40], None, {}),
+        ([0, 1, 0, 1], 2**40, {}),
+        ([0, -1, 0, 2**40 - 1], 2**40, {"wrap_negative_indices": True}),
+        ([0, 2**41, -3, 2**42], 2**40, {"mode": "clip"}),
+        ([0, 1, 2**40, 1], 2**40, {"mode": "wrap"}),
+    ],
+)
+def test_the_gradient_of_a_sparse_softmax_holds_nothing_for_each_segment(ids, size, options):
+    values, grad = torch.zeros(4, requires_grad=True), torch.tensor([4.0, 8, 0, 0])
+    ik.segment_softmax(values, torch.tensor(ids), size, **options).backward(grad)
+    assert values.grad.tolist() == [1, 2, -1, -2]
+
+
 def test_an_edge_with_no_share_gets_no_gradient():
     values = torch.tensor([0, 0, -np.inf, -np.inf], requires_grad=True)
     ik.segment_softmax(values, [0, 0, 0, 1]).backward(torch.tensor([1, 0, np.inf, np.inf]))

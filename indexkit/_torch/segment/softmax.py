@@ -6,9 +6,10 @@ import torch
 
 from ..._arrays.torch import numpy_dtype, torch_dtype
 from ..._ops.segment import calls, replay
-from ..._ops.segment.arguments import Arguments
-from ..._ops.segment.softmax import OPTIONS, softmax_dtype
-from ..operators import BatchAxes, Operator, has_batch
+from ..._ops.segment.arguments import Arguments, parse_call
+from ..._ops.segment.softmax import OPTIONS, softmax_dtype, without_gaps
+from ..keys import tensor_of
+from ..operators import BatchAxes, MaybeTensor, Operator, has_batch
 from ..replay import TENSORS
 from ..tracking import is_traced
 from ..write_gradients import stand_in
@@ -60,8 +61,8 @@ def times_jacobian(
 ) -> torch.Tensor:
     """The Jacobian is symmetric, so this serves both modes."""
     own = Edges(*edges)
-    if size is None and own.ids is not None and is_traced(own.ids):
-        size, own = own.ids.numel(), own._replace(ids=renumbered(own.ids)[1])
+    if own.ids is not None and (places := _renumbered(own, own.ids, shares, size)) is not None:
+        size, own = places.numel(), Edges(own.axis, places, None, "drop", False)
     rule = Rule("sum", False, 0.0, own, True).flat()
     wide = shares.to(torch.promote_types(shares.dtype, torch.float32))
     # An edge with no share has no part in its segment, whatever arrives for it.
@@ -69,6 +70,19 @@ def times_jacobian(
     totals = reduce(parts, None, None, size, None, True, *rule)
     at_edges = gradients(totals, (True, False), stand_in(parts, parts.shape), None, *rule)[0]
     return (parts - wide * at_edges).to(shares.dtype)
+
+
+def _renumbered(
+    edges: Edges, ids: torch.Tensor, shares: torch.Tensor, size: int | None
+) -> MaybeTensor:
+    """Ids below their own count, where a row for each segment might be far more than that."""
+    if is_traced(ids) or is_traced(shares):
+        return renumbered(ids)[1] if size is None else None
+    if size is not None and size <= ids.numel():
+        return None
+    parsed = parse_call(OPTIONS, edges.arguments(shares, None, size))
+    rows = without_gaps(parsed.edges.own, parsed.factors[0])
+    return None if rows is None else tensor_of(rows.positions).view(ids.shape)
 
 
 softmax = _Softmax()
