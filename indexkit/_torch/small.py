@@ -57,7 +57,9 @@ def read(x: Tensor, index: IndexLike, mode: str = "raise", wrap: bool = True) ->
             # Another thread may change the mask between torch's count and its use.
             return _finished(x[index.clone()]) if fits else None
         if not _is_short(index, x.numel() // x.shape[0]):
-            return None
+            if index.ndim == 1:
+                return _selected(x, 0, index)
+            return embedding(x, index, -1) if x.ndim == 2 else None
         if index.ndim > 1 and x.requires_grad:  # torch's gradient follows the order in memory
             return _finished(x[index.flatten()].unflatten(0, index.shape).clone())
         return _finished(x[index])
@@ -101,16 +103,22 @@ def take(
             x, axis = x if x.ndim == 1 else x.view(-1), 0
         if type(axis) is not int:
             return None
-        # Torch itself refuses a negative entry, and an index of another dtype.
-        if _suits_torch(x, axis, index, 0 if axis or wrap else _FEW_ROWS):
-            result = x.index_select(axis, _steady(index, axis, x) if axis else index)
-            return _finished(result) if result.requires_grad else result
+        if (result := _selected(x, axis, index)) is not None:
+            return result
     except TORCH_REFUSALS:
         return None
     if not needs_grad(x):
         return replay.take(x, axis % x.ndim, index, (mode, wrap))
     key = along(axis % x.ndim, index.detach(), mode, wrap)
     return getitem(x, None, *key) if index.dtype in INDICES else None
+
+
+def _selected(x: Tensor, axis: int, index: Tensor) -> Tensor | None:
+    """Torch itself refuses a negative entry, and an index of another dtype."""
+    if not _suits_torch(x, axis, index, 0 if axis else _FEW_ROWS):
+        return None
+    result = x.index_select(axis, _steady(index, axis, x) if axis else index)
+    return _finished(result) if result.requires_grad else result
 
 
 def embedding(weight: Tensor, ids: Tensor, padding: int) -> Tensor | None:

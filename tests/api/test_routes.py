@@ -269,6 +269,20 @@ def test_spellings(seed, kind):
         compare(call, lambda arguments=arguments: list(map(copied, arguments)))
 
 
+@pytest.mark.parametrize("follow", [False, True])
+@pytest.mark.parametrize("lowest", [0, -50, -51])
+@pytest.mark.parametrize("shape", [(400,), (20, 20)])
+def test_a_middling_read_of_a_tensors_rows(shape, lowest, follow):
+    rng = np.random.default_rng(0)
+    x, ids = rng.random((50, 32), np.float32), rng.integers(0, 50, shape)
+    ids.flat[7] = lowest
+    for read in ik.getitem, functools.partial(ik.take, axis=0):
+        compare(with_tensors(read, follow), lambda: (x, ids))
+    if not lowest:
+        with no_kernels():
+            with_tensors(ik.getitem, follow)(x, ids)
+
+
 @pytest.mark.parametrize("op", ["sum", "prod", "mean", "min", "max"])
 @pytest.mark.parametrize("dtype", ["f4", *slow("f8", "f2", "i2", "?")])
 def test_segments(op, dtype):
