@@ -32,6 +32,8 @@ SHORT_RECORD_BYTES = 128
 DIRECT_BYTES = 16
 # More index arrays than this would not stay in registers.
 DIRECT_AXES = 3
+# That loop is called for each line of an index. Shorter lines do better to share a tile.
+DIRECT_ENTRIES = 128
 # A write this large, to as large a part of x, leaves nothing useful in any cache.
 BYPASS_FROM = 24 << 20
 # In a narrower row, most lines are shared with its neighbours and must be fetched anyway.
@@ -128,7 +130,7 @@ def _reads_in_place(nest: Nest) -> bool:
         and len(set(inner.index)) == 1
         and inner.dense in (0, dense_bytes)
         and not inner.indexed
-        and inner.extent >= GROUP
+        and inner.extent >= DIRECT_ENTRIES
     )
 
 
