@@ -1,7 +1,7 @@
 """Small calls on CPU tensors that no tracer watches. Each declines as its NumPy namesake does.
 
 Torch's own operators serve those where they give our bits, since they bring their gradients along.
-They work in order on one thread at these sizes, but check no index before they write.
+At these sizes they add in order, but check no index before they write.
 A larger call of a spelling goes straight to its operator or its replay.
 """
 
@@ -149,7 +149,10 @@ def _suits_torch(x: Tensor, axis: int, index: Tensor, most_entries: int) -> bool
 
 def gather(x: Tensor, axis: Any, index: IndexLike, broadcasts: bool) -> Tensor | None:
     try:
-        fits = _is_readable(x) and address_of(index) and _is_along(x, axis, index, broadcasts)
+        if not (_is_readable(x) and address_of(index) and _is_along(x, axis, index, broadcasts)):
+            return None
+        only_moves = index.is_contiguous() and not x.requires_grad
+        fits = index.numel() <= (PLAIN_LAUNCH if only_moves else TORCH_SERIAL)
         # With an expanded index, torch misreads int32 entries and misplaces a narrow gradient.
         return _finished(x.gather(axis, index.contiguous())) if fits else None
     except TORCH_REFUSALS:
@@ -294,7 +297,7 @@ def _is_short(index: Tensor, row: int) -> bool:
 
 
 def _is_along(x: Tensor, axis: Any, index: Tensor, broadcasts: bool) -> bool:
-    if type(axis) is not int or not (0 < index.ndim == x.ndim and _is_short(index, 1)):
+    if type(axis) is not int or not (0 < index.ndim == x.ndim and index.dtype in INDICES):
         return False
     if not broadcasts or x.ndim == 1:
         return True

@@ -283,6 +283,16 @@ def test_a_middling_read_of_a_tensors_rows(shape, lowest, follow):
             with_tensors(ik.getitem, follow)(x, ids)
 
 
+@pytest.mark.parametrize("lowest", [0, -32, -33])
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+def test_a_middling_read_along_a_tensors_lines(dtype, lowest):
+    rng = np.random.default_rng(0)
+    x, places = rng.random((2000, 32)), rng.integers(0, 32, (2000, 40), dtype)
+    places[-1, -1] = lowest
+    compare(with_tensors(ik.take_along_axis, False), lambda: (x, places))
+    compare(with_tensors(ik.aten.gather, False), lambda: (x, 1, places))
+
+
 @pytest.mark.parametrize("op", ["sum", "prod", "mean", "min", "max"])
 @pytest.mark.parametrize("dtype", ["f4", *slow("f8", "f2", "i2", "?")])
 def test_segments(op, dtype):
