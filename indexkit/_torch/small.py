@@ -38,6 +38,8 @@ _EXACT = 2**24
 _FEW_ROWS = 1 << 14
 # The same for the gradient of its `embedding`, which is slower.
 _FEW_IDS = 1 << 9
+# Elements up to which its `index_add_` wins under autograd, where our operator is slow to start.
+_FOLLOWED_SUM = 1 << 19
 # Torch cuts a vast bound of a slice short, with a warning.
 _LONG_SLICE = 2**60
 
@@ -162,10 +164,10 @@ def gather(x: Tensor, axis: Any, index: IndexLike, broadcasts: bool) -> Tensor |
 def put(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op) -> bool:
     if type(axis) is not int or type(index) is not Tensor or index.ndim != 1:
         return False
-    if type(value) not in PLAIN or value.numel() <= SURELY_SMALL or index.numel() == 1:
+    is_small = type(value) not in PLAIN or value.numel() <= SURELY_SMALL or index.numel() == 1
+    if is_small or _is_followed(x, value):
         return _put_by_torch(x, axis, index, value, op)
-    followed = (x.requires_grad or value.requires_grad) and torch.is_grad_enabled()
-    if followed or is_special(x) or not (is_eager() and -x.ndim <= axis < x.ndim):
+    if is_special(x) or not (is_eager() and -x.ndim <= axis < x.ndim):
         return False
     return replay.put(x, axis % x.ndim, index, value, op, ("raise", False))
 
@@ -292,6 +294,10 @@ def _is_readable(x: Tensor) -> bool:
     return is_plain(x) and (x.dtype in SUMMED or (x.dtype in MOVED and not x.requires_grad))
 
 
+def _is_followed(x: Tensor, value: ArrayLike) -> bool:
+    return (x.requires_grad or getattr(value, "requires_grad", False)) and torch.is_grad_enabled()
+
+
 def _is_short(index: Tensor, row: int) -> bool:
     return index.dtype in INDICES and 0 < index.numel() * row <= TORCH_SERIAL
 
@@ -326,8 +332,10 @@ def _may_write(
     only_moves = whole and op is SCATTER and type(value) in PLAIN and not needs_grad(x, value)
     # Torch adds slices in order at any size, and one slice can collide with no other.
     most = PLAIN_LAUNCH if only_moves and entries == 1 else TORCH_SERIAL
+    if whole and op is ADD:
+        most = _FOLLOWED_SUM if entries <= _FEW_ROWS and _is_followed(x, value) else SURELY_SMALL
     if not (
-        0 < selected <= (SURELY_SMALL if whole and op is ADD else most)
+        0 < selected <= most
         and dtype in (MOVED if only_moves else SUMMED)
         and is_writable(x)
         and is_apart(index, start, length)

@@ -293,6 +293,16 @@ def test_a_middling_read_along_a_tensors_lines(dtype, lowest):
     compare(with_tensors(ik.aten.gather, False), lambda: (x, 1, places))
 
 
+@pytest.mark.parametrize("last", [0, -1, 50])
+def test_a_middling_sum_into_a_tensors_rows_under_autograd(last):
+    rng = np.random.default_rng(0)
+    x, rows = rng.random((50, 32), np.float32), rng.normal(size=(4000, 32)).astype(np.float32)
+    ids = np.append(rng.integers(0, 50, 3999), last)
+    compare(with_tensors(ik.accumulate, True), lambda: (x, ids, rows))
+    compare(with_tensors(ik.aten.index_add, True), lambda: (x, 0, ids, rows))
+    compare(with_tensors(ik.aten.index_add_, True), lambda: (x.T, 1, ids, rows.T))
+
+
 @pytest.mark.parametrize("op", ["sum", "prod", "mean", "min", "max"])
 @pytest.mark.parametrize("dtype", ["f4", *slow("f8", "f2", "i2", "?")])
 def test_segments(op, dtype):
