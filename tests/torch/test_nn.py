@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch")
 
 from torch.nn import functional  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
+from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
 from indexkit import aten, nn  # noqa: E402
 
@@ -257,6 +258,28 @@ def test_bad_offsets_leave_the_table_without_its_max_norm(route, offsets):
     table = torch.ones(4, 3)
     with pytest.raises(ValueError, match="offsets"):
         nn.embedding_bag(torch.tensor([0, 1, 2]), table, torch.tensor(offsets), max_norm=1.0)
+    assert table.eq(1).all()
+
+
+class RenormedBags(torch.nn.Module):
+    def forward(self, table, offsets):
+        return nn.embedding_bag(torch.tensor([0, 1, 2]), table, offsets, max_norm=1.0)
+
+
+@pytest.mark.parametrize("watcher", ["mode", "vmap", "grad", "export"])
+def test_bad_offsets_leave_a_watched_table_without_its_max_norm(watcher):
+    bags, table = RenormedBags(), torch.ones(4, 3)
+    good, bad = torch.tensor([0, 1, 2]), torch.tensor([0, 2, 1])
+    with pytest.raises(ValueError, match="offsets"):
+        if watcher == "mode":
+            with FlopCounterMode(display=False):
+                bags(table, bad)
+        elif watcher == "vmap":
+            torch.vmap(bags, (None, 0))(table, torch.stack([good, bad]))
+        elif watcher == "grad":
+            torch.func.grad(lambda weight: bags(weight, bad).sum())(table)
+        else:
+            torch.export.export(bags, (table.clone(), good)).module()(table, bad)
     assert table.eq(1).all()
 
 

@@ -160,11 +160,9 @@ def embedding_bag(
     if is_usual and (result := _small_bags(ids, weight, offsets, sparse, True)) is not None:
         return result  # now that the bags are in one form
     if max_norm is not None:
-        if not is_watched(offsets):  # bags of no columns check all else, before a row changes
-            terms = None if factors is None else factors.detach()
-            operators.embedding_bag(
-                weight.detach()[:, :0], terms, ids, offsets, "sum", False, False, False
-            )
+        # Bags of no columns check all else, before a row changes.
+        empty, terms = weight.detach()[:, :0], None if factors is None else factors.detach()
+        operators.embedding_bag(empty, terms, ids, offsets, "sum", False, False, False)
         _renorm(weight, ids, max_norm, norm_type)
     padded = bool(padding >= 0)
     if padded:
