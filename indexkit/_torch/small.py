@@ -17,7 +17,14 @@ from torch.autograd.function import FunctionCtx
 from .._arrays.buffer import ArrayLike, IndexLike
 from .._arrays.plain import as_plain
 from .._arrays.torch import HUGE_PAGES_FROM
-from .._arrays.watched import PLAIN, is_eager, is_intercepted, is_jit_tracing, is_special
+from .._arrays.watched import (
+    PLAIN,
+    is_eager,
+    is_in_forward_mode,
+    is_intercepted,
+    is_jit_tracing,
+    is_special,
+)
 from .._lowering.ops import ADD, SCATTER, Op
 from .._ops.small import limits, writes
 from .._ops.small.limits import PLAIN_LAUNCH, REFUSALS, SURELY_SMALL, TORCH_SERIAL
@@ -38,8 +45,6 @@ _EXACT = 2**24
 _FEW_ROWS = 1 << 14
 # The same for the gradient of its `embedding`, which is slower.
 _FEW_IDS = 1 << 9
-# Elements up to which its `index_add_` wins under autograd, where our operator is slow to start.
-_FOLLOWED_SUM = 1 << 19
 # Torch cuts a vast bound of a slice short, with a warning.
 _LONG_SLICE = 2**60
 
@@ -153,10 +158,13 @@ def gather(x: Tensor, axis: Any, index: IndexLike, broadcasts: bool) -> Tensor |
     try:
         if not (_is_readable(x) and address_of(index) and _is_along(x, axis, index, broadcasts)):
             return None
-        only_moves = index.is_contiguous() and not x.requires_grad
-        fits = index.numel() <= (PLAIN_LAUNCH if only_moves else TORCH_SERIAL)
+        followed = x.requires_grad and torch.is_grad_enabled()
+        most = PLAIN_LAUNCH if index.is_contiguous() and not followed else TORCH_SERIAL
+        if index.numel() > most or (followed and x.numel() > PLAIN_LAUNCH):
+            return None
+        x = x.clone() if followed else x  # torch saves it, and would forbid a later change
         # With an expanded index, torch misreads int32 entries and misplaces a narrow gradient.
-        return _finished(x.gather(axis, index.contiguous())) if fits else None
+        return _finished(x.gather(axis, index.contiguous()))
     except TORCH_REFUSALS:
         return None
 
@@ -164,10 +172,10 @@ def gather(x: Tensor, axis: Any, index: IndexLike, broadcasts: bool) -> Tensor |
 def put(x: Tensor, axis: Any, index: IndexLike, value: ArrayLike, op: Op) -> bool:
     if type(axis) is not int or type(index) is not Tensor or index.ndim != 1:
         return False
-    is_small = type(value) not in PLAIN or value.numel() <= SURELY_SMALL or index.numel() == 1
-    if is_small or _is_followed(x, value):
+    if type(value) not in PLAIN or value.numel() <= SURELY_SMALL or index.numel() == 1:
         return _put_by_torch(x, axis, index, value, op)
-    if is_special(x) or not (is_eager() and -x.ndim <= axis < x.ndim):
+    followed = (x.requires_grad or value.requires_grad) and torch.is_grad_enabled()
+    if followed or is_special(x) or not (is_eager() and -x.ndim <= axis < x.ndim):
         return False
     return replay.put(x, axis % x.ndim, index, value, op, ("raise", False))
 
@@ -180,8 +188,8 @@ def _put_by_torch(x: Tensor, axis: int, index: IndexLike, value: ArrayLike, op: 
         return False
     if type(value) not in PLAIN:
         return op is SCATTER and _apply(Tensor.index_fill_, x, axis, index, value)
-    if axis and value.requires_grad:
-        index = _steady(index, axis, x)
+    if value.requires_grad:  # torch saves it, and would forbid a later change
+        index, value = _steady(index, axis, x), value.clone()
     if op is ADD:  # torch checks the rest of the value's shape
         return value.ndim == x.ndim and _apply(Tensor.index_add_, x, axis, index, value)
     # Torch would give a gradient to an entry that is overwritten.
@@ -291,11 +299,9 @@ def is_plain(x: Tensor) -> bool:
 
 
 def _is_readable(x: Tensor) -> bool:
-    return is_plain(x) and (x.dtype in SUMMED or (x.dtype in MOVED and not x.requires_grad))
-
-
-def _is_followed(x: Tensor, value: ArrayLike) -> bool:
-    return (x.requires_grad or getattr(value, "requires_grad", False)) and torch.is_grad_enabled()
+    """Not in forward mode, where a tangent may require grad though x does not."""
+    is_exact = is_plain(x) and x.dtype in (SUMMED if x.requires_grad else MOVED)
+    return is_exact and not is_in_forward_mode()
 
 
 def _is_short(index: Tensor, row: int) -> bool:
@@ -332,10 +338,8 @@ def _may_write(
     only_moves = whole and op is SCATTER and type(value) in PLAIN and not needs_grad(x, value)
     # Torch adds slices in order at any size, and one slice can collide with no other.
     most = PLAIN_LAUNCH if only_moves and entries == 1 else TORCH_SERIAL
-    if whole and op is ADD:
-        most = _FOLLOWED_SUM if entries <= _FEW_ROWS and _is_followed(x, value) else SURELY_SMALL
     if not (
-        0 < selected <= most
+        0 < selected <= (SURELY_SMALL if whole and op is ADD else most)
         and dtype in (MOVED if only_moves else SUMMED)
         and is_writable(x)
         and is_apart(index, start, length)

@@ -371,3 +371,48 @@ def test_an_index_may_move_before_the_backward_pass():
     picked = ik.getitem(x, ids)
     ids.untyped_storage().resize_(2**26)  # frees the old memory, as `share_memory_` does
     assert torch.autograd.grad(picked.sum(), x)[0].tolist() == [2**16, 0, 2**17]
+
+
+def _along(index, value):
+    return index[:, None].expand(value.shape).contiguous()
+
+
+# Each takes x, a 1-d index and a row of values for each entry.
+KEEP_ONLY_THE_INDEX = {
+    "getitem": lambda x, i, v: ik.getitem(x, i),
+    "take": lambda x, i, v: ik.take(x, i, 0),
+    "gather": lambda x, i, v: aten.gather(x, 0, _along(i, v)),
+    "take_along_axis": lambda x, i, v: ik.take_along_axis(x, _along(i, v), 0),
+    "setitem": lambda x, i, v: ik.at(x)[i].set(v),
+    "accumulate": lambda x, i, v: ik.at(x)[i].add(v),
+    "index_add": lambda x, i, v: aten.index_add(x, 0, i, v),
+    "index_copy": lambda x, i, v: aten.index_copy(x, 0, i, v),
+    "scatter": lambda x, i, v: aten.scatter(x, 0, _along(i, v), v),
+    "scatter_add": lambda x, i, v: aten.scatter_add(x, 0, _along(i, v), v),
+}
+
+
+@pytest.mark.parametrize("rows", [10, 1000])
+@pytest.mark.parametrize("name", KEEP_ONLY_THE_INDEX)
+def test_operands_may_change_before_the_backward_pass(route, name, rows):
+    leaves = [torch.randn(rows, 32, requires_grad=True) for _ in range(2)]
+    index, grad = torch.randperm(rows), torch.randn(rows, 32)
+
+    def gradients(changes):
+        x, value = (2 * leaf for leaf in leaves)
+        result = KEEP_ONLY_THE_INDEX[name](x, index, value)
+        if changes:
+            x.relu_(), value.relu_()
+        return torch.autograd.grad(result, leaves, grad, materialize_grads=True)
+
+    assert all(map(torch.equal, gradients(True), gradients(False)))
+
+
+@pytest.mark.parametrize("shape", [(320,), (10, 32), (3200,), (100, 32)], ids=str)
+def test_the_gradient_of_a_half_tangent_is_rounded_once(route, shape):
+    tangent = torch.ones(2, 4, dtype=torch.bfloat16, requires_grad=True)
+    index, forward = torch.zeros(shape, dtype=torch.int64), torch.autograd.forward_ad
+    with forward.dual_level():
+        rows = ik.getitem(forward.make_dual(torch.ones_like(tangent), tangent), index)
+        forward.unpack_dual(rows).tangent.sum().backward()
+    assert tangent.grad[:, 0].tolist() == [index.numel(), 0]
