@@ -254,12 +254,22 @@ def test_softmax(name):
         ([0, -1, 0, 2**40 - 1], 2**40, {"wrap_negative_indices": True}),
         ([0, 2**41, -3, 2**42], 2**40, {"mode": "clip"}),
         ([0, 1, 2**40, 1], 2**40, {"mode": "wrap"}),
+        ([0, -1, 0, 2**40 - 1], 2**40, {"mode": "wrap"}),
+        (np.array([0, 2**63, 0, 2**50], "u8"), 2**40, {"mode": "clip"}),
+        (np.array([0, 2**64 - 1, 0, (2**64 - 1) % 10**12], "u8"), 10**12, {"mode": "wrap"}),
     ],
 )
 def test_the_gradient_of_a_sparse_softmax_holds_nothing_for_each_segment(ids, size, options):
     values, grad = torch.zeros(4, requires_grad=True), torch.tensor([4.0, 8, 0, 0])
-    ik.segment_softmax(values, torch.tensor(ids), size, **options).backward(grad)
+    ids = torch.tensor(ids)
+
+    def shares(scores):
+        return ik.segment_softmax(scores, ids, size, **options)
+
+    shares(values).backward(grad)
     assert values.grad.tolist() == [1, 2, -1, -2]
+    assert torch.func.vjp(shares, values.detach())[1](grad)[0].tolist() == [1, 2, -1, -2]
+    assert torch.func.jvp(shares, (values.detach(),), (grad,))[1].tolist() == [1, 2, -1, -2]
 
 
 def test_an_edge_with_no_share_gets_no_gradient():

@@ -270,6 +270,19 @@ def test_a_negative_symbol_wraps_into_an_unsigned_tensor_as_in_torch():
 
 
 @pytest.mark.slow
+def test_a_sparse_softmax_wraps_uint64_ids_by_a_symbolic_size():
+    def shares(scores, ids, size):
+        return ik.segment_softmax(scores, ids, size, mode="wrap")
+
+    compiled = torch.compile(shares, fullgraph=True, dynamic=True)
+    for size in 10**12, 10**12 + 7:
+        ids = torch.tensor(np.array([0, 2**64 - 1, 0, (2**64 - 1) % size], "u8"))
+        scores = torch.zeros(4, requires_grad=True)
+        compiled(scores, ids, size).backward(torch.tensor([4.0, 8, 0, 0]))
+        assert scores.grad.tolist() == [1, 2, -1, -2]
+
+
+@pytest.mark.slow
 def test_the_attention_example_learns_as_plain_torch_does(monkeypatch, capsys):
     options = ["--nodes=200", "--edges=2000", "--steps=15", "--backend=aot_eager"]
     monkeypatch.setattr(sys, "argv", ["example", *options])

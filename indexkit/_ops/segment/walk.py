@@ -87,8 +87,12 @@ def block_of(fold: Fold, own: Segments, features: Ints) -> int:
     return block_length(edges, own.size, math.prod(features)) if has_blocks else edges
 
 
+def most_segments(edges: int) -> int:
+    return _MOST_SEGMENTS_PER_EDGE * edges + _FREE_SEGMENTS
+
+
 def is_sparse(segments: Segments) -> bool:
-    return segments.size > _MOST_SEGMENTS_PER_EDGE * segments.shape[0] + _FREE_SEGMENTS
+    return segments.size > most_segments(segments.shape[0])
 
 
 def is_narrow(features: Ints, terms: Buffer) -> bool:

@@ -8,6 +8,8 @@ from ..._arrays.torch import numpy_dtype, torch_dtype
 from ..._ops.segment import calls, replay
 from ..._ops.segment.arguments import Arguments, parse_call
 from ..._ops.segment.softmax import OPTIONS, softmax_dtype, without_gaps
+from ..._ops.segment.walk import most_segments
+from ..extents import holds
 from ..keys import tensor_of
 from ..operators import BatchAxes, MaybeTensor, Operator, has_batch
 from ..replay import TENSORS
@@ -76,13 +78,27 @@ def _renumbered(
     edges: Edges, ids: torch.Tensor, shares: torch.Tensor, size: int | None
 ) -> MaybeTensor:
     """Ids below their own count, where a row for each segment might be far more than that."""
-    if is_traced(ids) or is_traced(shares):
-        return renumbered(ids)[1] if size is None else None
-    if size is not None and size <= ids.numel():
+    if size is not None and not holds(size > most_segments(ids.numel())):
         return None
+    if is_traced(ids) or is_traced(shares):
+        return renumbered(ids if size is None else _bounded(edges, ids, size))[1]
     parsed = parse_call(OPTIONS, edges.arguments(shares, None, size))
     rows = without_gaps(parsed.edges.own, parsed.factors[0])
     return None if rows is None else tensor_of(rows.positions).view(ids.shape)
+
+
+def _bounded(edges: Edges, ids: torch.Tensor, size: int) -> torch.Tensor:
+    """The segment of each edge. One that is dropped keeps an id that no segment has."""
+    signed = ids.long()
+    if ids.dtype == torch.uint64:  # the top bit now counts as -2**63, not 2**63
+        top = signed & -(2**63)
+        beyond = (signed - top) % size - top % size if edges.mode == "wrap" else size
+        signed = signed.where(top == 0, beyond)
+    if edges.mode == "wrap":
+        return signed % size
+    if edges.wrap:
+        signed = signed.where(signed >= 0, signed + size)
+    return signed.clamp(0, size - 1) if edges.mode == "clip" else signed
 
 
 softmax = _Softmax()
