@@ -53,9 +53,14 @@ def is_empty(shape: Ints) -> bool:
 
 
 def scalar(value: ArrayLike, role: str, x: AnyArray) -> Any:
-    """A number or a 0-d array. As in torch, a negative integer wraps into an unsigned `x`."""
+    """A number or a 0-d array."""
     if shape := shape_of(value):
         raise ValueError(f"{role} must be a scalar or a 0-d array, got shape {shape}")
+    return wrapped(value, x)
+
+
+def wrapped(value: ArrayLike, x: AnyArray) -> Any:
+    """As in torch, a negative integer wraps into an unsigned `x`."""
     is_integer = hasattr(value, "__index__") and not hasattr(value, "dtype")  # it may be a symbol
     if is_integer and (dtype := describe_array(x, "x").dtype).kind == "u" and value < 0:
         modulus = 256**dtype.itemsize

@@ -13,7 +13,7 @@ from .. import core, spellings
 from ..copies import filled, flattened, part_of, written_through
 from ..small import routes
 from ..typing import Array
-from .arguments import as_array, is_empty, on_axis, scalar, shape_of
+from .arguments import as_array, is_empty, on_axis, scalar, shape_of, wrapped
 from .reducing import Reduce, reduce_into
 from .twins import copying
 
@@ -132,7 +132,7 @@ def scatter_(
     if reduce is None and routes[type(x)].scatter(x, dim, index, src, SCATTER, False):
         return x
     lifted, selection, shape = _elements(written_through(x), dim, index)
-    src = _corner(src, shape, x, reduce is None) if shape_of(src) else scalar(src, "src", x)
+    src = _corner(wrapped(src, x), shape, x, reduce is None)
     if reduce is None:
         core.setitem(lifted, selection, src)
         return x
