@@ -11,7 +11,7 @@ from ..._ops.segment.softmax import OPTIONS, softmax_dtype, without_gaps
 from ..._ops.segment.walk import most_segments
 from ..extents import holds
 from ..keys import tensor_of
-from ..operators import BatchAxes, MaybeTensor, Operator, has_batch
+from ..operators import BatchAxes, Operator, has_batch
 from ..replay import TENSORS
 from ..tracking import is_traced
 from ..write_gradients import stand_in
@@ -62,9 +62,7 @@ def times_jacobian(
     vector: torch.Tensor, shares: torch.Tensor, size: int | None, *edges: Any
 ) -> torch.Tensor:
     """The Jacobian is symmetric, so this serves both modes."""
-    own = Edges(*edges)
-    if own.ids is not None and (places := _renumbered(own, own.ids, shares, size)) is not None:
-        size, own = places.numel(), Edges(own.axis, places, None, "drop", False)
+    size, own = _compacted(Edges(*edges), shares, size)
     rule = Rule("sum", False, 0.0, own, True).flat()
     wide = shares.to(torch.promote_types(shares.dtype, torch.float32))
     # An edge with no share has no part in its segment, whatever arrives for it.
@@ -74,17 +72,20 @@ def times_jacobian(
     return (parts - wide * at_edges).to(shares.dtype)
 
 
-def _renumbered(
-    edges: Edges, ids: torch.Tensor, shares: torch.Tensor, size: int | None
-) -> MaybeTensor:
-    """Ids below their own count, where a row for each segment might be far more than that."""
-    if size is not None and not holds(size > most_segments(ids.numel())):
-        return None
+def _compacted(edges: Edges, shares: torch.Tensor, size: int | None) -> tuple[int | None, Edges]:
+    """With ids below their own count, where a row for each segment might be far more than that."""
+    ids = edges.ids
+    if ids is None or (size is not None and not holds(size > most_segments(ids.numel()))):
+        return size, edges
     if is_traced(ids) or is_traced(shares):
-        return renumbered(ids if size is None else _bounded(edges, ids, size))[1]
-    parsed = parse_call(OPTIONS, edges.arguments(shares, None, size))
-    rows = without_gaps(parsed.edges.own, parsed.factors[0])
-    return None if rows is None else tensor_of(rows.positions).view(ids.shape)
+        places = renumbered(ids if size is None else _bounded(edges, ids, size))[1]
+    else:
+        parsed = parse_call(OPTIONS, edges.arguments(shares, None, size))
+        rows = without_gaps(parsed.edges.own, parsed.factors[0])
+        if rows is None:
+            return parsed.edges.own.size, edges  # so that it is not inferred again
+        places = tensor_of(rows.positions).view(ids.shape)
+    return places.numel(), Edges(edges.axis, places, None, "drop", False)
 
 
 def _bounded(edges: Edges, ids: torch.Tensor, size: int) -> torch.Tensor:
