@@ -188,7 +188,8 @@ def _put_by_torch(x: Tensor, axis: int, index: IndexLike, value: ArrayLike, op: 
         return False
     if type(value) not in PLAIN:
         return op is SCATTER and _apply(Tensor.index_fill_, x, axis, index, value)
-    if value.requires_grad:  # torch saves it, and would forbid a later change
+    if value.requires_grad and torch.is_grad_enabled():
+        # Torch saves the value, and would forbid a later change.
         index, value = _steady(index, axis, x), value.clone()
     if op is ADD:  # torch checks the rest of the value's shape
         return value.ndim == x.ndim and _apply(Tensor.index_add_, x, axis, index, value)
