@@ -1,11 +1,10 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 
 import indexkit as ik
 
 from ..support.libraries import NumPy
+from ..support.memory import warm_peak_bytes
 from ..support.segment_reference import PADDED, assert_matches, put
 
 
@@ -80,11 +79,7 @@ def test_negative_rows_wrap_and_halves_sum_in_float32(library):
 
 def test_memory_follows_the_entries():
     index, values = np.arange(1000) * 2**30, numbers(1000)
-    ik.coalesce(index, values, 2**40)
-    tracemalloc.start()
-    ik.coalesce(index, values, 2**40)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = warm_peak_bytes(lambda: ik.coalesce(index, values, 2**40))
     assert peak < 1 << 20
 
 

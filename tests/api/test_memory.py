@@ -3,7 +3,6 @@
 import gc
 import mmap
 import sys
-import tracemalloc
 import weakref
 
 import numpy as np
@@ -12,21 +11,12 @@ import pytest
 import indexkit as ik
 
 from ..support.arrays import counting, laid_out
+from ..support.memory import warm_peak_bytes
 from ..support.oracle import assert_same, write
 from ..support.routes import taking
 
 S = np.s_
 N = 1000
-
-
-def peak_bytes(call):
-    call()  # compiles
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def scattered(shape, dtype="i8"):
@@ -55,9 +45,9 @@ SMALL = N * N // 10
 def test_a_read_allocates_only_its_result(name, layout):
     x, index = laid_out(np.ones((N, N), "f4"), layout), INDICES[name]()
     out = np.empty(x[index].shape, "f4")
-    assert peak_bytes(lambda: ik.getitem(x, index)) < out.nbytes + SMALL
-    assert peak_bytes(lambda: ik.getitem(x, index, out=out)) < SMALL
-    assert peak_bytes(lambda: ik.getitem(x, index, out=out, mode="drop")) < SMALL
+    assert warm_peak_bytes(lambda: ik.getitem(x, index)) < out.nbytes + SMALL
+    assert warm_peak_bytes(lambda: ik.getitem(x, index, out=out)) < SMALL
+    assert warm_peak_bytes(lambda: ik.getitem(x, index, out=out, mode="drop")) < SMALL
 
 
 @pytest.mark.parametrize("op", ["set", "add"])
@@ -66,18 +56,18 @@ def test_a_write_allocates_nothing(name, op):
     x, index = np.ones((N, N), "f4"), INDICES[name]()
     whole = np.ones(x[index].shape, "f4")
     for value in whole, 2, np.broadcast_to(np.float64(2), whole.shape):
-        assert peak_bytes(lambda value=value: write(x, index, value, op)) < SMALL
+        assert warm_peak_bytes(lambda value=value: write(x, index, value, op)) < SMALL
 
 
 def test_accumulate_casts_the_value_as_it_goes():
     x, index, value = np.ones((N, N), "f4"), scattered(N), np.ones((N, N), "f8")
-    assert peak_bytes(lambda: ik.accumulate(x, index, value)) < SMALL
+    assert warm_peak_bytes(lambda: ik.accumulate(x, index, value)) < SMALL
 
 
 def test_acc_dtype_widens_the_smaller_of_x_and_the_selection():
     big, small, many = np.zeros((N, N), "f2"), np.zeros(100, "f2"), scattered(N * N)
-    assert peak_bytes(lambda: ik.accumulate(big, [3, 3], 1, acc_dtype="f4")) < SMALL
-    assert peak_bytes(lambda: ik.accumulate(small, many, 1, acc_dtype="f4")) < SMALL
+    assert warm_peak_bytes(lambda: ik.accumulate(big, [3, 3], 1, acc_dtype="f4")) < SMALL
+    assert warm_peak_bytes(lambda: ik.accumulate(small, many, 1, acc_dtype="f4")) < SMALL
 
 
 def test_naming_a_bad_index_copies_nothing():
@@ -88,7 +78,7 @@ def test_naming_a_bad_index_copies_nothing():
         with pytest.raises(IndexError):
             ik.setitem(np.zeros(100), index, 1)
 
-    assert peak_bytes(fail) < index.nbytes // 10
+    assert warm_peak_bytes(fail) < index.nbytes // 10
 
 
 @pytest.mark.slow
@@ -168,4 +158,7 @@ def test_a_few_rows_of_an_unaligned_table_need_no_copy_of_it():
     table, ids = np.zeros(4 * 10**6 + 1, "u1")[1:].view("f4"), np.array([0, 1])
     with taking("numpy"):
         assert ik.segment_reduce(table, ids, 2, gather=ids).tolist() == [0, 0]
-        assert peak_bytes(lambda: ik.segment_reduce(table, ids, 2, gather=ids)) < table.nbytes // 2
+        assert (
+            warm_peak_bytes(lambda: ik.segment_reduce(table, ids, 2, gather=ids))
+            < table.nbytes // 2
+        )

@@ -1,6 +1,5 @@
 """Medians and quantiles, against NumPy and pandas."""
 
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 
 import indexkit as ik
 
+from ..support.memory import peak_bytes
 from ..support.processes import run
 from ..support.routes import no_kernels
 from ..support.segment_reference import gradients, put, reduced
@@ -221,11 +221,8 @@ def test_scratch_is_one_copy_of_the_terms(threads, features, size):
     values, ids = sample(2**21 // max(features, default=1), size + 1, *features, dtype="f4")
     ids[:-1] = abs(ids[:-1]) % size
     ids[-1] = -1  # so that they are never sorted
-    ik.segment_reduce(values, ids, size, "median", mode="drop")
-    tracemalloc.start()
     result = ik.segment_reduce(values, ids, size, "median", mode="drop")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(lambda: ik.segment_reduce(values, ids, size, "median", mode="drop"))
     assert peak - result.nbytes < 1.02 * values.nbytes
 
 

@@ -1,4 +1,3 @@
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +8,7 @@ from hypothesis.extra.numpy import arrays
 
 import indexkit as ik
 
+from ..support.memory import warm_peak_bytes
 from ..support.segment_reference import OPS, PADDED, assert_matches, graph, put, reduced, reference
 
 AWKWARD = [0.0, 1.0, 1.0, -2.0, np.float32(0.1), 3e4, -3e4, np.inf, -np.inf, -np.inf, np.nan]
@@ -340,9 +340,5 @@ def test_memory_follows_edges_not_edges_times_features(gathers):
         if gathers:
             ik.segment_reduce_grad(result, values, ids, "max", **options)
 
-    run()
-    tracemalloc.start()
-    run()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = warm_peak_bytes(run)
     assert peak < edges * width * values.itemsize / 10

@@ -1,6 +1,5 @@
 """Large slice assignments that shift or cast, with no copy of the value."""
 
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -8,19 +7,12 @@ import pytest
 
 import indexkit as ik
 
+from ..support.memory import peak_bytes
 from ..support.oracle import assert_same
 from .test_guard_pages import guarded
 
 N = 100_000
 S = np.s_
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 @pytest.mark.parametrize("shape", [(N,), (N // 4, 4)])

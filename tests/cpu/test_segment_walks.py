@@ -2,7 +2,6 @@
 
 import math
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ import pytest
 import indexkit as ik
 from indexkit._frontend.segments import block_length
 
+from ..support.memory import peak_bytes
 from ..support.segment_reference import PADDED
 from .test_guard_pages import guarded
 
@@ -95,11 +95,8 @@ def test_memory_follows_the_segments(width, ordered):
     ids, gather = rng.integers(0, 50, (2, COUNT))
     ids, values = np.sort(ids) if ordered else ids, np.ones((50, width), np.float32)
     options = {"gather": gather, "weights": np.ones(COUNT, np.float32), "skipna": True}
-    ik.segment_reduce(values, ids, op="scaled_mean", **options)
-    tracemalloc.start()
     result = ik.segment_reduce(values, ids, op="scaled_mean", **options)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(lambda: ik.segment_reduce(values, ids, op="scaled_mean", **options))
     assert (result == 1).all()
     assert peak < COUNT / 4
 
@@ -119,11 +116,8 @@ def test_a_gradient_holds_nothing_for_each_edge(op, gathers, width, given):
     }
     if given == "offsets":
         ids, options["offsets"] = None, np.searchsorted(ids, range(21))
-    ik.segment_reduce_grad(grad, values, ids, op, **options)
-    tracemalloc.start()
     results = ik.segment_reduce_grad(grad, values, ids, op, **options)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(lambda: ik.segment_reduce_grad(grad, values, ids, op, **options))
     assert peak < sum(result.nbytes for result in results) + count
 
 

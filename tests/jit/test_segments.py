@@ -1,7 +1,5 @@
 """The segment calls inside a user's own @njit function, against the same calls outside."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from numba import njit
@@ -11,6 +9,7 @@ import indexkit as ik
 from indexkit._numerics.reductions import REDUCTIONS
 from indexkit._numerics.rules import Weights
 
+from ..support.memory import peak_bytes
 from ..support.segment_reference import graph
 
 ROWS = [row for row in REDUCTIONS.values() if not row.between]
@@ -238,10 +237,7 @@ def test_softmax():
     scores, sparse_ids = rng.normal(size=(1, 200_000)), rng.integers(0, 3, 200_000) * 10**6
     agrees(by_ids, scores, sparse_ids)
 
-    tracemalloc.start()
-    by_runs(np.arange(200_000), np.array([0, 200_000]))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(lambda: by_runs(np.arange(200_000), np.array([0, 200_000])))
     assert peak < 2.5 * 8 * 200_000  # the values and the result
 
 
